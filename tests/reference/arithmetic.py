@@ -1,0 +1,88 @@
+"""Two arithmetics with the same operations: float64 arrays, and mpmath scalars."""
+
+import mpmath
+import numpy as np
+from scipy import special
+
+mp = mpmath.mp.clone()
+mp.prec = 128  # Holds a product of two float64 exactly, with room for cancellation near a root.
+
+# Past this, e**x is thousands of binades outside float64, and mpmath only gets slower.
+SATURATED_EXPONENT = 20_000
+FLOAT64_EXPONENT_BITS = np.uint64(0x7FF << 52)
+
+
+class Float64:
+    """Vectorised, with 29 bits to spare when it judges float32."""
+
+    pi = np.pi
+    exp = np.exp
+    expm1 = np.expm1
+    log = np.log
+    log1p = np.log1p
+    sqrt = np.sqrt
+    tanh = np.tanh
+    rint = np.rint
+    isnan = np.isnan
+    maximum = np.maximum
+    minimum = np.minimum
+    normal_cdf = special.ndtr
+    pow = np.float_power  # np.power turns a scalar exponent of 0.5 into sqrt, which is not C99.
+    where = staticmethod(np.where)
+
+    @staticmethod
+    def binade(x):
+        """The power of two at or below ``|x|``."""
+        return (np.asarray(x, np.float64).view(np.uint64) & FLOAT64_EXPONENT_BITS).view(np.float64)
+
+
+class Multiprecision:
+    """One finite number at a time. It has no signed zero, so a pole is a ZeroDivisionError."""
+
+    pi = mp.pi
+    log1p = mp.log1p
+    rint = mp.nint
+    isnan = mp.isnan
+    maximum = max
+    minimum = min
+
+    @staticmethod
+    def where(condition, if_true, if_false):
+        return mp.mpf(if_true if condition else if_false)
+
+    @staticmethod
+    def exp(x):
+        if abs(x) > SATURATED_EXPONENT:
+            return mp.inf if x > 0 else mp.zero
+        return mp.exp(x)
+
+    @staticmethod
+    def expm1(x):
+        return mp.expm1(x) if abs(x) < 1 else Multiprecision.exp(x) - 1
+
+    @staticmethod
+    def tanh(x):
+        return mp.sign(x) if abs(x) > SATURATED_EXPONENT else mp.tanh(x)
+
+    @staticmethod
+    def log(x):
+        return mp.nan if x < 0 else mp.log(x)
+
+    @staticmethod
+    def sqrt(x):
+        return mp.nan if x < 0 else mp.sqrt(x)
+
+    @staticmethod
+    def normal_cdf(x):
+        return mp.mpf(x > 0) if x * x > SATURATED_EXPONENT else mp.ncdf(x)
+
+    @staticmethod
+    def pow(x, exponent):
+        if x == 0 and exponent < 0:
+            raise ZeroDivisionError
+        return mp.nan if x < 0 and not mp.isint(exponent) else mp.power(x, exponent)
+
+    @staticmethod
+    def binade(x):
+        """The power of two at or below ``|x|``."""
+        return mp.ldexp(0.5, mp.frexp(x)[1]) if mp.isnormal(x) else mp.zero
