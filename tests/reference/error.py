@@ -23,7 +23,7 @@ def exact(name: str, x: ArrayLike, **parameters: Any) -> NDArray[np.float64]:
     formula = FORMULAS[name]
     with np.errstate(all="ignore"):
         arguments = rounded_parameters(name, x.dtype, parameters)
-        result = formula(Float64, x.astype(np.float64), **arguments)
+        result = formula(Float64, _widened(x), **arguments)
     return np.array(np.broadcast_arrays(result, x)[0], np.float64)
 
 
@@ -48,7 +48,7 @@ def ulp_error(
     with np.errstate(all="ignore"):
         arguments = rounded_parameters(name, got.dtype, parameters)
         for key, operand in {"x": x, "got": got, "dy": dy}.items():
-            arguments[key] = np.asarray(operand).astype(np.float64)
+            arguments[key] = _widened(operand)
         errors = np.array(_error(Float64, formula, got.dtype, **arguments), np.float64)
     if x.dtype == np.float64:
         _refine(errors, formula, got.dtype, arguments)
@@ -74,6 +74,11 @@ def rounded_parameters(name, dtype, parameters):
         rounded["beta"] = np.where(default, 3.0, rounded["beta"])
         rounded["divisor"] = np.where(default, 6.0, 1.0)
     return rounded
+
+
+def _widened(x):
+    # The product quiets signalling NaNs, for which C's pow(x, 0) is not 1.
+    return np.asarray(x).astype(np.float64) * 1.0
 
 
 def _refine(errors, formula, dtype, arguments):
