@@ -1,0 +1,233 @@
+"""Time each op beside other engines, one thread each, and show every engine's error too.
+
+For example:
+
+    python -m benchmarks.peers gelu_erf gelu_erf_bwd --dtype float64 --peers pytorch xla
+"""
+
+import argparse
+import importlib
+import json
+import os
+import platform
+import time
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from statistics import geometric_mean
+from types import ModuleType
+
+import llvmlite.binding as llvm
+import ml_dtypes
+import numpy as np
+
+from actkern.dispatch import OPS
+from benchmarks.engines import ours
+from benchmarks.engines.case import SIZE, Array, Case, Way, make_case
+from benchmarks.timing import time_interleaved
+from tests.reference import ulp_error
+
+PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla")
+TRANSCENDENTAL = (
+    "exp", "log", "logistic", "tanh", "elu", "soft_relu", "swish", "mish", "gelu_tanh", "gelu_erf",
+    "pow",
+)  # fmt: skip
+
+# float64 is judged by mpmath, which is slow.
+_ERROR_SAMPLE = {"float16": SIZE, "bfloat16": SIZE, "float32": SIZE, "float64": 512}
+_INSTRUCTION_SET_CAPS = (
+    "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES", "ATEN_CPU_CAPABILITY",
+    "ONEDNN_MAX_CPU_ISA", "XLA_FLAGS",
+)  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Score:
+    way: str
+    ns_per_element: float
+    max_ulp_error: float
+
+
+Scores = dict[str, Score]  # By the engine's title.
+
+
+def compare(case: Case, engines: list[ModuleType], seconds: float) -> Scores:
+    """Find each engine's fastest way to compute ``case``, then time those against each other."""
+    expected = _result(next(ours.ways(case)), case)
+    finalists = {}
+    for engine in engines:
+        if ways := list(engine.ways(case)):
+            for way in ways:
+                _require_same_function(engine.TITLE, way, case, expected)
+            finalists[engine.TITLE] = _fastest(ways, seconds / 4)
+            _require_one_thread(engine.TITLE, finalists[engine.TITLE])
+
+    times = time_interleaved({title: way.run for title, way in finalists.items()}, seconds=seconds)
+    return {
+        title: Score(way.label, times[title] / case.out.size * 1e9, _max_ulp_error(way, case))
+        for title, way in finalists.items()
+    }
+
+
+def _fastest(ways: list[Way], seconds: float) -> Way:
+    if len(ways) == 1:
+        return ways[0]
+    times = time_interleaved({way.label: way.run for way in ways}, seconds=seconds)
+    return min(ways, key=lambda way: times[way.label])
+
+
+def _result(way: Way, case: Case) -> Array:
+    case.out.fill(np.nan)  # Or a way that wrote nothing would pass with its neighbour's result.
+    way.run()
+    return way.read() if way.read else case.out.copy()
+
+
+def _require_same_function(title: str, way: Way, case: Case, expected: Array) -> None:
+    got = _result(way, case)
+    if got.dtype != expected.dtype:
+        raise RuntimeError(f"{title} ({way.label}) returns {got.dtype} for {case.dtype}")
+    # In float32 this is still tight enough to tell the two GELUs apart.
+    tolerance = max(1e-4, 8 * float(ml_dtypes.finfo(got.dtype).eps))
+    close = np.isclose(got.astype(float), expected.astype(float), tolerance, tolerance)
+    if not close.all():
+        at = close.argmin()
+        raise RuntimeError(
+            f"{title} ({way.label}) and actkern disagree on {case.name} at "
+            f"{case.operands[-1][at]}: {got[at]} against {expected[at]}"
+        )
+
+
+def _require_one_thread(title: str, way: Way) -> None:
+    # Against this thread's CPU time, since on a busy machine wall time would hide a second thread.
+    own_start, process_start = time.thread_time(), time.process_time()
+    while time.thread_time() - own_start < 0.02:
+        way.run()
+    threads = (time.process_time() - process_start) / (time.thread_time() - own_start)
+    if threads > 1.2:
+        raise RuntimeError(f"{title} ({way.label}) used the CPU time of {threads:.1f} threads")
+
+
+def _max_ulp_error(way: Way, case: Case) -> float:
+    got = _result(way, case)
+    if case.is_backward:
+        got *= case.operands[0]  # dy is ±1, so this leaves the slope.
+    sample = slice(_ERROR_SAMPLE[case.dtype])
+    errors = ulp_error(case.name, case.operands[-1][sample], got[sample], **case.parameters)
+    return float(errors.max())
+
+
+def speedup(scores: Scores) -> float | None:
+    """Return how many times as fast as the fastest peer actkern is, if any peer has the op."""
+    peers = [score.ns_per_element for title, score in scores.items() if title != ours.TITLE]
+    return min(peers) / scores[ours.TITLE].ns_per_element if peers else None
+
+
+def _print_row(cells: Iterable[str]) -> None:
+    op, *rest = cells
+    print(f"| {op:<20} |", *(f"{cell:>15} |" for cell in rest), flush=True)
+
+
+def _cell(score: Score | None) -> str:
+    if score is None:
+        return ""
+    error = score.max_ulp_error
+    return f"{score.ns_per_element:.3f} ({error:{'.1f' if error < 1000 else '.0e'}})"
+
+
+def _print_summary(results: dict[str, Scores]) -> None:
+    ratios = {name: ratio for name, scores in results.items() if (ratio := speedup(scores))}
+    forward, backward = set(TRANSCENDENTAL), {f"{name}_bwd" for name in TRANSCENDENTAL}
+    groups = {
+        "Transcendental, forward": ratios.keys() & forward,
+        "Transcendental, backward": ratios.keys() & backward,
+        "The rest": ratios.keys() - forward - backward,
+    }
+    print()
+    for title, names in groups.items():
+        if names:
+            mean = geometric_mean(ratios[name] for name in names)
+            lowest, slowest = min((ratios[name], name) for name in names)
+            print(
+                f"- {title} ({len(names)}): geometric mean {mean:.2f}, "
+                f"minimum {lowest:.2f} ({slowest})"
+            )
+
+
+def _hardware() -> dict[str, object]:
+    # oneDNN's wheel ties this benchmark to Linux on x86-64 anyway.
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    cpuinfo = {key.strip(): value.strip() for key, _, value in (s.partition(":") for s in lines)}
+    return {
+        "processor": cpuinfo["model name"],
+        "microarchitecture": llvm.get_host_cpu_name(),
+        "vector_extensions": [flag for flag in cpuinfo["flags"].split() if "avx" in flag],
+        "cores": os.cpu_count(),
+        "system": platform.platform(),
+        "caps": {name: os.environ[name] for name in _INSTRUCTION_SET_CAPS if name in os.environ},
+    }
+
+
+def _write_json(
+    options: argparse.Namespace, engines: list[ModuleType], results: dict[str, Scores]
+) -> None:
+    versions = {name: number for engine in engines for name, number in engine.VERSIONS.items()}
+    report = {
+        "hardware": _hardware(),
+        "versions": {"python": platform.python_version(), **versions},
+        "dtype": options.dtype,
+        "size": options.size,
+        "error_sample": min(options.size, _ERROR_SAMPLE[options.dtype]),
+        "threads": 1,
+        "ops": {
+            name: {
+                "speedup": speedup(scores),
+                "engines": {title: asdict(score) for title, score in scores.items()},
+            }
+            for name, scores in results.items()
+        },
+    }
+    options.json.write_text(json.dumps(report, indent=2) + "\n")
+
+
+def _parse_options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("ops", nargs="*", default=list(OPS), help="default: every op")
+    parser.add_argument("--dtype", choices=_ERROR_SAMPLE, default="float32")
+    parser.add_argument("--size", type=int, default=SIZE, help="elements (default: %(default)s)")
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--seconds", type=float, default=0.6, help="of timing, for each op")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    options = parser.parse_args()
+    if unknown := [name for name in options.ops if name not in OPS]:
+        parser.error(f"unknown op {', '.join(unknown)}; choose from {', '.join(OPS)}")
+    if options.size < 1:
+        parser.error("--size must be at least 1")
+    return options
+
+
+def main() -> None:
+    options = _parse_options()
+    engines = [ours, *(importlib.import_module(f"benchmarks.engines.{p}") for p in options.peers)]
+    titles = [engine.TITLE for engine in engines]
+
+    print(f"{options.dtype}, {options.size:,} elements, one thread: ns per element (maximum ULP")
+    print("error), and how many times as fast as the fastest peer actkern is.\n")
+    _print_row(["op", *titles, "ratio"])
+    _print_row(["---", *["---:"] * (len(titles) + 1)])
+    results = {}
+    for name in options.ops:
+        case = make_case(name, options.dtype, options.size)
+        with np.errstate(all="ignore"):  # NumPy's formulas overflow harmlessly in float16.
+            scores = results[name] = compare(case, engines, options.seconds)
+        ratio = speedup(scores)
+        cells = [_cell(scores.get(title)) for title in titles]
+        _print_row([name, *cells, f"{ratio:.2f}" if ratio else ""])
+    _print_summary(results)
+    if options.json:
+        _write_json(options, engines, results)
+
+
+if __name__ == "__main__":
+    main()
