@@ -1,0 +1,105 @@
+"""Fast, accurate activation functions and their gradients for NumPy."""
+
+from .by_name import eltwise, eltwise_bwd
+from .kernels.arithmetic import (
+    abs,
+    abs_bwd,
+    linear,
+    linear_bwd,
+    round,
+    sqrt,
+    sqrt_bwd,
+    sqrt_bwd_use_dst,
+    square,
+    square_bwd,
+)
+from .kernels.clipped import (
+    clip,
+    clip_bwd,
+    clip_v2,
+    clip_v2_bwd,
+    clip_v2_bwd_use_dst,
+    hardsigmoid,
+    hardsigmoid_bwd,
+    hardswish,
+    hardswish_bwd,
+)
+from .kernels.gelu import gelu_erf, gelu_erf_bwd, gelu_tanh, gelu_tanh_bwd
+from .kernels.powers import exp, exp_bwd, exp_bwd_use_dst, log, log_bwd, pow, pow_bwd
+from .kernels.rectifiers import (
+    elu,
+    elu_bwd,
+    elu_bwd_use_dst,
+    relu,
+    relu_bwd,
+    relu_bwd_use_dst,
+    soft_relu,
+    soft_relu_bwd,
+)
+from .kernels.self_gated import mish, mish_bwd, swish, swish_bwd
+from .kernels.sigmoids import (
+    logistic,
+    logistic_bwd,
+    logistic_bwd_use_dst,
+    tanh,
+    tanh_bwd,
+    tanh_bwd_use_dst,
+)
+from .targets.threads import get_num_threads, set_num_threads
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "abs",
+    "abs_bwd",
+    "clip",
+    "clip_bwd",
+    "clip_v2",
+    "clip_v2_bwd",
+    "clip_v2_bwd_use_dst",
+    "eltwise",
+    "eltwise_bwd",
+    "elu",
+    "elu_bwd",
+    "elu_bwd_use_dst",
+    "exp",
+    "exp_bwd",
+    "exp_bwd_use_dst",
+    "gelu_erf",
+    "gelu_erf_bwd",
+    "gelu_tanh",
+    "gelu_tanh_bwd",
+    "get_num_threads",
+    "hardsigmoid",
+    "hardsigmoid_bwd",
+    "hardswish",
+    "hardswish_bwd",
+    "linear",
+    "linear_bwd",
+    "log",
+    "log_bwd",
+    "logistic",
+    "logistic_bwd",
+    "logistic_bwd_use_dst",
+    "mish",
+    "mish_bwd",
+    "pow",
+    "pow_bwd",
+    "relu",
+    "relu_bwd",
+    "relu_bwd_use_dst",
+    "round",
+    "set_num_threads",
+    "soft_relu",
+    "soft_relu_bwd",
+    "sqrt",
+    "sqrt_bwd",
+    "sqrt_bwd_use_dst",
+    "square",
+    "square_bwd",
+    "swish",
+    "swish_bwd",
+    "tanh",
+    "tanh_bwd",
+    "tanh_bwd_use_dst",
+]

@@ -1,0 +1,84 @@
+"""Checks on a call's keywords and output, made before anything is written."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from . import dtypes
+from .definition import Definition
+
+CHOICES = {
+    "casting": ("no", "equiv", "safe", "same_kind", "unsafe"),
+    "order": ("K", "A", "C", "F", None),
+    "target": ("cpu", "cuda", None),
+}
+KEYWORDS = ("where", "dtype", *CHOICES)
+
+
+def check_options(op: Definition, options: Mapping[str, Any]) -> None:
+    for name, value in options.items():
+        if name not in KEYWORDS:
+            known = ", ".join((*op.parameters, "out", *KEYWORDS))
+            raise TypeError(f"{op.name}: there is no keyword {name!r}; it takes {known}")
+        if name == "order" and isinstance(value, str):
+            value = value.upper()
+        if name in CHOICES and not (isinstance(value, str | None) and value in CHOICES[name]):
+            choices = ", ".join(repr(choice) for choice in CHOICES[name] if choice)
+            raise ValueError(f"{op.name}: {name}={value!r} is not one of {choices}")
+
+
+def single_output(op: Definition, out: Any) -> Any:
+    """`out` without the tuple that NumPy allows round it."""
+    if isinstance(out, tuple) and len(out) == 1:
+        out = out[0]
+    if isinstance(out, Number | np.generic) and "alpha" in op.parameters:
+        raise TypeError(f"{op.name}: out must be an array, not {out}; did you mean alpha={out}?")
+    return out
+
+
+def as_mask(name: str, where: Any) -> np.ndarray:
+    mask = np.asarray(where, bool if isinstance(where, list | tuple | int) else None)
+    if mask.dtype != bool:
+        raise TypeError(f"{name}: where has type {mask.dtype}; it takes bool")
+    return mask
+
+
+def common_shape(name: str, arrays: Mapping[str, Any]) -> tuple[int, ...]:
+    shapes = {key: array.shape for key, array in arrays.items() if getattr(array, "ndim", 0)}
+    distinct = set(shapes.values())
+    if len(distinct) <= 1:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast(*(arrays[key] for key in shapes)).shape
+    except ValueError:
+        listed = ", ".join(f"{key} {shape}" for key, shape in shapes.items())
+        raise ValueError(f"{name}: these shapes must broadcast together: {listed}") from None
+
+
+def check_output(name: str, out: Any, shape: Sequence[int], dtype: np.dtype, casting: str) -> None:
+    if not isinstance(out, np.ndarray):
+        raise TypeError(f"{name}: out must be an array or None, not {type(out).__name__}")
+    if not out.flags.writeable:
+        raise ValueError(f"{name}: out is read-only; pass a writable array, or none")
+    if out.shape != shape and not _broadcasts_to(shape, out.shape):
+        raise ValueError(f"{name}: out has shape {out.shape}, but the result has shape {shape}")
+    if not out.flags.forc and overlaps_itself(out):
+        raise ValueError(f"{name}: out overlaps itself; each element needs memory of its own")
+    if out.dtype != dtype and not dtypes.can_cast(dtype, out.dtype, casting):
+        raise TypeError(
+            f"{name}: cannot cast the {dtype} result to out's {out.dtype} with "
+            f"casting={casting!r}; pass an out of type {dtype}, or casting='unsafe'"
+        )
+
+
+def overlaps_itself(array: np.ndarray) -> bool:
+    # Two indices first differ on some axis, and only their difference matters.
+    slabs = (np.asarray(array)[(0,) * axis] for axis in range(array.ndim))
+    return any(np.shares_memory(slab[:1], slab[1:]) for slab in slabs)
+
+
+def _broadcasts_to(shape: Sequence[int], wider: Sequence[int]) -> bool:
+    pairs = zip(reversed(shape), reversed(wider), strict=False)
+    return len(shape) <= len(wider) and all(have in (1, want) for have, want in pairs)

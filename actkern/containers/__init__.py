@@ -1,0 +1,5 @@
+"""Other libraries' arrays: each is taken apart, mostly by its own code, and put back together."""
+
+from .protocols import Apply, delegate, is_container
+
+__all__ = ["Apply", "delegate", "is_container"]

@@ -1,0 +1,78 @@
+"""NumPy's two protocols for ufuncs: `__array_ufunc__`, and `__array_wrap__` for subclasses."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from . import frames, tensors
+from .bound import Apply, BoundOp
+
+PLAIN = {np.ndarray, float, int, bool, type(None), list, tuple}
+
+
+def is_container(value: Any) -> bool:
+    kind = type(value)
+    return kind not in PLAIN and (hasattr(kind, "__array_ufunc__") or tensors.is_tensor(value))
+
+
+def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
+    """Run a call in which some array `is_container`."""
+    everything = (*arguments, out, options.get("where"))
+    if any(map(tensors.is_tensor, everything)):
+        return tensors.apply(op, arguments, out, options)
+    overriding = [value for value in everything if _overrides(value)]
+    if not overriding:
+        return _through_wrap(op, arguments, out, options)
+
+    if out is None:
+        bound, keywords = BoundOp(op, arguments, options), {}
+    else:
+        # With an output to merge into, the container needs to see the mask for what it is.
+        bound = BoundOp(op, arguments, {**options, "where": True})
+        keywords = {"out": (out,)} | {k: v for k, v in options.items() if k == "where"}
+    inputs = bound.inputs(arguments, options)
+    if out is None and frames.needs_columns(inputs):
+        return frames.by_column(bound, inputs)
+    for container in _subclasses_first(overriding):
+        method = type(container).__array_ufunc__
+        result = method and method(container, bound, "__call__", *inputs, **keywords)
+        if method and result is not NotImplemented:
+            return result
+    names = ", ".join(dict.fromkeys(type(value).__name__ for value in overriding))
+    raise TypeError(f"{op.__name__}: {names} cannot take this call; convert to NumPy arrays first")
+
+
+def _overrides(value: Any) -> bool:
+    default = np.ndarray.__array_ufunc__
+    return getattr(type(value), "__array_ufunc__", default) is not default
+
+
+def _subclasses_first(containers: Sequence[Any]) -> list[Any]:
+    ordered: list[Any] = []
+    for value in containers:
+        if type(value) not in map(type, ordered):
+            bases = (i for i, other in enumerate(ordered) if isinstance(value, type(other)))
+            ordered.insert(next(bases, len(ordered)), value)
+    return ordered
+
+
+def _through_wrap(op: Apply, arguments: Sequence[Any], out: Any, options: Mapping[str, Any]) -> Any:
+    def plain(value: Any) -> Any:
+        return np.asarray(value) if isinstance(value, np.ndarray) else value
+
+    plain_options = {name: plain(value) for name, value in options.items()}
+    result = op.apply(tuple(map(plain, arguments)), plain(out), plain_options)
+    subclassed = [value for value in arguments if is_container(value)]
+    owner = (
+        max(subclassed, key=lambda a: a.__array_priority__, default=None) if out is None else out
+    )
+    if not is_container(owner):
+        return result if out is None else out
+    # A masked array ORs its inputs' masks. With the result among them, the outcome is a new
+    # array of the full shape, and never the input's own mask.
+    inputs = (*subclassed, np.asarray(result))
+    context = (BoundOp(op, inputs, {}), inputs, 0)
+    if out is not None:
+        return out.__array_wrap__(out, context, False)
+    return owner.__array_wrap__(inputs[-1], context, not np.ndim(result))

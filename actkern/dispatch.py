@@ -1,0 +1,134 @@
+"""The registry of ops, and the choice of how to run a call. It knows no activation."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import cached_property, partial, update_wrapper
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec
+
+import numpy as np
+from numpy import ndarray
+
+from . import checks, containers, dense
+from .annotations import Array
+from .containers.bound import is_scalar
+from .definition import Definition, Forbid
+from .targets.cpu import simd_ufunc
+from .targets.threads import FEWEST_ELEMENTS, worth_sharing
+from .targets.user_jit import make_jittable
+from .targets.vectorized import make_ufunc
+
+P = ParamSpec("P")
+OPERANDS = ("dy", "x", "y")
+MOST_SHORTCUTS = 256
+
+
+class Shortcut(NamedTuple):
+    """How to repeat a call on arrays of the same types, with the very same parameter objects."""
+
+    ufunc: np.ufunc
+    rounded: tuple[ndarray, ...]
+    result: np.dtype
+    parameters: tuple[Any, ...]  # held so that their ids, in the key, are not reused
+
+
+class Dispatcher:
+    """Runs one definition on whatever arrays it is given."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self.__name__ = definition.name
+        self._arity = len(definition.operands)
+        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
+
+    def apply(self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Array:
+        """Run on the operands and then the parameters. Every step here shows in a small call."""
+        arity, key = self._arity, None
+        first, last = arguments[0], arguments[arity - 1]
+        if type(first) is ndarray is type(last) and not options:
+            key = (first.dtype, last.dtype, *map(id, arguments[arity:]))
+            if shortcut := self._shortcuts.get(key):
+                ufunc, rounded, result, _ = shortcut
+                plain = out is None or (
+                    type(out) is ndarray and out.dtype == result and out.flags.forc
+                )
+                if plain and (last.size < FEWEST_ELEMENTS or not worth_sharing(ufunc, last.size)):
+                    try:
+                        return ufunc(*arguments[:arity], *rounded, out)
+                    except ValueError:
+                        pass  # the checks below will say what is wrong
+        return self._apply_checked(arguments, out, options, key)
+
+    def _apply_checked(
+        self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any], key: Any
+    ) -> Array:
+        checks.check_options(self.definition, options)
+        out = checks.single_output(self.definition, out)
+        if any(map(containers.is_container, (*arguments, out, options.get("where")))):
+            return containers.delegate(self, arguments, out, options)
+        if options.get("target") == "cuda":
+            raise RuntimeError(f"{self.__name__}: this version of actkern has no CUDA target")
+        call = dense.Call(self.definition, arguments, out, options)
+        if key and key not in self._shortcuts:
+            self._remember(key, call, arguments[self._arity :])
+        return call.run()
+
+    def _remember(self, key: Any, call: dense.Call, parameters: tuple[Any, ...]) -> None:
+        result = call.kernel.result
+        if key[0] == key[1] == result and all(map(is_scalar, parameters)):
+            if len(self._shortcuts) >= MOST_SHORTCUTS:
+                self._shortcuts.clear()
+            rounded = tuple(call.inputs[self._arity :])
+            self._shortcuts[key] = Shortcut(simd_ufunc(call.kernel), rounded, result, parameters)
+
+
+class Op(partial[Array], Dispatcher, Generic[P]):
+    """A public function with its ufunc. As a `partial`, it forwards a call without a frame."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Array: ...
+
+    def __new__(cls, function: Callable[P, Array], definition: Definition) -> "Op[P]":
+        return super().__new__(cls, function)
+
+    def __init__(self, function: Callable[P, Array], definition: Definition) -> None:
+        Dispatcher.__init__(self, definition)
+        update_wrapper(self, function)
+        self.__module__ = "actkern"
+        self.operands, self.parameters = definition.operands, definition.parameters
+        make_jittable(self, definition)
+
+    @cached_property
+    def ufunc(self) -> np.ufunc:
+        """The `numpy.ufunc` from `@vectorize`: float32 and float64, every parameter positional."""
+        return make_ufunc(self.definition)
+
+    def __get__(self, instance: Any, owner: Any = None) -> "Op[P]":
+        # Never binds, like a ufunc; and having this makes `help` show the signature.
+        return self
+
+    def __reduce__(self) -> str:  # type: ignore[override]
+        return self.__name__
+
+    def __repr__(self) -> str:
+        return f"<actkern op {self.__name__}>"
+
+
+OPS: dict[str, Op[...]] = {}
+
+
+def op(
+    formula: Callable[..., Any], *, integers: bool = False, forbid: Forbid | None = None
+) -> Callable[[Callable[P, Array]], Op[P]]:
+    """Register a public function. Its signature names the operands and the parameters."""
+
+    def register(function: Callable[P, Array]) -> Op[P]:
+        declared = inspect.signature(function).parameters
+        operands = tuple(name for name in declared if name in OPERANDS)
+        others = (*operands, "out", "options")
+        parameters = {name: p.default for name, p in declared.items() if name not in others}
+        definition = Definition(function.__name__, formula, operands, parameters, integers, forbid)
+        OPS[definition.name] = registered = Op(function, definition)
+        return registered
+
+    return register

@@ -1,0 +1,50 @@
+"""Which types the ops take, and which they give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+FLOAT16, FLOAT32, FLOAT64 = np.dtype("f2"), np.dtype("f4"), np.dtype("f8")
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
+ACCEPTED = "float16, bfloat16, float32, float64, integers and bool"
+
+
+def is_real(dtype: np.dtype) -> bool:
+    return dtype.kind in "biu" or native(dtype) in FLOATS
+
+
+def native(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype.isnative else dtype.newbyteorder()
+
+
+def is_weak(value: Any) -> bool:
+    """Is this a Python number, which takes the type of the arrays beside it?"""
+    return type(value) in (int, float)
+
+
+def promote(values: Sequence[np.dtype | int | float]) -> np.dtype:
+    """NumPy's promotion, with bfloat16 as a peer of float16: it has no rules of its own for most."""
+    dtypes = [native(value) for value in values if isinstance(value, np.dtype)]
+    numbers = [type(value)() for value in values if not isinstance(value, np.dtype)]
+    result = np.result_type(*(FLOAT16 if d == BFLOAT16 else d for d in dtypes), *numbers)
+    if result == FLOAT16 and BFLOAT16 in dtypes:
+        return FLOAT32 if FLOAT16 in dtypes else BFLOAT16
+    return result
+
+
+def as_float(dtype: np.dtype) -> np.dtype:
+    return dtype if dtype in FLOATS else np.result_type(dtype, FLOAT32)
+
+
+def compute_type(storage: np.dtype) -> np.dtype:
+    return FLOAT32 if storage in (FLOAT16, BFLOAT16) else storage
+
+
+def can_cast(have: np.dtype, want: np.dtype, casting: Any) -> bool:
+    """`np.can_cast`, except that ml_dtypes does not count bfloat16 and float16 as one kind."""
+    if casting == "same_kind":
+        have, want = (FLOAT16 if native(d) == BFLOAT16 else d for d in (have, want))
+    return np.can_cast(have, want, casting)

@@ -1,0 +1,98 @@
+"""The Gaussian error linear unit, exact and in its tanh form."""
+
+from fractions import Fraction
+from typing import Unpack
+
+from ..annotations import Array, Operand, Options
+from ..dispatch import op
+from ..lanes import Lanes, fma, maximum, minimum, primitive, scalar, where
+from .math.exact import SQRT_2PI, exact_product
+from .math.exponential import decay_plus, exp_factors, with_left_tail
+from .math.normal import normal_tail_slope, times_normal_tail
+from .slopes import gated_slope
+
+# The tanh form's gate is logistic(RATE * x * (x^2 + SHIFT)).
+CUBIC = Fraction("0.044715")
+RATE, SHIFT = 4 * CUBIC / SQRT_2PI, 1 / CUBIC
+SHIFT_HIGH = round(SHIFT * 2**15) / 2**15  # so few bits that subtracting it below is exact
+SHIFT_LOW = float(SHIFT - Fraction(SHIFT_HIGH))
+# The x at which the lifted exponential of that is exactly 0, by precision.
+GATE_CLOSED = {32: -11.683, 64: -21.599}
+
+
+@scalar
+def _gelu_erf(x: Lanes) -> Lanes:
+    return maximum(x, 0) - times_normal_tail(x)
+
+
+@scalar
+def _gelu_erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    left = normal_tail_slope(x)
+    return dy * where(x < 0, left, 1 - left)
+
+
+def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
+    """``x * (x^2 + SHIFT)`` in two parts: rounded once, it costs 190 ULP in the tail."""
+    square = fma(x, x, SHIFT_HIGH)
+    square_low = fma(x, x, SHIFT_HIGH - square) + SHIFT_LOW
+    cubic, low = exact_product(x, square)
+    return cubic, fma(x, square_low, low)
+
+
+@primitive
+def _times_gate(x: Lanes) -> Lanes:
+    cubic, low = _cubic(minimum(x, 8))
+    return with_left_tail(x / decay_plus(cubic, x.like(1), low, RATE), x, cubic, low, RATE)
+
+
+@primitive
+def _times_gate_slope(x: Lanes) -> Lanes:
+    x = maximum(x, GATE_CLOSED[x.precision])
+    rise = fma(x, fma(x * x, float(3 * RATE), float(RATE * SHIFT)), 1)
+    return where(x > 7.5, 1, gated_slope(*exp_factors(*_cubic(x), RATE), rise))
+
+
+@scalar
+def _gelu_tanh(x: Lanes) -> Lanes:
+    return _times_gate(x)
+
+
+@scalar
+def _gelu_tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    return dy * _times_gate_slope(x)
+
+
+@op(_gelu_erf)
+def gelu_erf(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """Gaussian error linear unit: ``x * Phi(x)``, Phi being the normal CDF.
+
+    >>> gelu_erf([-1.0, 2.0]).round(4)
+    array([-0.1587,  1.9545])
+    """
+    return gelu_erf.apply((x,), out, options)
+
+
+@op(_gelu_erf_bwd)
+def gelu_erf_bwd(
+    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
+) -> Array:
+    """`dy` times the slope of `gelu_erf`: ``Phi(x) + x * phi(x)``."""
+    return gelu_erf_bwd.apply((dy, x), out, options)
+
+
+@op(_gelu_tanh)
+def gelu_tanh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """GELU's tanh form: ``x * logistic(2 * sqrt(2 / pi) * (x + 0.044715 * x**3))``.
+
+    >>> gelu_tanh([-1.0, 2.0]).round(4)
+    array([-0.1588,  1.9546])
+    """
+    return gelu_tanh.apply((x,), out, options)
+
+
+@op(_gelu_tanh_bwd)
+def gelu_tanh_bwd(
+    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
+) -> Array:
+    """`dy` times the slope of `gelu_tanh`."""
+    return gelu_tanh_bwd.apply((dy, x), out, options)

@@ -1,0 +1,1 @@
+"""Vectorisable replacements for libm, in float32 and float64."""

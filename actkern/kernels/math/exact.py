@@ -1,0 +1,42 @@
+"""Arithmetic that keeps its rounding error, as a pair: the rounded result and the low part."""
+
+from fractions import Fraction
+from math import inf
+
+from ...lanes import Lanes, fma, primitive, where
+
+LN2 = Fraction("0.693147180559945309417232121458176568075500134")
+SQRT_2PI = Fraction("2.506628274631000502415765284811045253006986740")
+
+# Adding -0.0 changes no bit of any number, so the compiler drops the addition. It keeps +0.0.
+NO_LOW_PART = -0.0
+
+
+def two_parts(constant: Fraction, like: Lanes) -> tuple[float, float]:
+    high = float(like.dtype.type(constant))
+    return high, float(constant - Fraction(high))
+
+
+@primitive
+def exact_product(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    product = a * b
+    return product, fma(a, b, -product)
+
+
+@primitive
+def exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
+    total = larger + smaller
+    return total, (larger - total) + smaller
+
+
+@primitive
+def tamed(x: Lanes, alpha: Lanes) -> Lanes:
+    """`x`, ready to be multiplied by `alpha`: zero times infinity must give zero, not NaN."""
+    return where((alpha == 0) & (abs(x) == inf), 0, x)
+
+
+@primitive
+def scaled_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
+    """``alpha * x`` for an exponent, where one rounding would cost 60 ULP in the tails."""
+    t, low = exact_product(alpha, tamed(x, alpha))
+    return t, where((alpha == 1) | (abs(t) > 2000), NO_LOW_PART, low)

@@ -1,0 +1,135 @@
+"""e^x, in the forms that keep tails and subnormal results accurate.
+
+All start from x = n ln 2 + r with |r| <= ln(2)/2, so that e^x = 2^n e^r and e^r is a polynomial.
+An exponent may come with a `low` part, and with a constant `rate` that multiplies both exactly.
+"""
+
+from fractions import Fraction
+
+import numpy as np
+
+from ...lanes import (
+    Lanes,
+    between,
+    clamp,
+    fma,
+    minimum,
+    polynomial,
+    primitive,
+    rarely,
+    where,
+)
+from .coefficients import EXP, EXPM1
+from .exact import LN2, NO_LOW_PART, two_parts
+
+Rate = Fraction | int
+
+# Small values are carried 2^64 times too large, so that only the last step can be subnormal.
+LIFT_BITS = 64
+LIFT = 2.0**LIFT_BITS
+
+
+def exponent_bias(x: Lanes) -> int:
+    return int(np.finfo(x.dtype).maxexp) - 1
+
+
+def power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
+    """The float whose exponent field is the low bits of `biased`: 0 for all zeros, inf for ones."""
+    return (biased << np.finfo(dtype).nmant).view(dtype)
+
+
+def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes, Lanes]:
+    """Return r / rate, and an integer whose low bits are n + offset."""
+    # At this magnitude floats are integers, so the addition itself rounds to n.
+    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + offset
+    rounded = fma(x, float(rate / LN2), rounder)
+    n = rounded - rounder
+    step, step_low = two_parts(LN2 / rate, x)
+    return fma(n, -step_low, fma(n, -step, x) + low), rounded.bits
+
+
+def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
+    """e^(rate r), by powers of r. In float32 `precise` cuts the error from 1.5 to 0.1 half-ULP."""
+    terms = (1, *EXPM1[32]) if precise and r.precision == 32 else EXP[r.precision]
+    return [term * float(rate**power) for power, term in enumerate((1, *terms))]
+
+
+@primitive
+def exp(x: Lanes) -> Lanes:
+    return times_exp(x.like(1), x)
+
+
+@primitive
+def times_exp(
+    factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1, precise: bool = False
+) -> Lanes:
+    """``factor * e^x`` for any x, even where e^x alone would overflow or be subnormal."""
+    reach = 2 * exponent_bias(x)
+    limit = abs(float(reach * LN2 / rate))
+    r, twice_biased = reduce(clamp(x, -limit, limit), low, rate, reach)
+    half = twice_biased >> 1
+    first, second = power_of_two(half, x.dtype), power_of_two(twice_biased - half, x.dtype)
+    return polynomial(r, series(r, rate, precise)) * first * factor * second
+
+
+@primitive
+def vanishing_point(x: Lanes) -> Lanes:
+    """The lowest exponent that the lifted forms take. They give exactly 0 there, at full speed."""
+    return x.like(float(-(exponent_bias(x) + LIFT_BITS) * LN2))
+
+
+@primitive
+def exp_factors(x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> tuple[Lanes, Lanes]:
+    """Two normal numbers whose product is e^x, for x from `vanishing_point` to 43.
+
+    Multiply anything else into the first, and the second in last.
+    """
+    r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
+    lowered = [term / LIFT for term in series(r, rate, precise=False)]
+    return power_of_two(biased, x.dtype), polynomial(r, lowered)
+
+
+@primitive
+def lifted_exp(factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
+    """``factor * e^x * LIFT`` with a single large rounding, for x from `vanishing_point` to 0."""
+    r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
+    scale = factor * power_of_two(biased, x.dtype)
+    return fma(scale * r, polynomial(r, series(r, rate, precise=True)[1:]), scale)
+
+
+@primitive
+def expm1(x: Lanes) -> Lanes:
+    """``e^x - 1`` for |x| <= 40, to be used where the result's slope dies away as |x| grows."""
+    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + exponent_bias(x)
+    rounded = fma(x, float(1 / LN2), rounder)
+    r = fma(rounded - rounder, -float(LN2), x)
+    scale = power_of_two(rounded.bits, x.dtype)
+    return fma(fma(r * r, polynomial(r, EXPM1[x.precision]), r), scale, scale - 1)
+
+
+@primitive
+def logistic(t: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
+    """``1 / (1 + e^-t)``, both sides scaled down so that e^-t overflows only once that is 0."""
+    drop = 64
+    lowest = float(-(exponent_bias(t) + 1 + drop) * LN2)
+    r, biased = reduce(clamp(t, lowest, 40), low, -1, exponent_bias(t) - drop)
+    growth = polynomial(r, series(r, -1, precise=True))
+    return 2.0**-drop / fma(growth, power_of_two(biased, t.dtype), 2.0**-drop)
+
+
+@primitive
+def decay_plus(t: Lanes, addend: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
+    """``e^-t + addend``, for a denominator. Meaningless where `with_left_tail` takes over."""
+    r, biased = reduce(minimum(t, float(40 / rate)), low, -rate, exponent_bias(t))
+    growth = polynomial(r, series(r, -rate, precise=True))
+    return fma(growth, power_of_two(biased, t.dtype), addend)
+
+
+@primitive
+def with_left_tail(
+    y: Lanes, x: Lanes, t: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
+) -> Lanes:
+    """`y`, but ``x * e^t`` where t is so negative that e^-t overflows."""
+    start = float(-(exponent_bias(t) - 1) * LN2 / rate)
+    in_tail = between(t, start, 2 * start)
+    return rarely(in_tail, lambda: times_exp(x, t, low, rate, True), where(t < start, 0, y))

@@ -1,0 +1,83 @@
+"""ln x. With x = 2^k m and s = (m - 1) / (m + 1), it is k ln 2 + 2 atanh(s), an odd series."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from math import inf, nan, sqrt
+
+import numpy as np
+
+from ...lanes import Lanes, between, fma, polynomial, primitive, rarely, where
+from .coefficients import LOG, LOG1P, LOG_EXTENDED
+from .exact import LN2, exact_product, exact_sum, two_parts
+from .exponential import LIFT, LIFT_BITS, exponent_bias
+
+
+def decompose(x: Lanes) -> tuple[Lanes, Lanes]:
+    """k and m, with m between sqrt(1/2) and sqrt(2), for a positive normal x."""
+    places = np.finfo(x.dtype).nmant
+    start = int(x.dtype.type(sqrt(0.5)).view(x.bits.dtype))
+    shifted = x.bits + ((exponent_bias(x) << places) - start)
+    m = ((shifted & (2**places - 1)) + start).view(x.dtype)
+    # Writes k into the mantissa of a known float: AVX2 cannot convert 64-bit integers.
+    biased = shifted.view(f"u{x.dtype.itemsize}") >> places
+    holder = x.like(2.0**places).view(biased.dtype)
+    return (biased | holder).view(x.dtype) - (2.0**places + exponent_bias(x)), m
+
+
+def at_edges(x: Lanes, usual: Lanes, subnormal: Callable[[], Lanes]) -> Lanes:
+    """`usual` for a positive normal x, else `subnormal()` or C99's value of ln x."""
+    limits = np.finfo(x.dtype)
+    tiny, least = float(limits.smallest_normal), float(limits.smallest_subnormal)
+
+    def unusual() -> Lanes:
+        return rarely(between(x, least, tiny), subnormal, where(x < 0, nan, (x - 1) * inf))
+
+    return rarely(~between(x, tiny, float(limits.max)), unusual, usual)
+
+
+@primitive
+def log(x: Lanes) -> Lanes:
+    def of_normal(x: Lanes, lift_bits: int) -> Lanes:
+        k, m = decompose(x)
+        f = m - 1
+        s = f / (m + 1)
+        z = s * s
+        # 2s = f - sf, and f is exact: this way the rounding of s hardly matters.
+        log_m = fma(-s, fma(-z, polynomial(z, LOG[x.precision]), f), f)
+        return fma(k - lift_bits, float(LN2), log_m)
+
+    return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
+
+
+@primitive
+def lifted_log1p(lifted: Lanes) -> Lanes:
+    """``ln(1 + x) * LIFT`` from ``x * LIFT``, for x from 0 to 1."""
+    s = lifted / (lifted + 2 * LIFT)
+    z = s * s
+    series = polynomial(z, [term * LIFT for term in LOG1P[z.precision]])
+    return fma(-s, fma(-z, series, lifted), lifted)
+
+
+@primitive
+def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """ln x in two parts, with 11 bits to spare: a power multiplies its error by up to 745."""
+    tiny = x < float(np.finfo(x.dtype).smallest_normal)
+    k, m = decompose(rarely(tiny, lambda: x * LIFT, x))
+    k = rarely(tiny, lambda: k - LIFT_BITS, k)
+
+    f, reciprocal = m - 1, 1 / (m + 1)
+    s = f * reciprocal
+    s_low = fma(-s, f, f - (s + s)) * reciprocal
+    z, z_low = exact_product(s, s)
+    cube, cube_low = exact_product(z, s)
+    two_thirds, two_thirds_low = two_parts(Fraction(2, 3), x)
+    rest = fma(z, polynomial(z, LOG_EXTENDED[x.precision]), two_thirds_low)
+    low = fma(cube, rest, fma(fma(z_low, s, cube_low), two_thirds, fma(z, s_low, s_low) * 2))
+
+    # So few bits that k times it is exact.
+    ln2_high = Fraction(round(LN2 * 2 ** (x.precision // 2 - 1)), 2 ** (x.precision // 2 - 1))
+    linear, linear_low = exact_sum(k * float(ln2_high), s + s)
+    cubic = fma(cube, two_thirds, linear)
+    cubic_low = fma(cube, two_thirds, linear - cubic)
+    high, low = exact_sum(cubic, fma(k, float(LN2 - ln2_high), low + (linear_low + cubic_low)))
+    return where((x > 0) & (x < inf), high, (x - 1) * inf), low

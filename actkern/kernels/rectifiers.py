@@ -1,0 +1,163 @@
+"""Straight for positive x, bent or flat below: relu, elu and soft_relu."""
+
+from typing import Unpack
+
+from ..annotations import Array, Operand, Options
+from ..definition import Forbid, Omitted
+from ..dispatch import op
+from ..lanes import Lanes, maximum, scalar, where
+from .math.exact import scaled_exponent
+from .math.exponential import LIFT, expm1, lifted_exp, logistic, times_exp, vanishing_point
+from .math.logarithm import lifted_log1p
+from .slopes import keep_nan
+
+ZERO = Omitted(0.0)
+NEGATIVE_ALPHA = Forbid(
+    "alpha", lambda alpha: alpha < 0, "must not be negative: y cannot tell the branch"
+)
+ZERO_ALPHA = Forbid("alpha", lambda alpha: alpha == 0, "must not be 0: the formula divides by it")
+
+
+@scalar
+def _relu(x: Lanes, alpha: Lanes) -> Lanes:
+    return where(x <= 0, where(alpha == 0, 0, alpha * x), x)
+
+
+@scalar
+def _relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+    return keep_nan(x, where(x <= 0, where(alpha == 0, 0, alpha * dy), dy))
+
+
+@scalar
+def _elu(x: Lanes, alpha: Lanes) -> Lanes:
+    return where(x > 0, x, alpha * expm1(maximum(x, -40)))
+
+
+@scalar
+def _elu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+    return dy * where(x > 0, 1, times_exp(alpha, x))
+
+
+@scalar
+def _elu_bwd_use_dst(dy: Lanes, y: Lanes, alpha: Lanes) -> Lanes:
+    return dy * where(y > 0, 1, y + alpha)
+
+
+@scalar
+def _soft_relu(x: Lanes, alpha: Lanes) -> Lanes:
+    # ln(1 + e^t) = max(t, 0) + ln(1 + e^-|t|), which cannot overflow.
+    t, low = scaled_exponent(x, alpha)
+    down, down_low = maximum(-abs(t), vanishing_point(t)), where((t > 0) & (alpha != 1), -low, low)
+    lifted = lifted_log1p(lifted_exp(1, down, down_low))
+    # The lift comes off after a division that enlarges, and before one that shrinks.
+    early = where(abs(alpha) < 1, LIFT, 1)
+    return where(t > 0, x, 0) + lifted / (alpha * early) * (early / LIFT)
+
+
+@scalar
+def _soft_relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+    t, low = scaled_exponent(x, alpha)
+    return dy * logistic(t, low)
+
+
+@op(_relu, integers=True)
+def relu(
+    x: Operand, out: Array | None = None, *, alpha: Operand = ZERO, **options: Unpack[Options]
+) -> Array:
+    """Rectified linear unit: ``x`` if ``x > 0``, else ``alpha * x``.
+
+    Integers keep their type when `alpha` is omitted.
+
+    >>> relu([-1.0, 2.0], alpha=0.1)
+    array([-0.1,  2. ])
+    """
+    return relu.apply((x, alpha), out, options)
+
+
+@op(_relu_bwd)
+def relu_bwd(
+    dy: Operand,
+    x: Operand,
+    out: Array | None = None,
+    *,
+    alpha: Operand = 0.0,
+    **options: Unpack[Options],
+) -> Array:
+    """`dy` times the slope of `relu`: 1 if ``x > 0``, else `alpha`."""
+    return relu_bwd.apply((dy, x, alpha), out, options)
+
+
+@op(_relu_bwd, forbid=NEGATIVE_ALPHA)
+def relu_bwd_use_dst(
+    dy: Operand,
+    y: Operand,
+    out: Array | None = None,
+    *,
+    alpha: Operand = 0.0,
+    **options: Unpack[Options],
+) -> Array:
+    """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
+    return relu_bwd_use_dst.apply((dy, y, alpha), out, options)
+
+
+@op(_elu)
+def elu(
+    x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]
+) -> Array:
+    """Exponential linear unit: ``x`` if ``x > 0``, else ``alpha * (e**x - 1)``.
+
+    >>> elu([-1.0, 2.0]).round(3)
+    array([-0.632,  2.   ])
+    """
+    return elu.apply((x, alpha), out, options)
+
+
+@op(_elu_bwd)
+def elu_bwd(
+    dy: Operand,
+    x: Operand,
+    out: Array | None = None,
+    *,
+    alpha: Operand = 1.0,
+    **options: Unpack[Options],
+) -> Array:
+    """`dy` times the slope of `elu`: 1 if ``x > 0``, else ``alpha * e**x``."""
+    return elu_bwd.apply((dy, x, alpha), out, options)
+
+
+@op(_elu_bwd_use_dst, forbid=NEGATIVE_ALPHA)
+def elu_bwd_use_dst(
+    dy: Operand,
+    y: Operand,
+    out: Array | None = None,
+    *,
+    alpha: Operand = 1.0,
+    **options: Unpack[Options],
+) -> Array:
+    """`elu_bwd` from the output: the slope is 1 if ``y > 0``, else ``y + alpha``."""
+    return elu_bwd_use_dst.apply((dy, y, alpha), out, options)
+
+
+@op(_soft_relu, forbid=ZERO_ALPHA)
+def soft_relu(
+    x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]
+) -> Array:
+    """Softplus: ``ln(1 + e**(alpha * x)) / alpha``.
+
+    >>> soft_relu([0.0, 1000.0]).round(3).tolist()
+    [0.693, 1000.0]
+    """
+    return soft_relu.apply((x, alpha), out, options)
+
+
+@op(_soft_relu_bwd, forbid=ZERO_ALPHA)
+def soft_relu_bwd(
+    dy: Operand,
+    x: Operand,
+    out: Array | None = None,
+    *,
+    alpha: Operand = 1.0,
+    **options: Unpack[Options],
+) -> Array:
+    """`dy` times the slope of `soft_relu`: ``logistic(alpha * x)``."""
+    return soft_relu_bwd.apply((dy, x, alpha), out, options)

@@ -1,0 +1,100 @@
+"""Operations on lanes that have no operator. Each is a few instructions on any processor."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import cast
+
+import numpy as np
+from llvmlite import ir
+
+from .jit import primitive
+from .values import Lanes, Mask, llvm_type
+
+
+@primitive
+def where(mask: Mask, chosen: Lanes | float, other: Lanes | float) -> Lanes:
+    blank = Lanes(mask.builder, llvm_type(mask.dtype, mask.count)(None), mask.dtype, mask.count)
+    chosen = blank.like(chosen)
+    value = mask.builder.select(mask.value, chosen.value, chosen.like(other).value)
+    return replace(chosen, value=value)
+
+
+@primitive
+def fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
+    """``a * b + c``, rounded once. Nothing else is ever fused, so every route rounds alike."""
+    return a.call("fma", b, c)
+
+
+@primitive
+def minimum(x: Lanes, limit: Lanes | float) -> Lanes:
+    """The smaller. A NaN `x` stays; a NaN `limit` is ignored."""
+    return where(x > limit, limit, x)
+
+
+@primitive
+def maximum(x: Lanes, limit: Lanes | float) -> Lanes:
+    """The larger. A NaN `x` stays; a NaN `limit` is ignored."""
+    return where(x < limit, limit, x)
+
+
+@primitive
+def clamp(x: Lanes, low: Lanes | float, high: Lanes | float) -> Lanes:
+    return minimum(maximum(x, low), high)
+
+
+@primitive
+def copysign(x: Lanes, sign: Lanes) -> Lanes:
+    sign_bit = np.iinfo(x.bits.dtype).min
+    return (abs(x).bits | (sign.bits & sign_bit)).view(x.dtype)
+
+
+@primitive
+def square_root(x: Lanes) -> Lanes:
+    return x.call("sqrt")
+
+
+@primitive
+def rint(x: Lanes) -> Lanes:
+    """The nearest integer, ties to even."""
+    return x.call("rint") if x.dtype.kind == "f" else x
+
+
+@primitive
+def any_lane(mask: Mask) -> bool:
+    """For ``if any_lane(...):``, which skips work that no lane needs."""
+    packed = mask.builder.bitcast(mask.value, ir.IntType(mask.count))
+    return cast(bool, mask.builder.icmp_unsigned("!=", packed, packed.type(0)))
+
+
+def rarely(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:
+    """``where(mask, compute(), usual)``, with no work done when the mask is all false."""
+    builder = mask.builder
+    needed, skipping = any_lane(mask), builder.block
+    with builder.if_then(needed, likely=False):
+        mixed, computing = where(mask, compute(), usual), builder.block
+    merged = builder.phi(usual.value.type)
+    merged.add_incoming(usual.value, skipping)
+    merged.add_incoming(mixed.value, computing)
+    return replace(usual, value=merged)
+
+
+def between(x: Lanes, near: float, far: float) -> Mask:
+    """Is `x` from `near` to `far`, inclusive? They have one sign, and `near` is nearer to zero.
+
+    Floats of one sign are ordered like their bits, so this takes one integer comparison, and it
+    leaves the floating-point units to the arithmetic.
+    """
+    first, last = (int(x.dtype.type(end).view(x.bits.dtype)) for end in (near, far))
+    lowest = np.iinfo(x.bits.dtype).min
+    # Shifted so that `near` wraps round to the lowest integer: AVX2 has no unsigned comparison.
+    shift = (lowest - first - lowest) % (-2 * lowest) + lowest
+    return replace(x.bits + shift <= lowest + last - first, dtype=x.dtype)
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """Horner's rule; the constant term comes first."""
+    *lower, highest = coefficients
+    total = x.like(highest)
+    for coefficient in reversed(lower):
+        total = fma(total, x, coefficient)
+    return total

@@ -1,0 +1,55 @@
+"""Wraps a compiled inner loop in a real ufunc, through NumPy's stable C API.
+
+NumPy then does the broadcasting, casting, masking and overlap checks, in C. Unlike one made by
+`@vectorize`, this ufunc takes any type, obeys ``where=`` and raises no floating-point warning.
+"""
+
+import ctypes as ct
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy._core._multiarray_umath import _UFUNC_API
+
+# From NumPy 2's __ufunc_api.h, ufuncobject.h and dtype_api.h.
+FROM_FUNC_AND_DATA, ADD_LOOP_FROM_SPEC = 1, 43
+NO_IDENTITY, NO_CASTING, NO_FLOATINGPOINT_ERRORS, STRIDED_LOOP = -1, 0, 2, 5
+
+
+class Slot(ct.Structure):
+    _fields_ = (("slot", ct.c_int), ("function", ct.c_void_p))
+
+
+class MethodSpec(ct.Structure):
+    _fields_ = (
+        ("name", ct.c_char_p),
+        ("nin", ct.c_int),
+        ("nout", ct.c_int),
+        ("casting", ct.c_int),
+        ("flags", ct.c_int),
+        ("dtypes", ct.POINTER(ct.py_object)),
+        ("slots", ct.POINTER(Slot)),
+    )
+
+
+_open_capsule = ct.PYFUNCTYPE(ct.POINTER(ct.c_void_p), ct.py_object, ct.c_char_p)
+_table = _open_capsule(("PyCapsule_GetPointer", ct.pythonapi))(_UFUNC_API, None)
+_new_ufunc = ct.PYFUNCTYPE(
+    ct.py_object, *[ct.c_void_p] * 3, *[ct.c_int] * 4, ct.c_char_p, ct.c_char_p, ct.c_int
+)(_table[FROM_FUNC_AND_DATA])
+_add_loop = ct.PYFUNCTYPE(ct.c_int, ct.py_object, ct.POINTER(MethodSpec))(
+    _table[ADD_LOOP_FROM_SPEC]
+)
+
+
+def wrap_loop(address: int, owner: Any, inputs: Sequence[np.dtype], output: np.dtype) -> np.ufunc:
+    """A ufunc whose only loop is at `address`, in memory that `owner` holds."""
+    name = b"actkern"
+    ufunc = _new_ufunc(None, None, None, 0, len(inputs), 1, NO_IDENTITY, name, None, 0)
+    classes = (ct.py_object * (len(inputs) + 1))(*(type(dtype) for dtype in (*inputs, output)))
+    slots = (Slot * 2)(Slot(STRIDED_LOOP, address))
+    _add_loop(
+        ufunc, MethodSpec(name, len(inputs), 1, NO_CASTING, NO_FLOATINGPOINT_ERRORS, classes, slots)
+    )
+    ufunc.keeps_alive = owner, name
+    return ufunc

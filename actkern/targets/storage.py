@@ -1,0 +1,65 @@
+"""Conversion between the type that an array stores and the type that a formula computes in."""
+
+from dataclasses import replace
+
+import numpy as np
+from llvmlite import ir
+
+from ..dtypes import BFLOAT16, FLOAT16, FLOAT32
+from ..lanes import Lanes, clamp, copysign, rint, where
+from ..lanes.values import llvm_type, widen
+from . import processor
+
+
+def carrier(dtype: np.dtype) -> np.dtype:
+    """The type to load `dtype` as. Numba has no 16-bit floats, so they travel as their bits."""
+    if dtype in (FLOAT16, BFLOAT16):
+        return np.dtype("u2")
+    return np.dtype("u1") if dtype.kind == "b" else dtype
+
+
+def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
+    if dtype == BFLOAT16:
+        stored = (stored.astype("u4") << 16).view(FLOAT32)
+    elif dtype == FLOAT16:
+        stored = _from_float16(stored)
+    return stored.astype(compute)
+
+
+def encode(y: Lanes, dtype: np.dtype) -> Lanes:
+    """Round to nearest even. A float that becomes an integer saturates, and NaN becomes 0."""
+    if dtype == BFLOAT16:
+        bits = y.view("u4")
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        return where(y != y, bits.like(0x7FC0), rounded).astype("u2")
+    if dtype == FLOAT16:
+        return _to_float16(y)
+    if y.dtype.kind == "f" and dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        y = rint(clamp(where(y != y, 0, y), limits.min, limits.max)).astype("i4")
+    return y.astype(dtype)
+
+
+def _from_float16(bits: Lanes) -> Lanes:
+    if processor.converts_float16():
+        half = bits.builder.bitcast(bits.value, widen(ir.HalfType(), bits.count))
+        single = bits.builder.fpext(half, llvm_type(FLOAT32, bits.count))
+        return replace(bits, value=single, dtype=FLOAT32)
+    wide = bits.astype("u4")
+    size = ((wide & 0x7FFF) << 13).view(FLOAT32) * 2.0**112
+    size = where(size >= 2.0**16, (size.bits | 0x7F800000).view(FLOAT32), size)
+    return copysign(size, (wide << 16).view(FLOAT32))
+
+
+def _to_float16(y: Lanes) -> Lanes:
+    if processor.converts_float16():
+        half = y.builder.fptrunc(y.value, widen(ir.HalfType(), y.count))
+        bits = y.builder.bitcast(half, llvm_type(np.dtype("u2"), y.count))
+        return replace(y, value=bits, dtype=np.dtype("u2"))
+    size = clamp(abs(y), 0, 2.0**16)
+    # Adding this power of two leaves just the bits that float16 keeps.
+    rounder = (clamp(size, 2.0**-14, 2.0**16).bits & 0x7F800000).view(FLOAT32) * 2.0**13
+    magnitude = (((size + rounder) - rounder) * 2.0**-112).bits >> 13
+    return (where(y != y, magnitude.like(0x7E00), magnitude) | ((y.bits >> 16) & 0x8000)).astype(
+        "u2"
+    )

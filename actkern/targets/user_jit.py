@@ -1,0 +1,1 @@
+def make_jittable(op, definition): pass
