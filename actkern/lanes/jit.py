@@ -106,6 +106,21 @@ def _as_lanes(
     return [wrap(value, kind) for value, kind in zip(values, kinds, strict=True)]
 
 
-for _name in ["add", "sub", "mul", "truediv", "neg", "lt", "le", "gt", "ge", "eq", "ne", "and_", "or_", "invert"]:
+for _name in [
+    "add",
+    "sub",
+    "mul",
+    "truediv",
+    "neg",
+    "lt",
+    "le",
+    "gt",
+    "ge",
+    "eq",
+    "ne",
+    "and_",
+    "or_",
+    "invert",
+]:
     primitive(getattr(operator, _name))
 primitive(abs)

@@ -1,28 +1,31 @@
 """The description of one thing to compile, whatever the target."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import ir
 from numba.core.compiler import CompileResult
 
 from ..lanes import Lanes, LanesType
 
 
-class Stream(NamedTuple):
+@dataclass(frozen=True)
+class Stream:
     """An argument with a value for each element, stored as `dtype`."""
 
     dtype: np.dtype
 
 
-class Uniform(NamedTuple):
+@dataclass(frozen=True)
+class Uniform:
     """An argument with one value for the whole call, so work on it alone is done once."""
 
     dtype: np.dtype
 
 
-class Constant(NamedTuple):
+@dataclass(frozen=True)
+class Constant:
     """An argument known when compiling, so work on it alone is never done."""
 
     value: float
@@ -54,15 +57,16 @@ class Kernel(NamedTuple):
         self.formula.compile(lanes)
         return self.formula.overloads[lanes]
 
-    def evaluate(
-        self, call: Callable[[Sequence[ir.Value]], ir.Value], inputs: Sequence[Lanes]
-    ) -> Lanes:
-        """Emit the result for `inputs`, given a way to `call` the compiled formula."""
-        remaining = iter(inputs)
+    def evaluate(self, context: Any, formula: CompileResult, inputs: Sequence[Lanes]) -> Lanes:
+        """Emit a call of the compiled `formula` on `inputs`, with the constants put in."""
+        first, remaining = inputs[0], iter(inputs)
         lanes = [
-            inputs[0].like(argument.value) if isinstance(argument, Constant) else next(remaining)
+            first.like(argument.value) if isinstance(argument, Constant) else next(remaining)
             for argument in self.arguments
         ]
         scale = lanes.pop() if self.scaled else None
-        y = Lanes(lanes[0].builder, call([x.value for x in lanes]), self.compute, lanes[0].count)
+        _, value = context.call_internal_no_propagate(
+            first.builder, formula.fndesc, formula.signature, [x.value for x in lanes]
+        )
+        y = replace(first, value=value)
         return y if scale is None else y * scale

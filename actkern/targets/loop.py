@@ -125,12 +125,6 @@ def define_loop(module: ir.Module, name: str, kernel: Kernel) -> tuple[ir.Functi
         stored = Lanes(builder, value, carrier(source.dtype), count)
         return decode(stored, source.dtype, kernel.compute)
 
-    def call(values: Any) -> ir.Value:
-        context = cpu_target.target_context
-        return context.call_internal_no_propagate(
-            builder, formula.fndesc, formula.signature, values
-        )[1]
-
     inputs = [operand(i, argument.dtype) for i, argument in enumerate(kernel.inputs)]
     output = operand(len(inputs), kernel.result)
     uniform = {
@@ -143,7 +137,8 @@ def define_loop(module: ir.Module, name: str, kernel: Kernel) -> tuple[ir.Functi
     def compute(sources: dict[int, ir.Value], destination: ir.Value, length: ir.Value) -> None:
         with cgutils.for_range_slice(builder, INDEX(0), length, INDEX(group)) as (index, _):
             loaded = {i: lanes(s, s.load(sources[i], index), group) for i, s in streams.items()}
-            y = kernel.evaluate(call, [(uniform | loaded)[i] for i in range(len(inputs))])
+            ordered = [(uniform | loaded)[i] for i in range(len(inputs))]
+            y = kernel.evaluate(cpu_target.target_context, formula, ordered)
             output.store(encode(y, kernel.result).value, destination, index)
 
     _walk(builder, total, streams, output, compute)

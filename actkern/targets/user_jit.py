@@ -1,1 +1,147 @@
-def make_jittable(op, definition): pass
+"""Lets a user's own `@njit` function call an op, on scalars and on arrays."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import from_dtype, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, overload
+from numba.np.numpy_support import as_dtype
+
+from .. import dtypes
+from ..definition import Definition
+from ..lanes import Lanes
+from ..lanes.jit import STRICT
+from ..selection import absent_bound, choose_types
+from .jit_arrays import on_arrays
+from .kernel import Argument, Constant, Kernel, Stream, Uniform
+from .vectorized import define
+
+
+def make_jittable(function: Callable[..., Any], op: Definition) -> None:
+    # Numba has no keyword-only arguments, so this is the public signature less its "*".
+    declared = list(inspect.signature(function).parameters.values())[:-1]
+    signature = [p.name if p.default is p.empty else f"{p.name}={p.default}" for p in declared]
+
+    def implement(out: Any, *kinds: Any) -> Any:
+        # None is a real value for a bound. For the rest, a plain value is an omitted argument.
+        given = {
+            name: types.unliteral(kind)
+            for name, kind in zip(op.arguments, kinds, strict=True)
+            if _is_given(kind) or (kind == types.none and op.parameters.get(name, 0) is not None)
+        }
+        run, converters = _plan(op, given, out if _is_given(out) else None)
+        passed = "".join(f"convert_{name}({name}), " for name in given)
+        return define(op.name, signature, f"run(({passed}), out)", run=run, **converters)
+
+    typer = define(
+        op.name, signature, f"implement(out, {', '.join(op.arguments)})", implement=implement
+    )
+    overload(function, jit_options=STRICT)(typer)
+
+
+def _is_given(kind: Any) -> bool:
+    return isinstance(kind, types.Type) and not isinstance(kind, types.Omitted | types.NoneType)
+
+
+def _plan(op: Definition, given: dict[str, Any], out: Any) -> tuple[Any, dict[str, Any]]:
+    """The function that runs the call, and one that converts each given argument for it."""
+    elements = {name: _element_type(op, name, kind) for name, kind in given.items()}
+    is_array = {name: isinstance(kind, types.Array) for name, kind in given.items()}
+    # Numba types the literals 1 and 1.0 as int64 and float64: treat those as Python's weak ones.
+    weak: dict[np.dtype, Any] = {np.dtype(int): 1}
+    if any(is_array[name] for name in op.operands):
+        weak[dtypes.FLOAT64] = 1.0
+    operands = [
+        elements[n] if is_array[n] else weak.get(elements[n], elements[n]) for n in op.operands
+    ]
+    samples = {n: elements[n].type(1) if n in given else d for n, d in op.parameters.items()}
+    result, _ = choose_types(op, operands, samples, None)
+
+    if out is not None:
+        _check_out(op, out, result)
+    # The loop converts an operand array as it reads it. The rest is converted beforehand.
+    passed = {n: elements[n] if is_array[n] and n in op.operands else result for n in given}
+
+    def argument(name: str) -> Argument:
+        if name in given:
+            return (Stream if is_array[name] else Uniform)(passed[name])
+        default = op.parameters[name]
+        return Constant(absent_bound(name, result) if default is None else float(default))
+
+    stored = result if out is None else as_dtype(out.dtype)
+    kernel = Kernel(op.formula, result, tuple(map(argument, op.arguments)), stored)
+    converters = {
+        f"convert_{n}": _converter(op, n, elements[n], passed[n], is_array[n]) for n in given
+    }
+    if out is None and not any(is_array.values()):
+        return _on_scalars(kernel), converters
+    return on_arrays(op.name, kernel, tuple(given.values()), out), converters
+
+
+def _element_type(op: Definition, name: str, kind: Any) -> np.dtype:
+    element = kind.dtype if isinstance(kind, types.Array) else kind
+    if not isinstance(element, types.Integer | types.Float | types.Boolean):
+        raise TypeError(
+            f"{op.name}: {name} has type {kind}; in @njit it takes numbers and arrays of "
+            "float32, float64, integers and bool"
+        )
+    return as_dtype(element)
+
+
+def _check_out(op: Definition, out: Any, result: np.dtype) -> None:
+    if not isinstance(out, types.Array):
+        hint = "; did you mean alpha=?" if "alpha" in op.parameters else ""
+        raise TypeError(
+            f"{op.name}: out must be an array or None, not {types.unliteral(out)}{hint}"
+        )
+    if not out.mutable:
+        raise ValueError(f"{op.name}: out is read-only; pass a writable array, or none")
+    if not np.can_cast(result, _element_type(op, "out", out), "same_kind"):
+        raise TypeError(f"{op.name}: cannot cast the {result} result to out's {out.dtype}")
+
+
+def _converter(op: Definition, name: str, have: np.dtype, want: np.dtype, is_array: bool) -> Any:
+    convert = _cast(have, want, is_array)
+    if not op.forbid or op.forbid.parameter != name:
+        return convert
+    applies, message = njit(**STRICT)(op.forbid.applies), f"{op.name}: {name} {op.forbid.reason}"
+
+    @njit(**STRICT)
+    def checked(value: Any) -> Any:
+        value = convert(value)
+        if np.any(applies(value)):
+            raise ValueError(message)
+        return value
+
+    return checked
+
+
+@cache
+def _cast(have: np.dtype, want: np.dtype, is_array: bool) -> Any:
+    scalar_type, compile = want.type, njit(**STRICT)
+    if have == want:
+        return compile(lambda value: value)
+    cast = compile((lambda a: a.astype(scalar_type)) if is_array else (lambda x: scalar_type(x)))
+    if want.kind == "f" or np.can_cast(have, want):
+        return cast
+    # An integer bound outside the type's range is clamped, never wrapped.
+    low = have.type(max(np.iinfo(have).min, np.iinfo(want).min))
+    high = have.type(min(np.iinfo(have).max, np.iinfo(want).max))
+    return compile(lambda value: cast(np.minimum(np.maximum(value, low), high)))
+
+
+@cache
+def _on_scalars(kernel: Kernel) -> Any:
+    formula = kernel.compile_formula(1)
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
+        context.add_linking_libs([formula.library])
+        values = cgutils.unpack_tuple(builder, arguments[0])
+        lanes = [Lanes(builder, value, kernel.compute, 1) for value in values]
+        return kernel.evaluate(context, formula, lanes).value
+
+    return intrinsic(lambda typing, values, out: (from_dtype(kernel.result)(values, out), emit))
