@@ -8,6 +8,7 @@ import numpy as np
 
 from . import dtypes
 from .definition import Definition
+from .targets.overlap import overlaps_itself
 
 CHOICES = {
     "casting": ("no", "equiv", "safe", "same_kind", "unsafe"),
@@ -71,12 +72,6 @@ def check_output(name: str, out: Any, shape: Sequence[int], dtype: np.dtype, cas
             f"{name}: cannot cast the {dtype} result to out's {out.dtype} with "
             f"casting={casting!r}; pass an out of type {dtype}, or casting='unsafe'"
         )
-
-
-def overlaps_itself(array: np.ndarray) -> bool:
-    # Two indices first differ on some axis, and only their difference matters.
-    slabs = (np.asarray(array)[(0,) * axis] for axis in range(array.ndim))
-    return any(np.shares_memory(slab[:1], slab[1:]) for slab in slabs)
 
 
 def _broadcasts_to(shape: Sequence[int], wider: Sequence[int]) -> bool:

@@ -3,32 +3,21 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial, update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, ParamSpec
+from math import prod
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
 import numpy as np
 from numpy import ndarray
 
-from . import checks, containers, dense
+from . import checks, containers, dense, shortcuts
 from .annotations import Array
-from .containers.bound import is_scalar
 from .definition import Definition, Forbid
-from .targets.cpu import simd_ufunc
-from .targets.threads import FEWEST_ELEMENTS, worth_sharing
+from .targets.threads import FEWEST_ELEMENTS
 from .targets.user_jit import make_jittable
 from .targets.vectorized import make_ufunc
 
 P = ParamSpec("P")
 OPERANDS = ("dy", "x", "y")
-MOST_SHORTCUTS = 256
-
-
-class Shortcut(NamedTuple):
-    """How to repeat a call on arrays of the same types, with the very same parameter objects."""
-
-    ufunc: np.ufunc
-    rounded: tuple[ndarray, ...]
-    result: np.dtype
-    parameters: tuple[Any, ...]  # held so that their ids, in the key, are not reused
 
 
 class Dispatcher:
@@ -37,25 +26,36 @@ class Dispatcher:
     def __init__(self, definition: Definition) -> None:
         self.definition = definition
         self.__name__ = definition.name
-        self._arity = len(definition.operands)
-        self._shortcuts: dict[tuple[Any, ...], Shortcut] = {}
+        self._shortcuts: dict[tuple[Any, ...], shortcuts.Shortcut] = {}
 
     def apply(self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Array:
         """Run on the operands and then the parameters. Every step here shows in a small call."""
-        arity, key = self._arity, None
-        first, last = arguments[0], arguments[arity - 1]
-        if type(first) is ndarray is type(last) and not options:
-            key = (first.dtype, last.dtype, *map(id, arguments[arity:]))
-            if shortcut := self._shortcuts.get(key):
-                ufunc, rounded, result, _ = shortcut
-                plain = out is None or (
-                    type(out) is ndarray and out.dtype == result and out.flags.forc
-                )
-                if plain and (last.size < FEWEST_ELEMENTS or not worth_sharing(ufunc, last.size)):
-                    try:
-                        return ufunc(*arguments[:arity], *rounded, out)
-                    except ValueError:
-                        pass  # the checks below will say what is wrong
+        if options:
+            return self._apply_checked(arguments, out, options, None)
+        key: tuple[Any, ...] = ()
+        size, broadcasts = 0, False
+        for argument in arguments:
+            if type(argument) is ndarray and argument.ndim:
+                key += (argument.dtype,)
+                if size and argument.size != size:
+                    broadcasts = True
+                size = size or argument.size
+            else:
+                key += (id(argument),)
+        if shortcut := self._shortcuts.get(key):
+            kernel, ufunc, pick, rounded, _ = shortcut
+            if out is None or (
+                type(out) is ndarray and out.dtype == kernel.result and out.flags.forc
+            ):
+                operands = pick((*arguments, *rounded, out))
+                try:
+                    if not broadcasts and (size < FEWEST_ELEMENTS or dense.is_modest(ufunc, size)):
+                        return ufunc(*operands)
+                    shape = np.broadcast(*operands).shape
+                    if out is None or out.shape == shape:
+                        return dense.run_exact(kernel, ufunc, operands[:-1], out, prod(shape))
+                except (TypeError, ValueError):
+                    pass  # the checks below will say what is wrong
         return self._apply_checked(arguments, out, options, key)
 
     def _apply_checked(
@@ -69,16 +69,11 @@ class Dispatcher:
             raise RuntimeError(f"{self.__name__}: this version of actkern has no CUDA target")
         call = dense.Call(self.definition, arguments, out, options)
         if key and key not in self._shortcuts:
-            self._remember(key, call, arguments[self._arity :])
-        return call.run()
-
-    def _remember(self, key: Any, call: dense.Call, parameters: tuple[Any, ...]) -> None:
-        result = call.kernel.result
-        if key[0] == key[1] == result and all(map(is_scalar, parameters)):
-            if len(self._shortcuts) >= MOST_SHORTCUTS:
+            if len(self._shortcuts) >= shortcuts.MOST:
                 self._shortcuts.clear()
-            rounded = tuple(call.inputs[self._arity :])
-            self._shortcuts[key] = Shortcut(simd_ufunc(call.kernel), rounded, result, parameters)
+            if shortcut := shortcuts.shortcut_for(self.definition, arguments, call):
+                self._shortcuts[key] = shortcut
+        return call.run()
 
 
 class Op(partial[Array], Dispatcher, Generic[P]):

@@ -17,6 +17,9 @@ def is_real(dtype: np.dtype) -> bool:
 
 
 def native(dtype: np.dtype) -> np.dtype:
+    """In this machine's byte order, and by one name: C's long and long long may be one type."""
+    if dtype.kind in "iu":
+        return np.dtype(f"{dtype.kind}{dtype.itemsize}")
     return dtype if dtype.isnative else dtype.newbyteorder()
 
 

@@ -120,7 +120,7 @@ def _parameter(
 
 
 def _rounded(value: Any, dtype: np.dtype) -> np.ndarray:
-    if type(value) is np.ndarray and value.dtype == dtype:
+    if type(value) is np.ndarray and value.dtype is dtype:
         return value
     if type(value) is int and dtype in dtypes.FLOATS:
         value = float(value) if value.bit_length() < 1024 else inf if value > 0 else -inf

@@ -5,9 +5,9 @@ from typing import Unpack
 from ..annotations import Array, Operand, Options
 from ..definition import Forbid, Omitted
 from ..dispatch import op
-from ..lanes import Lanes, maximum, scalar, where
+from ..lanes import Lanes, fma, maximum, scalar, where
 from .math.exact import scaled_exponent
-from .math.exponential import LIFT, expm1, lifted_exp, logistic, times_exp, vanishing_point
+from .math.exponential import LIFT, exp_factors, expm1, lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
 from .slopes import keep_nan
 
@@ -35,7 +35,11 @@ def _elu(x: Lanes, alpha: Lanes) -> Lanes:
 
 @scalar
 def _elu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
-    return dy * where(x > 0, 1, times_exp(alpha, x))
+    large, small = exp_factors(maximum(x, vanishing_point(x)))
+    # alpha goes into whichever factor it cannot push out of range.
+    shrinks = abs(alpha) < 1
+    slope = (large * where(shrinks, alpha, 1)) * (small * where(shrinks, 1, alpha))
+    return dy * where(x > 0, 1, slope)
 
 
 @scalar
@@ -51,7 +55,7 @@ def _soft_relu(x: Lanes, alpha: Lanes) -> Lanes:
     lifted = lifted_log1p(lifted_exp(1, down, down_low))
     # The lift comes off after a division that enlarges, and before one that shrinks.
     early = where(abs(alpha) < 1, LIFT, 1)
-    return where(t > 0, x, 0) + lifted / (alpha * early) * (early / LIFT)
+    return fma(lifted / (alpha * early), early / LIFT, where(t > 0, x, 0))
 
 
 @scalar

@@ -4,7 +4,7 @@ from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, scalar, where
+from ..lanes import Lanes, fma, maximum, minimum, scalar, where
 from .math.exact import scaled_exponent
 from .math.exponential import decay_plus, exp_factors, vanishing_point, with_left_tail
 from .slopes import gated_slope
@@ -13,7 +13,7 @@ from .slopes import gated_slope
 @scalar
 def _swish(x: Lanes, alpha: Lanes) -> Lanes:
     t, low = scaled_exponent(x, alpha)
-    return with_left_tail(x / decay_plus(t, 1, low), x, t, low)
+    return with_left_tail(x / decay_plus(minimum(t, 40), 1, low), x, t, low)
 
 
 @scalar
@@ -27,7 +27,7 @@ def _swish_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
 @scalar
 def _mish(x: Lanes) -> Lanes:
     # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
-    v = decay_plus(x, 0.5)
+    v = decay_plus(minimum(x, 40), 0.5)
     return with_left_tail(x / (v + 0.25 / v), x, x)
 
 

@@ -1,12 +1,13 @@
 """The S-shaped curves: logistic and tanh."""
 
+from operator import mul
 from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, copysign, maximum, minimum, scalar
+from ..lanes import Lanes, fma, maximum, primitive, scalar
 from .math import exponential
-from .math.exponential import exp_factors, expm1, vanishing_point
+from .math.exponential import exp_factors, vanishing_point
 
 
 @scalar
@@ -14,17 +15,21 @@ def _logistic(x: Lanes) -> Lanes:
     return exponential.logistic(x)
 
 
-@scalar
-def _logistic_slope(x: Lanes) -> Lanes:
-    # y(1 - y) would be 0 once y rounds to 1.
-    large, small = exp_factors(maximum(-abs(x), vanishing_point(x)))
-    e = large * small
-    return e / ((1 + e) * (1 + e))
+@primitive
+def _logistic_bell(x: Lanes, rate: int = 1) -> Lanes:
+    """The slope of ``rate * logistic(rate * x)``. y(1 - y) would be 0 once y rounds to 1."""
+    e = mul(*exp_factors(maximum(-abs(x), vanishing_point(x) / rate), rate=rate))
+    return e / (fma(e, e + 2, 1) if rate == 1 else fma(e, fma(e, 0.25, 0.5), 0.25))
+
+
+@primitive
+def _tanh_bell(x: Lanes) -> Lanes:
+    return _logistic_bell(x, 2)
 
 
 @scalar
 def _logistic_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * _logistic_slope(x)
+    return dy * _logistic_bell(x)
 
 
 @scalar
@@ -34,13 +39,12 @@ def _logistic_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
 
 @scalar
 def _tanh(x: Lanes) -> Lanes:
-    growth = expm1(2 * minimum(abs(x), 20))
-    return copysign(growth / (growth + 2), x)
+    return exponential.tanh(x)
 
 
 @scalar
 def _tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * (4 * _logistic_slope(2 * x))
+    return dy * _tanh_bell(x)
 
 
 @scalar

@@ -1,6 +1,6 @@
 """Pieces that the gradients of several families share."""
 
-from ..lanes import Lanes, primitive, where
+from ..lanes import Lanes, fma, primitive, where
 
 
 @primitive
@@ -14,4 +14,4 @@ def keep_nan(source: Lanes, y: Lanes) -> Lanes:
 def gated_slope(large: Lanes, small: Lanes, rise: Lanes) -> Lanes:
     """The slope of ``x * logistic(t)``, from the `exp_factors` of t and ``rise = 1 + x t'``."""
     e = large * small
-    return large * ((e + rise) / ((1 + e) * (1 + e))) * small
+    return large * ((e + rise) / fma(e, e + 2, 1)) * small

@@ -4,6 +4,8 @@ from .jit import LanesType, primitive, scalar
 from .operations import (
     any_lane,
     between,
+    beyond,
+    if_any,
     clamp,
     copysign,
     fma,
@@ -23,6 +25,8 @@ __all__ = [
     "Mask",
     "any_lane",
     "between",
+    "beyond",
+    "if_any",
     "clamp",
     "copysign",
     "fma",

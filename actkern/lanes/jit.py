@@ -8,6 +8,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
+from numba.core import cgutils
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin, models, register_model
 from numba.np.numpy_support import as_dtype
@@ -23,13 +24,20 @@ STRICT = {"fastmath": False, "error_model": "numpy"}
 class LanesType(types.Type):
     """Numba's name for `Lanes`, or for a `Mask` made from them."""
 
-    def __init__(self, element: np.dtype, count: int, is_mask: bool = False) -> None:
-        self.element, self.count, self.is_mask = element, count, is_mask
-        super().__init__(f"{'mask_' * is_mask}{element}x{count}")
+    def __init__(
+        self, element: np.dtype, width: int = 1, parts: int = 1, is_mask: bool = False
+    ) -> None:
+        self.element, self.width, self.parts, self.is_mask = element, width, parts, is_mask
+        super().__init__(f"{'mask_' * is_mask}{element}x{width}x{parts}")
 
     @property
     def llvm(self) -> ir.Type:
-        return widen(ir.IntType(1) if self.is_mask else llvm_type(self.element), self.count)
+        part = widen(ir.IntType(1) if self.is_mask else llvm_type(self.element), self.width)
+        return part if self.width == 1 else ir.ArrayType(part, self.parts)
+
+    def wrap(self, builder: ir.IRBuilder, value: ir.Value) -> Any:
+        parts = [value] if self.width == 1 else cgutils.unpack_tuple(builder, value)
+        return (Mask if self.is_mask else Lanes)(builder, tuple(parts), self.element, self.width)
 
 
 @register_model(LanesType)
@@ -87,7 +95,7 @@ def _type_of(result: Lanes | Mask | tuple[Lanes, ...] | ir.Value) -> types.Type:
     if isinstance(result, tuple):
         return types.Tuple([_type_of(item) for item in result])
     if isinstance(result, Lanes | Mask):
-        return LanesType(result.dtype, result.count, isinstance(result, Mask))
+        return LanesType(result.dtype, result.width, len(result.parts), isinstance(result, Mask))
     return types.boolean
 
 
@@ -99,9 +107,9 @@ def _as_lanes(
 
     def wrap(value: ir.Value, kind: types.Type) -> Lanes | Mask:
         if isinstance(kind, LanesType):
-            return (Mask if kind.is_mask else Lanes)(builder, value, kind.element, kind.count)
-        number = Lanes(builder, value, as_dtype(kind), 1)
-        return number.astype(model.element).repeat(model.count)
+            return kind.wrap(builder, value)
+        number = Lanes.of(builder, value, as_dtype(kind))
+        return number.astype(model.element).repeat(model.width, model.parts)
 
     return [wrap(value, kind) for value, kind in zip(values, kinds, strict=True)]
 

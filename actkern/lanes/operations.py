@@ -2,21 +2,20 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import reduce
 from typing import cast
 
 import numpy as np
 from llvmlite import ir
 
 from .jit import primitive
-from .values import Lanes, Mask, llvm_type
+from .values import Lanes, Mask
 
 
 @primitive
 def where(mask: Mask, chosen: Lanes | float, other: Lanes | float) -> Lanes:
-    blank = Lanes(mask.builder, llvm_type(mask.dtype, mask.count)(None), mask.dtype, mask.count)
-    chosen = blank.like(chosen)
-    value = mask.builder.select(mask.value, chosen.value, chosen.like(other).value)
-    return replace(chosen, value=value)
+    chosen = mask.like(chosen)
+    return chosen.map(lambda a, m, b: mask.builder.select(m, a, b), mask, chosen.like(other))
 
 
 @primitive
@@ -62,20 +61,35 @@ def rint(x: Lanes) -> Lanes:
 @primitive
 def any_lane(mask: Mask) -> bool:
     """For ``if any_lane(...):``, which skips work that no lane needs."""
-    packed = mask.builder.bitcast(mask.value, ir.IntType(mask.count))
+    packed = mask.builder.bitcast(reduce(mask.builder.or_, mask.parts), ir.IntType(mask.width))
     return cast(bool, mask.builder.icmp_unsigned("!=", packed, packed.type(0)))
+
+
+def if_any(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:
+    """``compute() if any_lane(mask) else usual``. Lanes outside the mask must come out alike."""
+    builder = mask.builder
+    needed, skipping = any_lane(mask), builder.block
+    with builder.if_then(needed, likely=False):
+        mixed, computing = compute(), builder.block
+
+    def merge(skipped: ir.Value, computed: ir.Value) -> ir.Value:
+        merged = builder.phi(skipped.type)
+        merged.add_incoming(skipped, skipping)
+        merged.add_incoming(computed, computing)
+        return merged
+
+    return usual.map(merge, mixed)
 
 
 def rarely(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:
     """``where(mask, compute(), usual)``, with no work done when the mask is all false."""
-    builder = mask.builder
-    needed, skipping = any_lane(mask), builder.block
-    with builder.if_then(needed, likely=False):
-        mixed, computing = where(mask, compute(), usual), builder.block
-    merged = builder.phi(usual.value.type)
-    merged.add_incoming(usual.value, skipping)
-    merged.add_incoming(mixed.value, computing)
-    return replace(usual, value=merged)
+    return if_any(mask, lambda: where(mask, compute(), usual), usual)
+
+
+def beyond(x: Lanes, negative: float) -> Mask:
+    """``x < negative``, and some NaNs. As integers, many vectors fold into one comparison."""
+    unsigned = f"u{x.dtype.itemsize}"
+    return replace(x.view(unsigned) > x.like(negative).view(unsigned), dtype=x.dtype)
 
 
 def between(x: Lanes, near: float, far: float) -> Mask:

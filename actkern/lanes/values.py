@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 from llvmlite import ir
@@ -22,51 +24,66 @@ def llvm_type(dtype: np.dtype, count: int = 1) -> ir.Type:
 
 
 @dataclass(frozen=True, eq=False)
-class Mask:
+class Registers:
+    """Several machine vectors of `width` lanes each.
+
+    Every operation is emitted for each in turn, which interleaves independent chains. One long
+    LLVM vector would do that too, but its masks get packed into bytes and back.
+    """
+
+    builder: ir.IRBuilder
+    parts: tuple[ir.Value, ...]
+    dtype: np.dtype
+    width: int
+
+    @property
+    def value(self) -> ir.Value:
+        """All the parts as one value, for Numba to pass around."""
+        return self.parts[0] if self.width == 1 else cgutils.pack_array(self.builder, self.parts)
+
+    def map(self, emit: Callable[..., ir.Value], *others: Registers) -> Self:
+        return replace(self, parts=tuple(map(emit, self.parts, *(o.parts for o in others))))
+
+    def like(self, other: Lanes | float) -> Lanes:
+        """`other` as lanes: a Python number takes this type."""
+        if isinstance(other, Lanes):
+            return other
+        number = float(self.dtype.type(other)) if self.dtype.kind == "f" else int(other)
+        element = llvm_type(self.dtype)(number)
+        part = (
+            element if self.width == 1 else widen(element.type, self.width)([element] * self.width)
+        )
+        return Lanes(self.builder, (part,) * len(self.parts), self.dtype, self.width)
+
+
+class Mask(Registers):
     """A truth value per lane. `dtype` is that of the numbers that were compared."""
 
-    builder: ir.IRBuilder
-    value: ir.Value
-    dtype: np.dtype
-    count: int
-
     def __and__(self, other: Mask) -> Mask:
-        return replace(self, value=self.builder.and_(self.value, other.value))
+        return self.map(self.builder.and_, other)
 
     def __or__(self, other: Mask) -> Mask:
-        return replace(self, value=self.builder.or_(self.value, other.value))
+        return self.map(self.builder.or_, other)
 
     def __invert__(self) -> Mask:
-        true = widen(ir.IntType(1), self.count)(1)
-        return replace(self, value=self.builder.xor(self.value, true))
+        return self.map(lambda part: self.builder.xor(part, part.type(1)))
 
 
-@dataclass(frozen=True, eq=False)
-class Lanes:
-    """`count` numbers of one type. A Python number beside them takes that type."""
+class Lanes(Registers):
+    """Numbers of one type. A Python number beside them takes that type."""
 
-    builder: ir.IRBuilder
-    value: ir.Value
-    dtype: np.dtype
-    count: int
+    @classmethod
+    def of(cls, builder: ir.IRBuilder, number: ir.Value, dtype: np.dtype) -> Lanes:
+        return cls(builder, (number,), dtype, 1)
 
     @property
     def precision(self) -> int:
-        """The width of one lane in bits, which is what tables of coefficients are keyed by."""
+        """The size of one lane in bits, which is what tables of coefficients are keyed by."""
         return 8 * self.dtype.itemsize
 
     @property
     def bits(self) -> Lanes:
         return self.view(f"i{self.dtype.itemsize}")
-
-    def like(self, other: Lanes | float) -> Lanes:
-        """`other` as lanes of this type."""
-        if isinstance(other, Lanes):
-            return other
-        number = float(self.dtype.type(other)) if self.dtype.kind == "f" else int(other)
-        element = llvm_type(self.dtype)(number)
-        lanes = element if self.count == 1 else self.value.type([element] * self.count)
-        return replace(self, value=lanes)
 
     def view(self, dtype: DTypeLike) -> Lanes:
         return self._cast("bitcast", np.dtype(dtype))
@@ -85,38 +102,38 @@ class Lanes:
             return self._cast("sitofp" if have.kind == "i" else "uitofp", want)
         return self._cast(("sext" if have.kind == "i" else "zext") if wider else "trunc", want)
 
-    def repeat(self, count: int) -> Lanes:
-        """This one lane, `count` times."""
-        if count == 1:
+    def repeat(self, width: int, parts: int) -> Lanes:
+        """This one lane, in every lane of `parts` vectors."""
+        if width == 1:
             return self
-        index, vector = ir.IntType(32), llvm_type(self.dtype, count)
+        index, vector = ir.IntType(32), llvm_type(self.dtype, width)
         first = self.builder.insert_element(vector(None), self.value, index(0))
-        value = self.builder.shuffle_vector(first, first, ir.VectorType(index, count)(None))
-        return replace(self, value=value, count=count)
+        part = self.builder.shuffle_vector(first, first, ir.VectorType(index, width)(None))
+        return replace(self, parts=(part,) * parts, width=width)
 
     def call(self, intrinsic: str, *others: Lanes | float) -> Lanes:
         """Apply one of LLVM's floating-point intrinsics."""
-        values = [self.value, *(self.like(other).value for other in others)]
-        suffix = f"v{self.count}" * (self.count > 1) + f"f{self.precision}"
-        signature = ir.FunctionType(self.value.type, [self.value.type] * len(values))
+        kind = llvm_type(self.dtype, self.width)
+        suffix = f"v{self.width}" * (self.width > 1) + f"f{self.precision}"
+        signature = ir.FunctionType(kind, [kind] * (1 + len(others)))
         function = cgutils.get_or_insert_function(
             self.builder.module, signature, f"llvm.{intrinsic}.{suffix}"
         )
-        return replace(self, value=self.builder.call(function, values))
+        return self.map(lambda *parts: self.builder.call(function, parts), *map(self.like, others))
 
     def _cast(self, instruction: str, dtype: np.dtype) -> Lanes:
-        value = getattr(self.builder, instruction)(self.value, llvm_type(dtype, self.count))
-        return replace(self, value=value, dtype=dtype)
+        cast, kind = getattr(self.builder, instruction), llvm_type(dtype, self.width)
+        return replace(self.map(lambda part: cast(part, kind)), dtype=dtype)
 
     def _emit(self, instruction: str, other: Lanes | float) -> Lanes:
         emit = getattr(self.builder, "f" + instruction if self.dtype.kind == "f" else instruction)
-        return replace(self, value=emit(self.value, self.like(other).value))
+        return self.map(emit, self.like(other))
 
     def _compare(self, relation: str, other: Lanes | float) -> Mask:
         floats = "fcmp_unordered" if relation == "!=" else "fcmp_ordered"
         instruction = {"f": floats, "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
-        value = getattr(self.builder, instruction)(relation, self.value, self.like(other).value)
-        return Mask(self.builder, value, self.dtype, self.count)
+        compared = self.map(partial(getattr(self.builder, instruction), relation), self.like(other))
+        return Mask(self.builder, compared.parts, self.dtype, self.width)
 
     def __add__(self, other: Lanes | float) -> Lanes:
         return self._emit("add", other)
@@ -145,8 +162,7 @@ class Lanes:
     def __abs__(self) -> Lanes:
         if self.dtype.kind == "f":
             return (self.bits & np.iinfo(self.bits.dtype).max).view(self.dtype)
-        value = self.builder.select((self < 0).value, (-self).value, self.value)
-        return replace(self, value=value)
+        return self.map(lambda x, a, b: self.builder.select(a, b, x), self < 0, -self)
 
     def __and__(self, other: Lanes | int) -> Lanes:
         return self._emit("and_", other)

@@ -1,7 +1,9 @@
 """Compiles a kernel's SIMD loop for this processor, on first use."""
 
 import os
+from collections.abc import Callable
 from functools import cache
+from typing import TypeVar
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -14,6 +16,7 @@ from .kernel import Kernel
 from .loop import define_loop
 from .numpy_api import wrap_loop
 
+Code = TypeVar("Code", str, bytes)
 ENTRY = "loop"
 
 # A child forked in the middle of another thread's compilation would wait for this lock for ever.
@@ -25,7 +28,6 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-@global_compiler_lock
 def optimised_module(kernel: Kernel) -> llvm.ModuleRef:
     source = ir.Module()
     _, formula = define_loop(source, ENTRY, kernel)
@@ -43,17 +45,28 @@ def optimised_module(kernel: Kernel) -> llvm.ModuleRef:
     return module
 
 
+@global_compiler_lock
+def generate(kernel: Kernel, emit: Callable[[llvm.TargetMachine, llvm.ModuleRef], Code]) -> Code:
+    module = optimised_module(kernel)
+    # With a polynomial's constants hoisted into registers, the scheduler runs short of them and
+    # stops interleaving the chains: gelu_erf loses a fifth. LLVM has no switch but this global one.
+    llvm.set_option("actkern", "-disable-machine-licm=true")
+    try:
+        return emit(processor.target_machine(), module)
+    finally:
+        llvm.set_option("actkern", "-disable-machine-licm=false")
+
+
 def assembly(kernel: Kernel) -> str:
-    return str(processor.target_machine().emit_assembly(optimised_module(kernel)))
+    return str(generate(kernel, llvm.TargetMachine.emit_assembly))
 
 
 @cache
 @global_compiler_lock
 def simd_ufunc(kernel: Kernel) -> np.ufunc:
     """The kernel's loop as a ufunc. Its operands must have exactly the kernel's types."""
-    machine = processor.target_machine()
-    code = cached(kernel.identity, lambda: machine.emit_object(optimised_module(kernel)))
-    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+    code = cached(kernel.identity, lambda: generate(kernel, llvm.TargetMachine.emit_object))
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     inputs = [argument.dtype for argument in kernel.inputs]

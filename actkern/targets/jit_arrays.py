@@ -17,7 +17,8 @@ from numba.np.arrayobj import extents_may_overlap, get_array_memory_extents
 from ..lanes import Lanes, scalar
 from ..lanes.jit import STRICT
 from .kernel import Kernel, Stream
-from .loop import ADDRESS, INDEX, define_loop
+from .loop import define_loop
+from .operand import ADDRESS, INDEX
 
 
 class View(NamedTuple):

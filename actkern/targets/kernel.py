@@ -1,7 +1,7 @@
 """The description of one thing to compile, whatever the target."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,6 +42,7 @@ class Kernel(NamedTuple):
     arguments: tuple[Argument, ...]
     result: np.dtype
     scaled: bool = False
+    past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
     @property
     def inputs(self) -> list[Stream | Uniform]:
@@ -52,8 +53,8 @@ class Kernel(NamedTuple):
     def identity(self) -> str:
         return repr((self.formula.__module__, self.formula.__qualname__, *self[1:]))
 
-    def compile_formula(self, count: int) -> CompileResult:
-        lanes = (LanesType(self.compute, count),) * (len(self.arguments) - self.scaled)
+    def compile_formula(self, width: int = 1, parts: int = 1) -> CompileResult:
+        lanes = (LanesType(self.compute, width, parts),) * (len(self.arguments) - self.scaled)
         self.formula.compile(lanes)
         return self.formula.overloads[lanes]
 
@@ -68,5 +69,5 @@ class Kernel(NamedTuple):
         _, value = context.call_internal_no_propagate(
             first.builder, formula.fndesc, formula.signature, [x.value for x in lanes]
         )
-        y = replace(first, value=value)
+        y = formula.signature.return_type.wrap(first.builder, value)
         return y if scale is None else y * scale

@@ -42,9 +42,11 @@ def encode(y: Lanes, dtype: np.dtype) -> Lanes:
 
 def _from_float16(bits: Lanes) -> Lanes:
     if processor.converts_float16():
-        half = bits.builder.bitcast(bits.value, widen(ir.HalfType(), bits.count))
-        single = bits.builder.fpext(half, llvm_type(FLOAT32, bits.count))
-        return replace(bits, value=single, dtype=FLOAT32)
+        builder, half = bits.builder, widen(ir.HalfType(), bits.width)
+        single = llvm_type(FLOAT32, bits.width)
+        return replace(
+            bits.map(lambda part: builder.fpext(builder.bitcast(part, half), single)), dtype=FLOAT32
+        )
     wide = bits.astype("u4")
     size = ((wide & 0x7FFF) << 13).view(FLOAT32) * 2.0**112
     size = where(size >= 2.0**16, (size.bits | 0x7F800000).view(FLOAT32), size)
@@ -53,9 +55,11 @@ def _from_float16(bits: Lanes) -> Lanes:
 
 def _to_float16(y: Lanes) -> Lanes:
     if processor.converts_float16():
-        half = y.builder.fptrunc(y.value, widen(ir.HalfType(), y.count))
-        bits = y.builder.bitcast(half, llvm_type(np.dtype("u2"), y.count))
-        return replace(y, value=bits, dtype=np.dtype("u2"))
+        builder, half, bits = y.builder, widen(ir.HalfType(), y.width), carrier(FLOAT16)
+        stored = llvm_type(bits, y.width)
+        return replace(
+            y.map(lambda part: builder.bitcast(builder.fptrunc(part, half), stored)), dtype=bits
+        )
     size = clamp(abs(y), 0, 2.0**16)
     # Adding this power of two leaves just the bits that float16 keeps.
     rounder = (clamp(size, 2.0**-14, 2.0**16).bits & 0x7F800000).view(FLOAT32) * 2.0**13

@@ -18,6 +18,8 @@ from typing import Any
 
 import numpy as np
 
+from .overlap import is_entangled
+
 FEWEST_ELEMENTS = 1 << 16
 WORTH_SHARING = 400e-6  # seconds of work; waking a helper takes up to a quarter of that
 PIECES_PER_THREAD = 4
@@ -102,7 +104,7 @@ def share_arrays(
     work: Hashable, run: Callable[..., object], inputs: Sequence[np.ndarray], out: np.ndarray
 ) -> None:
     """Call ``run(*inputs, out)`` on matching slices. The inputs broadcast to `out`."""
-    if any(_is_entangled(array, out) for array in inputs):
+    if not worth_sharing(work, out.size) or any(is_entangled(array, out) for array in inputs):
         run(*inputs, out)
         return
     outermost_first = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))
@@ -116,11 +118,3 @@ def share_arrays(
         return array[index]
 
     share(work, out.size, out.shape[axis], lambda p: run(*(cut(a, p) for a in (*inputs, out))))
-
-
-def _is_entangled(array: np.ndarray, out: np.ndarray) -> bool:
-    """Might one slice of `out` be memory that another slice of `array` is read from?"""
-    if array is out or not np.may_share_memory(array, out):
-        return False
-    layouts = [(a.ctypes.data, a.shape, a.strides, a.itemsize) for a in (array, out)]
-    return layouts[0] != layouts[1]

@@ -136,12 +136,12 @@ def _cast(have: np.dtype, want: np.dtype, is_array: bool) -> Any:
 
 @cache
 def _on_scalars(kernel: Kernel) -> Any:
-    formula = kernel.compile_formula(1)
+    formula = kernel.compile_formula()
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
         context.add_linking_libs([formula.library])
         values = cgutils.unpack_tuple(builder, arguments[0])
-        lanes = [Lanes(builder, value, kernel.compute, 1) for value in values]
+        lanes = [Lanes.of(builder, value, kernel.compute) for value in values]
         return kernel.evaluate(context, formula, lanes).value
 
     return intrinsic(lambda typing, values, out: (from_dtype(kernel.result)(values, out), emit))

@@ -14,7 +14,7 @@ from ..lanes import LanesType
 
 @intrinsic
 def as_lane(typing: Any, number: Any) -> Any:
-    return LanesType(as_dtype(number), 1)(number), lambda context, builder, sig, args: args[0]
+    return LanesType(as_dtype(number))(number), lambda context, builder, sig, args: args[0]
 
 
 @intrinsic

@@ -11,15 +11,16 @@ import numpy as np
 from ...lanes import (
     Lanes,
     between,
+    beyond,
+    if_any,
     clamp,
     fma,
-    minimum,
     polynomial,
     primitive,
     rarely,
     where,
 )
-from .coefficients import EXP, EXPM1
+from .coefficients import EXP, EXPM1, TANH
 from .exact import LN2, NO_LOW_PART, two_parts
 
 Rate = Fraction | int
@@ -46,6 +47,13 @@ def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes
     n = rounded - rounder
     step, step_low = two_parts(LN2 / rate, x)
     return fma(n, -step_low, fma(n, -step, x) + low), rounded.bits
+
+
+def reduce_roughly(x: Lanes, rate: int) -> tuple[Lanes, Lanes]:
+    """r / rate and 2^n, with ln 2 in one part: enough for a curve that flattens as n grows."""
+    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + exponent_bias(x)
+    rounded = fma(x, float(rate / LN2), rounder)
+    return fma(rounded - rounder, -float(LN2 / rate), x), power_of_two(rounded.bits, x.dtype)
 
 
 def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
@@ -99,12 +107,19 @@ def lifted_exp(factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: 
 
 @primitive
 def expm1(x: Lanes) -> Lanes:
-    """``e^x - 1`` for |x| <= 40, to be used where the result's slope dies away as |x| grows."""
-    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + exponent_bias(x)
-    rounded = fma(x, float(1 / LN2), rounder)
-    r = fma(rounded - rounder, -float(LN2), x)
-    scale = power_of_two(rounded.bits, x.dtype)
+    """``e^x - 1`` for x from -40 to 0."""
+    r, scale = reduce_roughly(x, 1)
     return fma(fma(r * r, polynomial(r, EXPM1[x.precision]), r), scale, scale - 1)
+
+
+@primitive
+def tanh(x: Lanes) -> Lanes:
+    """By the addition formula, from tanh(n ln(2)/2) = (2^n - 1) / (2^n + 1). It is exactly odd."""
+    r, scale = reduce_roughly(clamp(x, -20, 20), 2)
+    t = r * polynomial(r * r, (1, *TANH[x.precision]))
+    # Subtracting 1 - scale keeps the sign of a zero, which adding scale - 1 would not.
+    below, above = 1 - scale, 1 + scale
+    return fma(t, above, -below) / fma(-t, below, above)
 
 
 @primitive
@@ -119,8 +134,8 @@ def logistic(t: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
 
 @primitive
 def decay_plus(t: Lanes, addend: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
-    """``e^-t + addend``, for a denominator. Meaningless where `with_left_tail` takes over."""
-    r, biased = reduce(minimum(t, float(40 / rate)), low, -rate, exponent_bias(t))
+    """``e^-t + addend`` for t up to 80. Meaningless where `with_left_tail` takes over."""
+    r, biased = reduce(t, low, -rate, exponent_bias(t))
     growth = polynomial(r, series(r, -rate, precise=True))
     return fma(growth, power_of_two(biased, t.dtype), addend)
 
@@ -131,5 +146,10 @@ def with_left_tail(
 ) -> Lanes:
     """`y`, but ``x * e^t`` where t is so negative that e^-t overflows."""
     start = float(-(exponent_bias(t) - 1) * LN2 / rate)
-    in_tail = between(t, start, 2 * start)
-    return rarely(in_tail, lambda: times_exp(x, t, low, rate, True), where(t < start, 0, y))
+
+    def far_left() -> Lanes:
+        # Saturated inputs, such as an attention mask's, stop short of the second exponential.
+        in_tail = between(t, start, 2 * start)
+        return rarely(in_tail, lambda: times_exp(x, t, low, rate, True), where(t < start, 0, y))
+
+    return if_any(beyond(t, start), far_left, y)

@@ -1,10 +1,11 @@
 """The tail of the normal distribution: Phi(-a) is e^(-a^2/2) over a rational function."""
 
+from collections.abc import Sequence
 from fractions import Fraction
 from math import sqrt
 
 from ...lanes import Lanes, fma, minimum, polynomial, primitive
-from .coefficients import NORMAL
+from .coefficients import MILLS, NORMAL
 from .exact import LN2, SQRT_2PI, exact_product
 from .exponential import (
     LIFT,
@@ -22,24 +23,25 @@ def distance(x: Lanes) -> Lanes:
     return minimum(abs(x), sqrt(2 * (exponent_bias(x) + LIFT_BITS) * LN2))
 
 
-def tail_divisor(a: Lanes, scale: float) -> Lanes:
-    """``scale * e^(-a^2/2) / Phi(-a)``. It is nearly a straight line, which damps the fit's error."""
-    terms = NORMAL[a.precision]
+def ratio(a: Lanes, terms: Sequence[float], scale: float = 1) -> Lanes:
     above, below = terms[: len(terms) // 2], terms[len(terms) // 2 :]
-    bend = polynomial(a, [term * scale for term in above]) / polynomial(a, (*below, 1))
-    return fma(a, float(SQRT_2PI) * scale, fma(-a, bend, 2 * scale))
+    return polynomial(a, [term * scale for term in above]) / polynomial(a, (*below, 1))
 
 
 @primitive
 def times_normal_tail(x: Lanes) -> Lanes:
     """``|x| Phi(-|x|)``."""
     a = distance(x)
-    return lifted_exp(a, *exact_product(a, a), HALF_DOWN) / tail_divisor(a, LIFT)
+    # e^(-a^2/2) / Phi(-a) is nearly a straight line, which damps the rounding errors of its bend.
+    bend = ratio(a, NORMAL[a.precision], LIFT)
+    divisor = fma(a, float(SQRT_2PI) * LIFT, fma(-a, bend, 2 * LIFT))
+    return lifted_exp(a, *exact_product(a, a), HALF_DOWN) / divisor
 
 
 @primitive
 def normal_tail_slope(x: Lanes) -> Lanes:
     """``Phi(-|x|) - |x| phi(x)``, the slope of `times_normal_tail` along |x|."""
     a = distance(x)
+    difference = fma(a, -float(1 / SQRT_2PI), ratio(a, MILLS[a.precision]))
     large, small = exp_factors(*exact_product(a, a), HALF_DOWN)
-    return large * fma(a, -float(1 / SQRT_2PI), 1 / tail_divisor(a, 1)) * small
+    return large * difference * small
