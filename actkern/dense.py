@@ -63,11 +63,6 @@ def is_exact(array: np.ndarray, dtype: np.dtype) -> bool:
     return array.dtype == dtype and type(array.dtype) is type(dtype)
 
 
-def is_modest(ufunc: np.ufunc, size: int) -> bool:
-    """Is a plain call of the ufunc the best way, if nothing is broadcast?"""
-    return size * 8 < PAST_CACHE and not threads.worth_sharing(ufunc, size)
-
-
 def run_exact(
     kernel: Kernel,
     ufunc: np.ufunc,

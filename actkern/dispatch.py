@@ -12,11 +12,12 @@ from numpy import ndarray
 from . import checks, containers, dense, shortcuts
 from .annotations import Array
 from .definition import Definition, Forbid
-from .targets.threads import FEWEST_ELEMENTS
+from .targets.threads import shared_from
 from .targets.user_jit import make_jittable
 from .targets.vectorized import make_ufunc
 
 P = ParamSpec("P")
+MODEST = dense.PAST_CACHE // 8  # elements of any type
 OPERANDS = ("dy", "x", "y")
 
 
@@ -43,13 +44,11 @@ class Dispatcher:
             else:
                 key += (id(argument),)
         if shortcut := self._shortcuts.get(key):
-            kernel, ufunc, pick, rounded, _ = shortcut
-            if out is None or (
-                type(out) is ndarray and out.dtype == kernel.result and out.flags.forc
-            ):
+            kernel, ufunc, result, pick, rounded, _ = shortcut
+            if out is None or (type(out) is ndarray and out.dtype is result and out.flags.forc):
                 operands = pick((*arguments, *rounded, out))
                 try:
-                    if not broadcasts and (size < FEWEST_ELEMENTS or dense.is_modest(ufunc, size)):
+                    if not broadcasts and size < MODEST and size < shared_from(ufunc):
                         return ufunc(*operands)
                     shape = np.broadcast(*operands).shape
                     if out is None or out.shape == shape:

@@ -21,6 +21,7 @@ class Shortcut(NamedTuple):
 
     kernel: Kernel
     ufunc: np.ufunc
+    result: np.dtype
     pick: Callable[[Any], tuple[Any, ...]]  # the ufunc's operands, of (*arguments, *rounded, out)
     rounded: tuple[ndarray, ...]
     scalars: list[Any]  # held so that their ids, which are in the key, are not reused
@@ -45,4 +46,6 @@ def shortcut_for(op: Definition, arguments: tuple[Any, ...], call: dense.Call) -
     if checked or not all(map(is_scalar, scalars)):
         return None
     pick = itemgetter(*positions, -1)
-    return Shortcut(call.kernel, simd_ufunc(call.kernel), pick, tuple(rounded), scalars)
+    return Shortcut(
+        call.kernel, simd_ufunc(call.kernel), call.kernel.result, pick, tuple(rounded), scalars
+    )

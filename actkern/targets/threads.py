@@ -52,6 +52,7 @@ def set_num_threads(n: int) -> None:
     if n < 1:
         raise ValueError(f"set_num_threads: n must be at least 1, not {n}")
     _count = operator.index(n)
+    shared_from.cache_clear()
 
 
 @cache
@@ -64,8 +65,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def worth_sharing(work: Hashable, size: int) -> bool:
-    return size >= FEWEST_ELEMENTS and _count > 1 and size * _pace.get(work, inf) >= WORTH_SHARING
+@cache
+def shared_from(work: Hashable) -> float:
+    """The fewest elements for which it pays to share this work."""
+    return max(FEWEST_ELEMENTS, WORTH_SHARING / _pace.get(work, inf)) if _count > 1 else inf
 
 
 def share(work: Hashable, size: int, length: int, run: Callable[[slice], object]) -> None:
@@ -96,6 +99,7 @@ def share(work: Hashable, size: int, length: int, run: Callable[[slice], object]
         pieces.clear()
         started = [helper for helper in helpers if not helper.cancel()]
         wait(started)
+    shared_from.cache_clear()
     for helper in started:
         helper.result()
 
@@ -104,7 +108,7 @@ def share_arrays(
     work: Hashable, run: Callable[..., object], inputs: Sequence[np.ndarray], out: np.ndarray
 ) -> None:
     """Call ``run(*inputs, out)`` on matching slices. The inputs broadcast to `out`."""
-    if not worth_sharing(work, out.size) or any(is_entangled(array, out) for array in inputs):
+    if out.size < shared_from(work) or any(is_entangled(array, out) for array in inputs):
         run(*inputs, out)
         return
     outermost_first = sorted(range(out.ndim), key=lambda axis: -abs(out.strides[axis]))

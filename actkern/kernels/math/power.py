@@ -27,7 +27,6 @@ COMMON_POWERS: dict[float, Callable[[Lanes, Lanes], Lanes]] = {
     2: lambda factor, x: factor * x * x,
     3: times_cube,
     -1: lambda factor, x: factor / x,
-    -2: lambda factor, x: factor / x / x,
     0.5: lambda factor, x: factor * root(x),
     -0.5: lambda factor, x: factor / root(x),
 }
