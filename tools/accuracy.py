@@ -13,6 +13,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,13 +21,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-import actkern
+from actkern.dense import Call
 from actkern.dispatch import OPS
+from actkern.targets.cpu import assembly
 from tests import reference
 from tests.reference.arithmetic import Float64
 from tests.reference.inputs import apply, label, landmarks, parameter_sets, samples
 
-CHUNK = 2**13  # Keeps the reference's temporaries in cache.
+CHUNK = 2**14  # Keeps the reference's temporaries in cache.
 FLOAT32_PER_TASK = 2**26
 FLOAT64_PER_TASK = 20_000
 FLOAT64_REACH = 16
@@ -50,7 +52,7 @@ class Task(NamedTuple):
 
     @property
     def key(self) -> str:
-        return json.dumps(self)
+        return json.dumps([*self, fingerprint(self.name, self.dtype, json.dumps(self.parameters))])
 
 
 def plan(options: argparse.Namespace) -> Iterator[Task]:
@@ -111,33 +113,29 @@ def worst_of(task: Task, x: NDArray[Any], got: NDArray[Any]) -> Worst:
     return Worst(float(errors.max()), float(x[errors.argmax()]))
 
 
-def source_digest() -> str:
-    digest = hashlib.sha256()
-    for package in (actkern, reference):
-        for path in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()
+@cache
+def fingerprint(name: str, dtype: str, parameters: str) -> str:
+    """Names the machine code that is measured, so that a result is reused only for the same."""
+    op, given = OPS[name], json.loads(parameters)
+    arguments = [np.ones(1, dtype)] * len(op.operands) + [*(op.parameters | given).values()]
+    code = assembly(Call(op.definition, arguments, None, {}).kernel)
+    return hashlib.sha256(code.encode()).hexdigest()[:16]
 
 
-def load(path: Path | None, sources: str) -> dict[str, Worst]:
-    if path is None or not path.exists():
-        return {}
-    saved = json.loads(path.read_text())
-    if saved["sources"] != sources:
-        sys.exit(f"{path} measured other code: delete it, or name another file")
-    return {key: Worst(*worst) for key, worst in saved["results"].items()}
+def load(path: Path | None) -> dict[str, Worst]:
+    saved = json.loads(path.read_text()) if path and path.exists() else {}
+    return {key: Worst(*worst) for key, worst in saved.items()}
 
 
-def save(path: Path, sources: str, results: dict[str, Worst]) -> None:
+def save(path: Path, results: dict[str, Worst]) -> None:
     # Renamed into place, so that an interruption cannot leave half a file.
     draft = path.with_name(f"{path.name}.partial")
-    draft.write_text(json.dumps({"sources": sources, "results": results}))
+    draft.write_text(json.dumps(results))
     draft.replace(path)
 
 
 def run(tasks: list[Task], jobs: int, path: Path | None) -> dict[str, Worst]:
-    sources = source_digest()
-    results = load(path, sources)
+    results = load(path)
     pool = ProcessPoolExecutor(jobs)
     try:
         pending = {pool.submit(measure, task): task for task in tasks if task.key not in results}
@@ -145,7 +143,7 @@ def run(tasks: list[Task], jobs: int, path: Path | None) -> dict[str, Worst]:
         for future in tqdm(as_completed(pending), initial=done, total=len(tasks), disable=None):
             results[pending[future].key] = future.result()
             if path is not None:
-                save(path, sources, results)
+                save(path, results)
     finally:
         pool.shutdown(cancel_futures=True)
     return results

@@ -22,7 +22,8 @@ def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
     if dtype == BFLOAT16:
         stored = (stored.astype("u4") << 16).view(FLOAT32)
     elif dtype == FLOAT16:
-        stored = _from_float16(stored)
+        # The fence stops LLVM from narrowing the formula to float16, which it then emulates.
+        stored = _from_float16(stored).call("arithmetic.fence")
     return stored.astype(compute)
 
 
