@@ -1,0 +1,1 @@
+"""The accuracy sweep: ``python -m tools.accuracy --help``."""
