@@ -23,6 +23,13 @@ def check_options(op: Definition, options: Mapping[str, Any]) -> None:
         if name not in KEYWORDS:
             known = ", ".join((*op.parameters, "out", *KEYWORDS))
             raise TypeError(f"{op.name}: there is no keyword {name!r}; it takes {known}")
+        if name == "dtype" and isinstance(value, str):
+            try:
+                np.dtype(value)
+            except TypeError:
+                raise TypeError(
+                    f"{op.name}: dtype={value!r} is not a type; it takes {dtypes.ACCEPTED}"
+                ) from None
         if name == "order" and isinstance(value, str):
             value = value.upper()
         if name in CHOICES and not (isinstance(value, str | None) and value in CHOICES[name]):

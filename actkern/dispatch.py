@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from functools import cached_property, partial, update_wrapper
+from functools import partial, update_wrapper
 from math import prod
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec
 
@@ -60,6 +60,9 @@ class Dispatcher:
     def _apply_checked(
         self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any], key: Any
     ) -> Array:
+        if out is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
+            result = self.apply(arguments, None, options)
+            return np.asarray(result) if isinstance(result, np.generic) else result
         checks.check_options(self.definition, options)
         out = checks.single_output(self.definition, out)
         if any(map(containers.is_container, (*arguments, out, options.get("where")))):
@@ -92,10 +95,12 @@ class Op(partial[Array], Dispatcher, Generic[P]):
         self.operands, self.parameters = definition.operands, definition.parameters
         make_jittable(self, definition)
 
-    @cached_property
+    @property
     def ufunc(self) -> np.ufunc:
         """The `numpy.ufunc` from `@vectorize`: float32 and float64, every parameter positional."""
-        return make_ufunc(self.definition)
+        # Not `cached_property`: in Python 3.11 it holds a lock, which a forked child would inherit.
+        known = vars(self)
+        return known.get("_ufunc") or known.setdefault("_ufunc", make_ufunc(self.definition))
 
     def __get__(self, instance: Any, owner: Any = None) -> "Op[P]":
         # Never binds, like a ufunc; and having this makes `help` show the signature.

@@ -31,6 +31,8 @@ def is_weak(value: Any) -> bool:
 def promote(values: Sequence[np.dtype | int | float]) -> np.dtype:
     """NumPy's promotion, with bfloat16 as a peer of float16: it has no rules of its own for most."""
     dtypes = [native(value) for value in values if isinstance(value, np.dtype)]
+    if len(values) == 1 and type(values[0]) is int and 2**63 <= values[0] < 2**64:
+        return np.dtype("u8")  # alone, a number is not weak
     numbers = [type(value)() for value in values if not isinstance(value, np.dtype)]
     result = np.result_type(*(FLOAT16 if d == BFLOAT16 else d for d in dtypes), *numbers)
     if result == FLOAT16 and BFLOAT16 in dtypes:

@@ -19,7 +19,10 @@ def as_numbers(op: Definition, name: str, value: Any) -> Any:
     """An array of an accepted type, or a Python number, which has no type yet."""
     if dtypes.is_weak(value) or type(value) is Omitted or (value is None and name in BOUNDS):
         return value
-    array = np.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{op.name}: {name} must be a rectangular array: {error}") from None
     if not dtypes.is_real(array.dtype):
         found = type(value).__name__ if array.dtype == object and not array.ndim else array.dtype
         raise TypeError(f"{op.name}: {name} has type {found}; it takes {dtypes.ACCEPTED}")
@@ -89,7 +92,11 @@ def _operand(op: Definition, name: str, value: Any, storage: np.dtype, casting: 
     if dtypes.is_weak(value):
         if storage in dtypes.FLOATS:
             return _rounded(value, storage)
-        value = as_numbers(op, name, np.asarray(value))
+        if type(value) is int and storage.kind in "iu":
+            if _clamped(value, storage) != value:
+                raise OverflowError(f"{op.name}: {name} does not fit {storage}; pass a float")
+            return np.asarray(value, storage)
+        value = np.asarray(value)
     if value.dtype != storage and not dtypes.can_cast(value.dtype, storage, casting):
         raise TypeError(
             f"{op.name}: cannot cast {name} from {value.dtype} to {storage} with "
