@@ -1,5 +1,6 @@
 """Other libraries' arrays: each is taken apart, mostly by its own code, and put back together."""
 
-from .protocols import Apply, delegate, is_container
+from .bound import Apply
+from .protocols import delegate, is_container
 
 __all__ = ["Apply", "delegate", "is_container"]

@@ -1,11 +1,12 @@
 """NumPy's two protocols for ufuncs: `__array_ufunc__`, and `__array_wrap__` for subclasses."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from . import frames, tensors
+from . import arrow, frames, tensors
 from .bound import Apply, BoundOp
 
 PLAIN = {np.ndarray, float, int, bool, type(None), list, tuple}
@@ -24,7 +25,11 @@ def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[s
     overriding = [value for value in everything if _overrides(value)]
     if not overriding:
         return _through_wrap(op, arguments, out, options)
+    if out is not None and not any(map(_overrides, (*arguments, out))):
+        # Only the mask is left, which its library would hand back as it is, for ever.
+        return op.apply(arguments, out, {**options, "where": np.asarray(options["where"])})
 
+    keywords: dict[str, Any]
     if out is None:
         bound, keywords = BoundOp(op, arguments, options), {}
     else:
@@ -34,6 +39,12 @@ def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[s
     inputs = bound.inputs(arguments, options)
     if out is None and frames.needs_columns(inputs):
         return frames.by_column(bound, inputs)
+    if out is None and arrow.has_arrow(inputs):
+        return arrow.apply(bound, inputs)
+    if _is_for_dask(inputs):
+        # Dask would find the type by a trial on zeros, which a parameter may forbid, and would
+        # hide the reason for any error. Empty arrays have the same types and no values.
+        keywords["dtype"] = bound(*(np.empty(0, array.dtype) for array in inputs)).dtype
     for container in _subclasses_first(overriding):
         method = type(container).__array_ufunc__
         result = method and method(container, bound, "__call__", *inputs, **keywords)
@@ -46,6 +57,12 @@ def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[s
 def _overrides(value: Any) -> bool:
     default = np.ndarray.__array_ufunc__
     return getattr(type(value), "__array_ufunc__", default) is not default
+
+
+def _is_for_dask(inputs: Sequence[Any]) -> bool:
+    dask = sys.modules.get("dask.array")
+    others = [array for array in inputs if not isinstance(array, np.ndarray)]
+    return dask is not None and bool(others) and all(isinstance(a, dask.Array) for a in others)
 
 
 def _subclasses_first(containers: Sequence[Any]) -> list[Any]:

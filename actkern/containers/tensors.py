@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import BFLOAT16
+from ..dtypes import ACCEPTED, BFLOAT16
 from .bound import Apply
 
 
@@ -27,9 +27,13 @@ def to_numpy(name: str, value: Any) -> Any:
         )
     if value.device.type != "cpu" or value.layout != torch.strided:
         raise TypeError(f"{name}: it takes dense CPU tensors, not {value.layout} on {value.device}")
+    value = value.resolve_neg().resolve_conj()
     if value.dtype == torch.bfloat16:
         return value.view(torch.int16).numpy().view(BFLOAT16)
-    return value.numpy()
+    try:
+        return value.numpy()
+    except TypeError:
+        raise TypeError(f"{name}: a tensor has type {value.dtype}; it takes {ACCEPTED}") from None
 
 
 def from_numpy(result: Any) -> Any:
@@ -44,6 +48,8 @@ def apply(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str,
     options = {key: to_numpy(name, value) for key, value in options.items()}
     if isinstance(options.get("dtype"), torch.dtype):
         options["dtype"] = to_numpy(name, torch.empty(0, dtype=options["dtype"])).dtype
+    if is_tensor(out) and out.is_neg():
+        raise ValueError(f"{name}: out is a lazily negated view; pass out.resolve_neg()")
     result = op.apply(tuple(to_numpy(name, a) for a in arguments), to_numpy(name, out), options)
     if is_tensor(out):
         # So that autograd notices, if it had saved this tensor for a backward pass.
