@@ -9,6 +9,12 @@ from .annotations import Array, Operand
 from .dispatch import OPS, Dispatcher
 
 Target = Literal["cpu", "cuda"] | None
+# oneDNN's list is closed: an op that is added to the registry does not join it.
+ACTIVATIONS = (
+    *("abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish"),
+    *("linear", "log", "logistic", "mish", "pow", "relu", "round", "soft_relu", "sqrt", "square"),
+    *("swish", "tanh"),
+)
 # Which of oneDNN's two slots carries each parameter.
 SLOTS = {"alpha": "alpha", "low": "alpha", "beta": "beta", "high": "beta", "exponent": "beta"}
 
@@ -60,9 +66,8 @@ def eltwise_bwd(
 @cache
 def algorithms(backward: bool) -> dict[str, str]:
     """oneDNN's name for each algorithm, and the op that it means in this direction."""
-    forward = [name for name, op in OPS.items() if op.operands == ("x",)]
-    table = {name: f"{name}_bwd" if backward else name for name in forward}
-    for name in forward:
+    table = {name: f"{name}_bwd" if backward else name for name in ACTIVATIONS}
+    for name in ACTIVATIONS:
         if f"{name}_bwd_use_dst" in OPS:
             table[f"{name}_dst"] = f"{name}_bwd_use_dst" if backward else name
     return {alg: name for alg, name in sorted(table.items()) if name in OPS}

@@ -21,7 +21,7 @@ SOURCES = sha256(
     b"\0".join(
         path.read_bytes()
         for path in sorted(Path(__file__).parents[1].rglob("*.py*"))
-        if path.parent.name != "__pycache__"
+        if path.parent.name != "__pycache__" and path.is_file()  # an editor's lock is a dead link
     )
 ).hexdigest()
 
@@ -44,9 +44,12 @@ def cached(identity: str, build: Callable[[], bytes]) -> bytes:
         if stored[: key.digest_size] == checksum(stored[key.digest_size :]):
             return stored[key.digest_size :]
     code = build()
-    with suppress(OSError):
+    draft = path.with_suffix(f".{uuid4().hex}")
+    try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = path.with_suffix(f".{uuid4().hex}")
         draft.write_bytes(checksum(code) + code)
         draft.replace(path)
+    except OSError:
+        with suppress(OSError):
+            draft.unlink()
     return code

@@ -166,10 +166,14 @@ def _walker(kernel: Kernel) -> Any:
         views = _views(context, builder, signature, values, rank)
         inner, *outer = range(rank) if out.layout == "F" else reversed(range(rank))
         length, extents = views[-1].shape[inner], []
+        steps = [view.strides[inner] for view in views]
         for axis in outer:
+            # A run of one element, as in a column, can go on in any direction.
+            single = builder.icmp_signed("==", length, INDEX(1))
+            along = [view.strides[axis] for view in views]
+            steps = [builder.select(single, a, b) for a, b in zip(along, steps, strict=True)]
             # An axis that carries on where the run ends, in every array, joins the run.
-            onward = [builder.mul(view.strides[inner], length) for view in views]
-            joins = _all_equal(builder, onward, [view.strides[axis] for view in views])
+            joins = _all_equal(builder, [builder.mul(step, length) for step in steps], along)
             extent = views[-1].shape[axis]
             length = builder.select(joins, builder.mul(length, extent), length)
             extents.append(builder.select(joins, INDEX(1), extent))
@@ -185,7 +189,7 @@ def _walker(kernel: Kernel) -> Any:
                 return builder.gep(view.data, [reduce(builder.add, offsets, INDEX(0))])
 
             data = table([start(view) for view in views])
-            strides = table([view.strides[inner] for view in views])
+            strides = table(steps)
             builder.call(loop, [ADDRESS(None), data, table([length]), strides, ADDRESS(None)])
 
     return intrinsic(lambda typing, inputs, out: (types.void(inputs, out), emit))

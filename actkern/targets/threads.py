@@ -9,7 +9,7 @@ import operator
 import os
 from collections import deque
 from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from functools import cache
 from math import inf
@@ -89,11 +89,20 @@ def share(work: Hashable, size: int, length: int, run: Callable[[slice], object]
                 pace = (perf_counter() - began) * length / (size * (piece.stop - piece.start))
                 _pace[work] = min(pace, _pace.get(work, inf))
 
-    helpers = []
-    with suppress(RuntimeError):  # no threads are to be had once the interpreter is shutting down
-        for _ in range(min(_count, count) - 1):
-            helpers.append(_pool().submit(work_through, pieces.pop))
+    def assist(helper: Future[None]) -> None:
+        if helper.set_running_or_notify_cancel():
+            try:
+                work_through(pieces.pop)
+                helper.set_result(None)
+            except BaseException as error:
+                helper.set_exception(error)
+
+    # Not the futures from `submit`: when it fails to start a thread, it has queued the task anyway.
+    helpers = [Future[None]() for _ in range(min(_count, count) - 1)]
     try:
+        with suppress(RuntimeError):  # at the system's limit, or the interpreter is shutting down
+            for helper in helpers:
+                _pool().submit(assist, helper)
         work_through(pieces.popleft)
     finally:
         pieces.clear()

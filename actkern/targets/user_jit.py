@@ -12,6 +12,7 @@ from numba.extending import intrinsic, overload
 from numba.np.numpy_support import as_dtype
 
 from .. import dtypes
+from ..annotations import Options
 from ..definition import Definition
 from ..lanes import Lanes
 from ..lanes.jit import STRICT
@@ -24,9 +25,16 @@ from .vectorized import define
 def make_jittable(function: Callable[..., Any], op: Definition) -> None:
     # Numba has no keyword-only arguments, so this is the public signature less its "*".
     declared = list(inspect.signature(function).parameters.values())[:-1]
-    signature = [p.name if p.default is p.empty else f"{p.name}={p.default}" for p in declared]
+    signature = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in declared]
+    # Declared only to be refused in plain words, where Numba would print a typing trace.
+    keywords = list(Options.__annotations__)
+    signature += [f"{keyword}=None" for keyword in keywords]
 
-    def implement(out: Any, *kinds: Any) -> Any:
+    def implement(out: Any, options: Sequence[Any], *kinds: Any) -> Any:
+        for keyword, kind in zip(keywords, options, strict=True):
+            if _is_given(kind):
+                known = ", ".join((*op.arguments, "out"))
+                raise TypeError(f"{op.name}: there is no {keyword}= in @njit; it takes {known}")
         # None is a real value for a bound. For the rest, a plain value is an omitted argument.
         given = {
             name: types.unliteral(kind)
@@ -37,9 +45,8 @@ def make_jittable(function: Callable[..., Any], op: Definition) -> None:
         passed = "".join(f"convert_{name}({name}), " for name in given)
         return define(op.name, signature, f"run(({passed}), out)", run=run, **converters)
 
-    typer = define(
-        op.name, signature, f"implement(out, {', '.join(op.arguments)})", implement=implement
-    )
+    call = f"implement(out, [{', '.join(keywords)}], {', '.join(op.arguments)})"
+    typer = define(op.name, signature, call, implement=implement)
     overload(function, jit_options=STRICT)(typer)
 
 

@@ -23,7 +23,7 @@ def as_number(typing: Any, lane: Any) -> Any:
 
 
 def define(name: str, arguments: Sequence[str], result: str, **names: Any) -> Callable[..., Any]:
-    """A function from its source. Numba needs real argument names where we would write ``*args``."""
+    """A function from its source. Numba needs named arguments where we would write ``*args``."""
     namespace = {"__name__": __name__, **names}
     exec(f"def {name}({', '.join(arguments)}): return {result}", namespace)
     return namespace[name]
