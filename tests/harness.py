@@ -1,0 +1,58 @@
+"""Inputs, a comparison of bits and fresh interpreters, for the tests of the machinery."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from textwrap import dedent
+
+import numpy as np
+
+import actkern
+
+ROOT = Path(actkern.__file__).parents[1]
+
+
+def normal(shape, dtype=np.float32, seed=0):
+    return np.random.default_rng(seed).normal(0, 2, shape).astype(dtype)
+
+
+def assert_same_bits(got, expected):
+    """The same type, shape and bits, except that any NaN is as good as another."""
+    got, expected = np.asarray(got), np.asarray(expected)
+    assert (got.dtype, got.shape) == (expected.dtype, expected.shape)
+    bits = f"u{got.itemsize}"
+    with np.errstate(all="ignore"):
+        differs = (got.view(bits) != expected.view(bits)) & ((got == got) | (expected == expected))
+    assert not differs.any(), (
+        f"at {np.argwhere(differs)[:3].tolist()}: {got[differs][:3]}, not {expected[differs][:3]}"
+    )
+
+
+def start_python(code, root=ROOT, **variables):
+    """Start `code` on the package under `root`. A variable given as None is unset."""
+    paths = os.pathsep.join(map(str, (root, ROOT)))
+    environment = {**os.environ, "PYTHONPATH": paths, **variables}
+    return subprocess.Popen(
+        [sys.executable, "-c", "import numpy as np, actkern as act\n" + dedent(code)],
+        cwd=root,
+        env={name: str(value) for name, value in environment.items() if value is not None},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def output_of(process):
+    with process:
+        try:
+            output, errors = process.communicate(timeout=300)
+        finally:
+            process.kill()
+    # An exception in a thread or in `atexit` leaves the exit status alone.
+    assert process.returncode == 0 and "Traceback" not in errors, errors
+    return output.strip()
+
+
+def run_python(code, root=ROOT, **variables):
+    return output_of(start_python(code, root, **variables))

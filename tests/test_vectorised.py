@@ -1,0 +1,96 @@
+"""Every op's loop is vector code at full width, on this processor and on others."""
+
+import platform
+import re
+
+import numpy as np
+import pytest
+from ml_dtypes import bfloat16
+
+import actkern as act
+from actkern.dense import Call
+from actkern.dispatch import OPS
+from actkern.targets import processor
+from actkern.targets.cpu import assembly
+from tests.harness import assert_same_bits, normal, run_python
+from tests.reference import bound, ulp_error
+from tests.reference.inputs import apply, parameter_sets
+
+pytestmark = pytest.mark.skipif(
+    platform.machine() not in ("x86_64", "AMD64"), reason="it reads x86 assembly"
+)
+
+REGISTERS = {128: "xmm", 256: "ymm", 512: "zmm"}
+ARITHMETIC = r"v?(?:add|sub|mul|div|sqrt|min|max|round|rndscale|cmp\w*|u?comi|fn?m(?:add|sub)\d+)"
+
+
+def loop_of(op, dtype):
+    """The instructions that the function `body` repeats for each group of elements."""
+    # With the defaults, some ops would be a mere copy.
+    parameters = op.parameters | parameter_sets(op.__name__)[:2][-1]
+    arguments = [np.ones(2, dtype)] * len(op.operands) + list(parameters.values())
+    text = assembly(Call(op.definition, arguments, None, {}).kernel)
+    body = re.search(r"^_?body\S*:.*?\.Lfunc_end", text, re.M | re.S)[0]
+    assert not re.search(r"\bcall", body)
+    repeated = re.findall(r"^(\.LBB\w+):(?=(.*\sj\w+\s+\1\n))", body, re.M | re.S)
+    return "".join(instructions for _, instructions in repeated)
+
+
+def assert_vectorised(op, dtype, register):
+    loop = loop_of(op, dtype)
+    assert re.findall(rf"\b{ARITHMETIC}s[sd]\b.*", loop) == []
+    packed = re.findall(rf"\b(?:{ARITHMETIC}p[sd]|v?andp[sd]|v?pand[dq]?)\s.*", loop)
+    assert any(register in instruction for instruction in packed)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", OPS)
+def test_the_loop_is_packed_and_calls_nothing(name, dtype):
+    if processor.vector_bits() == 128:
+        pytest.skip("a processor this old needs only right values")
+    assert_vectorised(OPS[name], dtype, REGISTERS[processor.vector_bits()])
+
+
+def on_processor(name, check):
+    code = f"from tests import test_vectorised; test_vectorised.{check.__name__}()"
+    run_python(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES="")
+
+
+SAMPLE = [(act.gelu_erf, np.float32), (act.log, np.float64), (act.tanh, np.float16), (act.elu_bwd, bfloat16)]
+
+
+def check_avx2():
+    for op, dtype in SAMPLE:
+        assert_vectorised(op, dtype, "ymm")
+    assert "zmm" not in loop_of(*SAMPLE[0])
+
+
+def check_avx512():
+    for op, dtype in SAMPLE:
+        assert_vectorised(op, dtype, "zmm")
+
+
+def check_baseline():
+    assert "vf" not in loop_of(act.exp, np.float32)
+    every = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    with np.errstate(all="ignore"):
+        # Factors that land results on ties, among the subnormals and beyond the largest value.
+        for factor in np.float16([1, 1.5, 0.333, 2**-11, 777]):
+            assert_same_bits(act.exp_bwd_use_dst(factor, every), factor * every)
+    for name in ("exp", "log", "gelu_erf", "tanh_bwd", "pow", "round"):
+        for dtype in (np.float32, np.float64):
+            x, parameters = 5 * normal(150, dtype), parameter_sets(name)[0]
+            errors = ulp_error(name, x, apply(OPS[name], x, **parameters), **parameters)
+            assert errors.max() <= bound(name), (name, dtype, errors.max())
+
+
+def test_haswell_gets_256_bit_vectors():
+    on_processor("haswell", check_avx2)
+
+
+def test_skylake_gets_512_bit_vectors():
+    on_processor("skylake-avx512", check_avx512)
+
+
+def test_a_processor_without_fma_or_f16c_gets_right_values():
+    on_processor("x86-64", check_baseline)
