@@ -1,6 +1,28 @@
 """Fast, accurate activation functions and their gradients for NumPy."""
 
+from . import sparse
 from .by_name import eltwise, eltwise_bwd
+from .dispatch import supports
+from .fusion import fuse
+from .kernels.aliases import (
+    gelu,
+    gelu_bwd,
+    hardtanh,
+    hardtanh_bwd,
+    leaky_relu,
+    leaky_relu_bwd,
+    log_sigmoid,
+    log_sigmoid_bwd,
+    prelu,
+    relu6,
+    relu6_bwd,
+    sigmoid,
+    sigmoid_bwd,
+    silu,
+    silu_bwd,
+    softplus,
+    softplus_bwd,
+)
 from .kernels.arithmetic import (
     abs,
     abs_bwd,
@@ -24,27 +46,38 @@ from .kernels.clipped import (
     hardswish,
     hardswish_bwd,
 )
+from .kernels.exponential_units import celu, celu_bwd, elu, elu_bwd, elu_bwd_use_dst, selu, selu_bwd
+from .kernels.gated import geglu, geglu_bwd, glu, glu_bwd, swiglu, swiglu_bwd
 from .kernels.gelu import gelu_erf, gelu_erf_bwd, gelu_tanh, gelu_tanh_bwd
-from .kernels.powers import exp, exp_bwd, exp_bwd_use_dst, log, log_bwd, pow, pow_bwd
-from .kernels.rectifiers import (
-    elu,
-    elu_bwd,
-    elu_bwd_use_dst,
-    relu,
-    relu_bwd,
-    relu_bwd_use_dst,
-    soft_relu,
-    soft_relu_bwd,
+from .kernels.powers import (
+    exp,
+    exp_bwd,
+    exp_bwd_use_dst,
+    expm1,
+    expm1_bwd,
+    log,
+    log1p,
+    log1p_bwd,
+    log_bwd,
+    pow,
+    pow_bwd,
 )
+from .kernels.rectifiers import relu, relu_bwd, relu_bwd_use_dst, soft_relu, soft_relu_bwd
 from .kernels.self_gated import mish, mish_bwd, swish, swish_bwd
 from .kernels.sigmoids import (
     logistic,
     logistic_bwd,
     logistic_bwd_use_dst,
+    softsign,
+    softsign_bwd,
     tanh,
     tanh_bwd,
     tanh_bwd_use_dst,
 )
+from .learned_slope import prelu_bwd
+from .matrix import trace, trace_bwd, tril, tril_triu, triu, where, where_bwd
+from .normalise import log_softmax, log_softmax_bwd, softmax, softmax_bwd
+from .targets.choice import target
 from .targets.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
@@ -52,6 +85,8 @@ __version__ = "0.1.0"
 __all__ = [
     "abs",
     "abs_bwd",
+    "celu",
+    "celu_bwd",
     "clip",
     "clip_bwd",
     "clip_v2",
@@ -65,19 +100,38 @@ __all__ = [
     "exp",
     "exp_bwd",
     "exp_bwd_use_dst",
+    "expm1",
+    "expm1_bwd",
+    "fuse",
+    "geglu",
+    "geglu_bwd",
+    "gelu",
+    "gelu_bwd",
     "gelu_erf",
     "gelu_erf_bwd",
     "gelu_tanh",
     "gelu_tanh_bwd",
     "get_num_threads",
+    "glu",
+    "glu_bwd",
     "hardsigmoid",
     "hardsigmoid_bwd",
     "hardswish",
     "hardswish_bwd",
+    "hardtanh",
+    "hardtanh_bwd",
+    "leaky_relu",
+    "leaky_relu_bwd",
     "linear",
     "linear_bwd",
     "log",
+    "log1p",
+    "log1p_bwd",
     "log_bwd",
+    "log_sigmoid",
+    "log_sigmoid_bwd",
+    "log_softmax",
+    "log_softmax_bwd",
     "logistic",
     "logistic_bwd",
     "logistic_bwd_use_dst",
@@ -85,21 +139,49 @@ __all__ = [
     "mish_bwd",
     "pow",
     "pow_bwd",
+    "prelu",
+    "prelu_bwd",
     "relu",
+    "relu6",
+    "relu6_bwd",
     "relu_bwd",
     "relu_bwd_use_dst",
     "round",
+    "selu",
+    "selu_bwd",
     "set_num_threads",
+    "sigmoid",
+    "sigmoid_bwd",
+    "silu",
+    "silu_bwd",
     "soft_relu",
     "soft_relu_bwd",
+    "softmax",
+    "softmax_bwd",
+    "softplus",
+    "softplus_bwd",
+    "softsign",
+    "softsign_bwd",
+    "sparse",
     "sqrt",
     "sqrt_bwd",
     "sqrt_bwd_use_dst",
     "square",
     "square_bwd",
+    "supports",
+    "swiglu",
+    "swiglu_bwd",
     "swish",
     "swish_bwd",
     "tanh",
     "tanh_bwd",
     "tanh_bwd_use_dst",
+    "target",
+    "trace",
+    "trace_bwd",
+    "tril",
+    "tril_triu",
+    "triu",
+    "where",
+    "where_bwd",
 ]

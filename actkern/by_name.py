@@ -3,12 +3,12 @@
 import inspect
 from dataclasses import replace
 from functools import cache
-from typing import Any, Literal
+from typing import Any
 
-from .annotations import Array, Operand
-from .dispatch import OPS, Dispatcher
+from .annotations import Array, Operand, Target
+from .dispatch import OPS, Dispatcher, register
+from .routing import ALL_LAYOUTS, Route
 
-Target = Literal["cpu", "cuda"] | None
 # oneDNN's list is closed: an op that is added to the registry does not join it.
 ACTIVATIONS = (
     *("abs", "clip", "clip_v2", "elu", "exp", "gelu_erf", "gelu_tanh", "hardsigmoid", "hardswish"),
@@ -99,3 +99,7 @@ class ScaledOp(Dispatcher):
 def _scaled(name: str) -> ScaledOp:
     plain = OPS[name].definition
     return ScaledOp(replace(plain, parameters={**plain.parameters, "scale": 1.0}, by_name=True))
+
+
+for _function in (eltwise, eltwise_bwd):
+    register(Route(_function.__name__, ALL_LAYOUTS))

@@ -1,39 +1,51 @@
 """The registry of ops, and the choice of how to run a call. It knows no activation."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, update_wrapper
-from math import prod
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
 from numpy import ndarray
+from numpy.typing import DTypeLike
 
 from . import checks, containers, dense, shortcuts
 from .annotations import Array
-from .definition import Definition, Forbid
+from .containers import tensors
+from .definition import Definition
+from .routing import ALL_LAYOUTS, DENSE, Arguments, Route, Settings
+from .sparse import elementwise as sparse
+from .targets import host
+from .targets.choice import check_target, default_target
 from .targets.threads import shared_from
 from .targets.user_jit import make_jittable
 from .targets.vectorized import make_ufunc
 
 P = ParamSpec("P")
-MODEST = dense.PAST_CACHE // 8  # elements of any type
-OPERANDS = ("dy", "x", "y")
+R = TypeVar("R", bound=Route)
+MODEST = host.PAST_CACHE // 8  # elements of any type
+OPERANDS = ("dy", "x", "y", "gate", "up")
+
+REGISTRY: dict[str, Route] = {}
+# The activations and their gradients: no alias, and nothing that takes two inputs forward.
+OPS: dict[str, "Op[...]"] = {}
 
 
-class Dispatcher:
+class Dispatcher(Route):
     """Runs one definition on whatever arrays it is given."""
 
     def __init__(self, definition: Definition) -> None:
+        has_one_input = len(definition.operands) == 1 + definition.is_gradient
+        Route.__init__(self, definition.name, ALL_LAYOUTS if has_one_input else DENSE)
         self.definition = definition
-        self.__name__ = definition.name
         self._shortcuts: dict[tuple[Any, ...], shortcuts.Shortcut] = {}
 
-    def apply(self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Array:
+    def apply(self, arguments: Arguments, out: Any, options: Settings) -> Array:
         """Run on the operands and then the parameters. Every step here shows in a small call."""
-        if options:
-            return self._apply_checked(arguments, out, options, None)
-        key: tuple[Any, ...] = ()
+        if options or default_target.get():
+            return self._apply_checked(arguments, out, options)
+        key: tuple[Any, ...] = ()  # `shortcuts.key_of`, in the same loop as the sizes
         size, broadcasts = 0, False
         for argument in arguments:
             if type(argument) is ndarray and argument.ndim:
@@ -52,30 +64,52 @@ class Dispatcher:
                         return ufunc(*operands)
                     shape = np.broadcast(*operands).shape
                     if out is None or out.shape == shape:
-                        return dense.run_exact(kernel, ufunc, operands[:-1], out, prod(shape))
+                        inputs, fresh = operands[:-1], out is None
+                        y = host.empty(shape, result, inputs) if fresh else out
+                        host.run_exact(kernel, ufunc, (*inputs, y), fresh)
+                        return y
                 except (TypeError, ValueError):
                     pass  # the checks below will say what is wrong
-        return self._apply_checked(arguments, out, options, key)
+        return self._apply_checked(arguments, out, options)
 
-    def _apply_checked(
-        self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any], key: Any
-    ) -> Array:
+    def _apply_checked(self, arguments: Arguments, out: Any, options: Settings) -> Array:
         if out is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
             result = self.apply(arguments, None, options)
             return np.asarray(result) if isinstance(result, np.generic) else result
         checks.check_options(self.definition, options)
-        out = checks.single_output(self.definition, out)
-        if any(map(containers.is_container, (*arguments, out, options.get("where")))):
-            return containers.delegate(self, arguments, out, options)
-        if options.get("target") == "cuda":
-            raise RuntimeError(f"{self.__name__}: this version of actkern has no CUDA target")
+        return Route.apply(self, arguments, checks.unwrapped_output(self.definition, out), options)
+
+    def on_arrays(self, home: Any, arguments: Arguments, out: Any, options: Settings) -> Any:
         call = dense.Call(self.definition, arguments, out, options)
-        if key and key not in self._shortcuts:
+        if (
+            home is host
+            and not options
+            and (key := shortcuts.key_of(arguments)) not in self._shortcuts
+        ):
             if len(self._shortcuts) >= shortcuts.MOST:
                 self._shortcuts.clear()
             if shortcut := shortcuts.shortcut_for(self.definition, arguments, call):
                 self._shortcuts[key] = shortcut
-        return call.run()
+        return call.run(home)
+
+    def on_containers(self, arguments: Arguments, out: Any, options: Settings) -> Any:
+        if tensors.among(arguments, out, options):
+            return tensors.apply(self, arguments, out, options)
+        if self.definition.outputs == 1:
+            return containers.delegate(self, arguments, out, options)
+        return containers.delegate_each(self, self.definition.outputs, arguments, out, options)
+
+    def on_sparse(self, arguments: Arguments, out: Any, options: Settings) -> Any:
+        return sparse.apply(self, self.definition, arguments, out, options)
+
+
+class Approximated(Dispatcher):
+    def __init__(self, exact: "Op[...]") -> None:
+        super().__init__(exact.definition.approximated())
+        self.exact = exact
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Op.form, (self.exact, True)
 
 
 class Op(partial[Array], Dispatcher, Generic[P]):
@@ -93,7 +127,11 @@ class Op(partial[Array], Dispatcher, Generic[P]):
         update_wrapper(self, function)
         self.__module__ = "actkern"
         self.operands, self.parameters = definition.operands, definition.parameters
+        self._approximated = definition.approximation and Approximated(self)
         make_jittable(self, definition)
+
+    def form(self, approximate: Any) -> Dispatcher:
+        return self._approximated if self.definition.asks_for_approximation(approximate) else self
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -106,28 +144,75 @@ class Op(partial[Array], Dispatcher, Generic[P]):
         # Never binds, like a ufunc; and having this makes `help` show the signature.
         return self
 
-    def __reduce__(self) -> str:  # type: ignore[override]
+    def __reduce__(self) -> Any:
         return self.__name__
 
     def __repr__(self) -> str:
         return f"<actkern op {self.__name__}>"
 
 
-OPS: dict[str, Op[...]] = {}
+Decorator = Callable[[Callable[P, Array]], Op[P]]
 
 
-def op(
-    formula: Callable[..., Any], *, integers: bool = False, forbid: Forbid | None = None
-) -> Callable[[Callable[P, Array]], Op[P]]:
-    """Register a public function. Its signature names the operands and the parameters."""
+def register(route: R) -> R:
+    REGISTRY[route.__name__] = route
+    return route
 
-    def register(function: Callable[P, Array]) -> Op[P]:
-        declared = inspect.signature(function).parameters
-        operands = tuple(name for name in declared if name in OPERANDS)
-        others = (*operands, "out", "options")
-        parameters = {name: p.default for name, p in declared.items() if name not in others}
-        definition = Definition(function.__name__, formula, operands, parameters, integers, forbid)
-        OPS[definition.name] = registered = Op(function, definition)
+
+def op(formula: Callable[..., Any], **rules: Any) -> Decorator[P]:
+    """Register a public function. Its signature names the operands and the parameters.
+
+    The `rules` are the optional fields of `Definition`.
+    """
+
+    def decorate(function: Callable[P, Array]) -> Op[P]:
+        operands, parameters = _declared(function)
+        definition = Definition(
+            function.__name__, formula, operands, parameters, parameters, **rules
+        )
+        registered = register(Op(function, definition))
+        if registered.layouts is ALL_LAYOUTS:
+            OPS[definition.name] = registered
         return registered
 
-    return register
+    return decorate
+
+
+def alias(original: Op[...], approximation: Op[...] | None = None, **fixed: float) -> Decorator[P]:
+    """Register another name for an op, with other defaults. It runs the same machine code."""
+
+    def decorate(function: Callable[P, Array]) -> Op[P]:
+        definition = replace(
+            original.definition,
+            name=function.__name__,
+            parameters=_declared(function)[1] | fixed,
+            fixed=tuple(fixed),
+            approximation=approximation and approximation.definition.formula,
+        )
+        return register(Op(function, definition))
+
+    return decorate
+
+
+def _declared(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[str, Any]]:
+    declared = inspect.signature(function).parameters
+    operands = tuple(name for name in declared if name in OPERANDS)
+    others = (*operands, "out", "approximate", "options")
+    return operands, {name: p.default for name, p in declared.items() if name not in others}
+
+
+def supports(name: str, dtype: DTypeLike, layout: str = "dense", target: str = "cpu") -> bool:
+    """Is the function `name` implemented for this input? No GPU need be present to ask.
+
+    `layout` is ``"dense"``, ``"coo"``, ``"csr"`` or ``"csc"``.
+
+    >>> supports("tril", np.complex64, "csr"), supports("relu", np.complex64)
+    (True, False)
+    """
+    check_target("supports", target)
+    if layout not in ALL_LAYOUTS:
+        raise ValueError(
+            f"supports: layout={layout!r} is not one of {', '.join(map(repr, ALL_LAYOUTS))}"
+        )
+    route = REGISTRY.get(getattr(name, "__name__", name))
+    return route is not None and layout in route.layouts and route.accepts(np.dtype(dtype))

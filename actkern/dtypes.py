@@ -16,6 +16,10 @@ def is_real(dtype: np.dtype) -> bool:
     return dtype.kind in "biu" or native(dtype) in FLOATS
 
 
+def is_number(dtype: np.dtype) -> bool:
+    return is_real(dtype) or dtype.char in "FD"
+
+
 def native(dtype: np.dtype) -> np.dtype:
     """In this machine's byte order, and by one name: C's long and long long may be one type."""
     if dtype.kind in "iu":
@@ -28,8 +32,8 @@ def is_weak(value: Any) -> bool:
     return type(value) in (int, float)
 
 
-def promote(values: Sequence[np.dtype | int | float]) -> np.dtype:
-    """NumPy's promotion, with bfloat16 as a peer of float16: it has no rules of its own for most."""
+def promote(values: Sequence[np.dtype | complex]) -> np.dtype:
+    """NumPy's promotion, with bfloat16 as a peer of float16: most types have no rule for it."""
     dtypes = [native(value) for value in values if isinstance(value, np.dtype)]
     if len(values) == 1 and type(values[0]) is int and 2**63 <= values[0] < 2**64:
         return np.dtype("u8")  # alone, a number is not weak

@@ -9,23 +9,24 @@ from numpy.typing import DTypeLike
 
 from . import dtypes
 from .definition import BOUNDS, Definition, Omitted
+from .targets.device_array import DeviceArray, as_array
 from .targets.kernel import Argument, Constant, Kernel, Stream, Uniform
 
 BYTES = (np.dtype("i1"), np.dtype("u1"))
 SMALL = 1 << 16  # elements: a parameter this small is converted once, not again for every row
 
 
-def as_numbers(op: Definition, name: str, value: Any) -> Any:
+def as_numbers(op: str, name: str, value: Any) -> Any:
     """An array of an accepted type, or a Python number, which has no type yet."""
-    if dtypes.is_weak(value) or type(value) is Omitted or (value is None and name in BOUNDS):
+    if dtypes.is_weak(value) or type(value) is Omitted:
         return value
     try:
-        array = np.asarray(value)
+        array = as_array(value)
     except ValueError as error:
-        raise ValueError(f"{op.name}: {name} must be a rectangular array: {error}") from None
+        raise ValueError(f"{op}: {name} must be a rectangular array: {error}") from None
     if not dtypes.is_real(array.dtype):
         found = type(value).__name__ if array.dtype == object and not array.ndim else array.dtype
-        raise TypeError(f"{op.name}: {name} has type {found}; it takes {dtypes.ACCEPTED}")
+        raise TypeError(f"{op}: {name} has type {found}; it takes {dtypes.ACCEPTED}")
     return array
 
 
@@ -48,7 +49,7 @@ def select(
         arguments.append(argument)
         if not isinstance(argument, Constant):
             inputs.append(passed)
-    return Kernel(op.formula, compute, tuple(arguments), storage, scaled), inputs
+    return Kernel(op.formula, compute, tuple(arguments), storage, scaled, op.outputs), inputs
 
 
 def choose_types(
@@ -83,7 +84,7 @@ def _suits_integers(name: str, value: Any) -> bool:
 
 
 def _is_constant(value: Any, constant: Any) -> bool:
-    if not isinstance(constant, float) or getattr(value, "ndim", 0):
+    if not isinstance(constant, float) or getattr(value, "shape", ()) or type(value) is DeviceArray:
         return False
     return bool(value == constant) and copysign(1, value) == copysign(1, constant)
 
@@ -91,9 +92,9 @@ def _is_constant(value: Any, constant: Any) -> bool:
 def _operand(op: Definition, name: str, value: Any, storage: np.dtype, casting: str) -> Any:
     if dtypes.is_weak(value):
         if storage in dtypes.FLOATS:
-            return _rounded(value, storage)
+            return rounded(value, storage)
         if type(value) is int and storage.kind in "iu":
-            if _clamped(value, storage) != value:
+            if clamped(value, storage) != value:
                 raise OverflowError(f"{op.name}: {name} does not fit {storage}; pass a float")
             return np.asarray(value, storage)
         value = np.asarray(value)
@@ -110,13 +111,15 @@ def _parameter(
 ) -> tuple[Argument, Any]:
     if value is None:
         return Constant(absent_bound(name, compute)), None
-    if _is_constant(value, op.parameters[name]):
+    if _is_constant(value, op.usual.get(name)):
         return Constant(float(value)), None
     dtype = storage if name in BOUNDS and storage in dtypes.FLOATS else compute
+    if dtype.kind in "iu" and getattr(value, "size", 1) > SMALL:
+        return Stream(dtypes.native(value.dtype)), value  # the kernel saturates it as it reads
     if dtype.kind in "iu":
-        value = _clamped(value, dtype)
+        value = clamped(value, dtype)
     if getattr(value, "size", 1) <= SMALL:
-        value = _rounded(value, dtype)
+        value = rounded(value, dtype)
     if (
         op.forbid
         and op.forbid.parameter == name
@@ -126,24 +129,29 @@ def _parameter(
     return (Stream if value.ndim else Uniform)(dtype), value
 
 
-def _rounded(value: Any, dtype: np.dtype) -> np.ndarray:
-    if type(value) is np.ndarray and value.dtype is dtype:
+def rounded(value: Any, dtype: np.dtype) -> Any:
+    if type(value) in (np.ndarray, DeviceArray) and value.dtype is dtype:
         return value
     if type(value) is int and dtype in dtypes.FLOATS:
         value = float(value) if value.bit_length() < 1024 else inf if value > 0 else -inf
     with np.errstate(all="ignore"):
-        return np.asarray(value).astype(dtype)
+        return as_array(value).astype(dtype)
 
 
-def _clamped(bound: Any, dtype: np.dtype) -> Any:
+def clamped(bound: Any, dtype: np.dtype) -> Any:
     """An integer bound, brought inside the range of `dtype` so that casting cannot wrap it."""
     limits = np.iinfo(dtype)
     if type(bound) is int:
         return min(max(bound, limits.min), limits.max)
-    return bound if np.can_cast(bound.dtype, dtype) else np.clip(bound, limits.min, limits.max)
+    return (
+        bound
+        if np.can_cast(bound.dtype, dtype)
+        else np.clip(np.asarray(bound), limits.min, limits.max)
+    )
 
 
-def _any_forbidden(applies: Any, value: np.ndarray, dtype: np.dtype) -> bool:
+def _any_forbidden(applies: Any, value: Any, dtype: np.dtype) -> bool:
+    value = np.asarray(value)
     if value.size <= SMALL:
         return bool(applies(value).any())
     flags: Any = ["buffered", "external_loop"]

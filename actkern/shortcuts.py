@@ -11,6 +11,7 @@ from . import dense
 from .containers.bound import is_scalar
 from .definition import Definition
 from .targets.cpu import simd_ufunc
+from .targets.host import is_exact
 from .targets.kernel import Constant, Kernel
 
 MOST = 256
@@ -27,6 +28,10 @@ class Shortcut(NamedTuple):
     scalars: list[Any]  # held so that their ids, which are in the key, are not reused
 
 
+def key_of(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(a.dtype if type(a) is ndarray and a.ndim else id(a) for a in arguments)
+
+
 def shortcut_for(op: Definition, arguments: tuple[Any, ...], call: dense.Call) -> Shortcut | None:
     """None if the call needs a cast, or a check of an array's values."""
     positions, rounded, inputs = [], [], iter(call.inputs)
@@ -34,16 +39,16 @@ def shortcut_for(op: Definition, arguments: tuple[Any, ...], call: dense.Call) -
         if isinstance(kind, Constant):
             continue
         passed = next(inputs)
-        if is_scalar(value) and dense.is_exact(passed, kind.dtype):
+        if is_scalar(value) and is_exact(passed, kind.dtype):
             positions.append(len(arguments) + len(rounded))
             rounded.append(passed)
-        elif passed is value and dense.is_exact(value, kind.dtype):
+        elif passed is value and is_exact(value, kind.dtype):
             positions.append(i)
         else:
             return None
     scalars = [value for value in arguments if not (type(value) is ndarray and value.ndim)]
     checked = op.forbid and not is_scalar(arguments[op.arguments.index(op.forbid.parameter)])
-    if checked or not all(map(is_scalar, scalars)):
+    if checked or op.outputs > 1 or not all(map(is_scalar, scalars)):
         return None
     pick = itemgetter(*positions, -1)
     return Shortcut(

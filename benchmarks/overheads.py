@@ -121,7 +121,9 @@ def start(seconds: float) -> None:
     first_call = "actkern.gelu_erf(numpy.ones(16, 'f4'))"
     imports = "import actkern, numpy"
     with tempfile.TemporaryDirectory() as cache:
-        rounds = [[timed(f"import {name}", cache) for name in ("numba", "actkern")] for _ in range(7)]
+        rounds = [
+            [timed(f"import {name}", cache) for name in ("numba", "actkern")] for _ in range(7)
+        ]
         theirs, ours = np.min(rounds, 0)
         compiled, cached = (timed(first_call, cache, imports) for _ in range(2))
         modules = [
@@ -129,7 +131,9 @@ def start(seconds: float) -> None:
             for name in ("actkern", "numba")
         ]
         recording = "with numba.core.event.install_recorder('numba:compile') as events:"
-        count = python(f"{imports}, numba\n{recording} {first_call}\nprint(len(events.buffer) // 2)", cache)
+        count = python(
+            f"{imports}, numba\n{recording} {first_call}\nprint(len(events.buffer) // 2)", cache
+        )
     _table("start-up", "seconds", "/ import numba")
     _row("import numba", theirs, 1)
     _row("import actkern", ours, ours / theirs)
@@ -160,7 +164,9 @@ def memory(seconds: float) -> None:
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
             figures.setdefault(label, []).extend([peak / 1e6, 1e9 * time / size])
-    _table("swish", "2^24: extra MB", "ns each", "ten times that: extra MB", "ns each", "growth / 10")
+    _table(
+        "swish", "2^24: extra MB", "ns each", "ten times that: extra MB", "ns each", "growth / 10"
+    )
     for label, row in figures.items():
         _row(label, *row, row[3] / row[1])
 

@@ -2,11 +2,10 @@ from hypothesis import HealthCheck, settings
 
 # The same examples on every run. No deadline, because the first example compiles.
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "huge: needs gigabytes, so it runs only with -m huge")
-    config.option.markexpr = config.option.markexpr or "not huge"

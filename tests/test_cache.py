@@ -30,7 +30,9 @@ def installed(tmp_path):
 
 def test_import_compiles_nothing_and_loads_no_library_that_numba_does_not(tmp_path):
     listing = "import sys; print(*sys.modules)"
-    numba_alone = subprocess.check_output([sys.executable, "-c", f"import numba; {listing}"], text=True)
+    numba_alone = subprocess.check_output(
+        [sys.executable, "-c", f"import numba; {listing}"], text=True
+    )
     code = f"""
         import gc, numba
         dispatchers = [d for d in gc.get_objects() if type(d) is numba.core.registry.CPUDispatcher]

@@ -72,7 +72,9 @@ def test_each_column_keeps_its_type_and_its_gaps():
     assert_frame_equal(act.relu_bwd(x, x), frame([0, 0, 3], FLOAT_OF))
     assert_frame_equal(act.relu_bwd(2, x), frame([0, 0, 2], FLOAT_OF))
     assert_frame_equal(act.relu(x, alpha=np.full(7, 2.0)), frame([-4, 0, 3], FLOAT_OF))
-    assert_frame_equal(act.square(x, where=np.array([[False], [True], [True]])), frame([0, 0, 9], MIXED))
+    assert_frame_equal(
+        act.square(x, where=np.array([[False], [True], [True]])), frame([0, 0, 9], MIXED)
+    )
     assert_frame_equal(x, frame([-2, 0, 3], MIXED))
 
 

@@ -58,7 +58,9 @@ def test_only_equal_calls_share_a_key():
     assert len(set(names)) == len(calls)
 
 
-@pytest.mark.parametrize("alpha", [np.array(2.0), np.full(30, 2.0), da.full(30, 2.0), da.ones(2).sum()])
+@pytest.mark.parametrize(
+    "alpha", [np.array(2.0), np.full(30, 2.0), da.full(30, 2.0), da.ones(2).sum()]
+)
 def test_an_array_parameter_that_may_not_be_zero(alpha):
     y = act.soft_relu(da.from_array(X, 20), alpha=alpha).compute(scheduler="sync")
     np.testing.assert_allclose(y, np.logaddexp(0, 2 * X) / 2, rtol=1e-6, strict=True)

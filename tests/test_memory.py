@@ -22,15 +22,27 @@ CALLS = {
     "strided": lambda: (act.square, [ones(2 * SIZE)[::2], ones()[::-1]], {}),
     "transposed": lambda: (act.square, [ones((2048, 2048)).T, ones((2048, 2048))], {}),
     "broadcast row": lambda: (act.square_bwd, [ones(64), *ones((2, SIZE // 64, 64))], {}),
-    "broadcast column": lambda: (act.square_bwd, [ones((SIZE // 2, 1)), *ones((2, SIZE // 2, 2))], {}),
+    "broadcast column": lambda: (
+        act.square_bwd,
+        [ones((SIZE // 2, 1)), *ones((2, SIZE // 2, 2))],
+        {},
+    ),
     "masked": lambda: (act.square, [ones(), ones()], {"where": np.arange(SIZE) % 64 > 0}),
     "masked in place": lambda: (act.square, [ones()] * 2, {"where": np.arange(SIZE) % 64 > 0}),
     "cast input": lambda: (act.square, [ones(dtype=">i2"), ones()], {"dtype": np.float32}),
     "cast output": lambda: (act.square, [ones(), ones(dtype=float)], {}),
     "cast in place": lambda: (act.square, [ones()] * 2, {"dtype": float}),
     "float16": lambda: (act.square, [*ones((2, SIZE), np.float16)], {}),
-    "cast and checked parameter": lambda: (act.soft_relu, [ones(), ones()], {"alpha": ones(dtype=float)}),
-    "wider integer bound": lambda: (act.clip, [x := ones(dtype="u1"), ones(dtype="i2"), None, x], {}),
+    "cast and checked parameter": lambda: (
+        act.soft_relu,
+        [ones(), ones()],
+        {"alpha": ones(dtype=float)},
+    ),
+    "wider integer bound": lambda: (
+        act.clip,
+        [x := ones(dtype="u1"), ones(dtype="i2"), None, x],
+        {},
+    ),
 }
 
 

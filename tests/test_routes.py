@@ -80,7 +80,9 @@ def test_default_scalar_and_array_parameters(op):
 @each_op
 def test_scalars_in_njit(op):
     names = ", ".join((*op.operands, *(f"{name}={name}" for name in required(op))))
-    jitted = njit(eval(f"lambda {', '.join((*op.operands, *required(op)))}: op({names})", {"op": op}))
+    jitted = njit(
+        eval(f"lambda {', '.join((*op.operands, *required(op)))}: op({names})", {"op": op})
+    )
     operands = operands_for(op, np.float32)
     got = [jitted(*numbers, *required(op).values()) for numbers in zip(*operands, strict=True)]
     assert_same_bits(np.float32(got), op(*operands, **required(op)))

@@ -42,7 +42,9 @@ def layouts(draw, shape, dtypes):
         memory = np.zeros(offset + prod(padded) * dtype.itemsize, np.uint8)
         array = memory[offset:].view(dtype).reshape(padded)
         array[...] = normal(padded, seed=seed).clip(0 if dtype.kind == "b" else -9, 9)
-        return array[(*(slice(None, None, step) for step in steps), ...)].transpose(np.argsort(axes))
+        return array[(*(slice(None, None, step) for step in steps), ...)].transpose(
+            np.argsort(axes)
+        )
 
     return make
 

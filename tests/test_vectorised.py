@@ -24,13 +24,17 @@ REGISTERS = {128: "xmm", 256: "ymm", 512: "zmm"}
 ARITHMETIC = r"v?(?:add|sub|mul|div|sqrt|min|max|round|rndscale|cmp\w*|u?comi|fn?m(?:add|sub)\d+)"
 
 
-def loop_of(op, dtype):
-    """The instructions that the function `body` repeats for each group of elements."""
+def body_of(op, dtype):
     # With the defaults, some ops would be a mere copy.
     parameters = op.parameters | parameter_sets(op.__name__)[:2][-1]
     arguments = [np.ones(2, dtype)] * len(op.operands) + list(parameters.values())
     text = assembly(Call(op.definition, arguments, None, {}).kernel)
-    body = re.search(r"^_?body\S*:.*?\.Lfunc_end", text, re.M | re.S)[0]
+    return re.search(r"^_?body\S*:.*?\.Lfunc_end", text, re.M | re.S)[0]
+
+
+def loop_of(op, dtype):
+    """The instructions that the function `body` repeats for each group of elements."""
+    body = body_of(op, dtype)
     assert not re.search(r"\bcall", body)
     repeated = re.findall(r"^(\.LBB\w+):(?=(.*\sj\w+\s+\1\n))", body, re.M | re.S)
     return "".join(instructions for _, instructions in repeated)
@@ -56,7 +60,12 @@ def on_processor(name, check):
     run_python(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES="")
 
 
-SAMPLE = [(act.gelu_erf, np.float32), (act.log, np.float64), (act.tanh, np.float16), (act.elu_bwd, bfloat16)]
+SAMPLE = [
+    (act.gelu_erf, np.float32),
+    (act.log, np.float64),
+    (act.tanh, np.float16),
+    (act.elu_bwd, bfloat16),
+]
 
 
 def check_avx2():
@@ -71,7 +80,7 @@ def check_avx512():
 
 
 def check_baseline():
-    assert "vf" not in loop_of(act.exp, np.float32)
+    assert "vf" not in body_of(act.exp, np.float32)
     every = np.arange(2**16, dtype=np.uint16).view(np.float16)
     with np.errstate(all="ignore"):
         # Factors that land results on ties, among the subnormals and beyond the largest value.

@@ -36,14 +36,16 @@ class BoundOp:
         arrays += [options["where"]] if self.masked else []
         return [np.asarray(a) if isinstance(a, list | tuple) else a for a in arrays]
 
-    def __call__(self, *arrays: Any, out: Any = None, **options: Any) -> Any:
-        rest = iter(arrays)
-        arguments = tuple(
+    def arguments(self, inputs: Sequence[Any]) -> tuple[Any, ...]:
+        rest = iter(inputs)
+        return tuple(
             self.scalars[i] if i in self.scalars else next(rest) for i in range(self.count)
         )
+
+    def __call__(self, *arrays: Any, out: Any = None, **options: Any) -> Any:
         if self.masked:
-            options["where"] = next(rest)
-        return self.op.apply(arguments, out, self.options | options)
+            options["where"] = arrays[-1]
+        return self.op.apply(self.arguments(arrays), out, self.options | options)
 
     def __repr__(self) -> str:
         return self.__name__

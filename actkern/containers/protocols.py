@@ -20,8 +20,6 @@ def is_container(value: Any) -> bool:
 def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
     """Run a call in which some array `is_container`."""
     everything = (*arguments, out, options.get("where"))
-    if any(map(tensors.is_tensor, everything)):
-        return tensors.apply(op, arguments, out, options)
     overriding = [value for value in everything if _overrides(value)]
     if not overriding:
         return _through_wrap(op, arguments, out, options)
@@ -52,6 +50,25 @@ def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[s
             return result
     names = ", ".join(dict.fromkeys(type(value).__name__ for value in overriding))
     raise TypeError(f"{op.__name__}: {names} cannot take this call; convert to NumPy arrays first")
+
+
+class OneResult:
+    def __init__(self, op: Apply, position: int) -> None:
+        self.op, self.position, self.__name__ = op, position, op.__name__
+
+    def apply(self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
+        if any(map(is_container, (*arguments, options.get("where")))):
+            return delegate(self, arguments, None, options)
+        return self.op.apply(arguments, None, options)[self.position]
+
+
+def delegate_each(
+    op: Apply, count: int, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]
+) -> tuple[Any, ...]:
+    """`delegate` for an op with `count` results. Dask takes no foreign ufunc with more than one."""
+    if out is not None:
+        raise TypeError(f"{op.__name__}: out is possible only with plain arrays and tensors")
+    return tuple(OneResult(op, i).apply(arguments, None, options) for i in range(count))
 
 
 def _overrides(value: Any) -> bool:

@@ -1,7 +1,8 @@
 """PyTorch's CPU tensors, as NumPy views of the same memory."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,15 +17,19 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def to_numpy(name: str, value: Any) -> Any:
-    if not is_tensor(value):
-        return value
-    torch = sys.modules["torch"]
-    if value.requires_grad:
+def check_detached(name: str, tensor: Any) -> None:
+    if tensor.requires_grad:
         raise TypeError(
             f"{name}: the tensor requires grad, and autograd cannot follow actkern; "
             "pass tensor.detach()"
         )
+
+
+def to_numpy(name: str, value: Any) -> Any:
+    if not is_tensor(value):
+        return value
+    torch = sys.modules["torch"]
+    check_detached(name, value)
     if value.device.type != "cpu" or value.layout != torch.strided:
         raise TypeError(f"{name}: it takes dense CPU tensors, not {value.layout} on {value.device}")
     value = value.resolve_neg().resolve_conj()
@@ -43,17 +48,51 @@ def from_numpy(result: Any) -> Any:
     return torch.from_numpy(array)
 
 
-def apply(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
-    torch, name = sys.modules["torch"], op.__name__
-    options = {key: to_numpy(name, value) for key, value in options.items()}
-    if isinstance(options.get("dtype"), torch.dtype):
-        options["dtype"] = to_numpy(name, torch.empty(0, dtype=options["dtype"])).dtype
-    if is_tensor(out) and out.is_neg():
-        raise ValueError(f"{name}: out is a lazily negated view; pass out.resolve_neg()")
-    result = op.apply(tuple(to_numpy(name, a) for a in arguments), to_numpy(name, out), options)
+def among(arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> bool:
+    return any(map(is_tensor, (*arguments, *as_tuple(out), options.get("where"))))
+
+
+def as_tuple(out: Any) -> tuple[Any, ...]:
+    return out if type(out) is tuple else (out,)
+
+
+def each(convert: Callable[[Any], Any], out: Any) -> Any:
+    return tuple(map(convert, out)) if type(out) is tuple else convert(out)
+
+
+def numpy_type(name: str, dtype: Any) -> Any:
+    torch = sys.modules.get("torch")
+    is_torch = torch is not None and isinstance(dtype, torch.dtype)
+    return (
+        to_numpy(name, torch.empty(0, dtype=dtype, device="cpu")).dtype
+        if torch and is_torch
+        else dtype
+    )
+
+
+def check_writable(name: str, out: Any) -> None:
+    if is_tensor(out) and (out.is_neg() or out.is_conj()):
+        raise ValueError(
+            f"{name}: out is a lazily negated or conjugated view; pass out.resolve_neg().resolve_conj()"
+        )
+
+
+def note_written(out: Any) -> None:
+    """So that autograd notices, if it had saved this tensor for a backward pass."""
     if is_tensor(out):
-        # So that autograd notices, if it had saved this tensor for a backward pass.
-        torch.autograd.graph.increment_version(out)
-    if out is not None:
-        return out
-    return from_numpy(result) if type(result) is np.ndarray or np.isscalar(result) else result
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+def apply(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
+    name = op.__name__
+    plain = partial(to_numpy, name)
+    options = {key: numpy_type(name, plain(value)) for key, value in options.items()}
+    each(partial(check_writable, name), out)
+    result = op.apply(tuple(map(plain, arguments)), each(plain, out), options)
+    if out is None:
+        return each(
+            lambda y: from_numpy(y) if type(y) is np.ndarray or isinstance(y, np.generic) else y,
+            result,
+        )
+    each(note_written, out)
+    return out

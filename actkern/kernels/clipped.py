@@ -5,9 +5,8 @@ from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, Mask, clamp, fma, minimum, scalar, where
+from ..lanes import Lanes, Mask, clamp, fma, keep_nan, minimum, scalar, where
 from .math.exact import tamed
-from .slopes import keep_nan
 
 
 @scalar

@@ -42,7 +42,7 @@ def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
 @primitive
 def _times_gate(x: Lanes) -> Lanes:
     cubic, low = _cubic(minimum(x, 8))
-    return with_left_tail(x / decay_plus(cubic, x.like(1), low, RATE), x, cubic, low, RATE)
+    return with_left_tail(x / decay_plus(cubic, 1, low, RATE), x, cubic, low, RATE)
 
 
 @primitive

@@ -1,11 +1,11 @@
-"""exp, log and pow."""
+"""exp, log, their forms near zero, and pow."""
 
 from math import inf
 from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, rint, scalar, where
+from ..lanes import Lanes, full_like, rint, scalar, where
 from .math import exponential, logarithm
 from .math.power import is_odd, times_power
 
@@ -36,8 +36,23 @@ def _log_bwd(dy: Lanes, x: Lanes) -> Lanes:
 
 
 @scalar
+def _expm1(x: Lanes) -> Lanes:
+    return exponential.times_expm1(1, x)
+
+
+@scalar
+def _log1p(x: Lanes) -> Lanes:
+    return logarithm.log1p(x)
+
+
+@scalar
+def _log1p_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    return dy / (1 + x)
+
+
+@scalar
 def _pow(x: Lanes, p: Lanes, alpha: Lanes) -> Lanes:
-    return times_power(alpha, x, p, 0, is_odd(p))
+    return times_power(alpha, x, p, full_like(p, 0), is_odd(p))
 
 
 @scalar
@@ -87,6 +102,42 @@ def log(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Arr
 def log_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
     """`dy` times the slope of `log`: ``1 / x``."""
     return log_bwd.apply((dy, x), out, options)
+
+
+@op(_expm1)
+def expm1(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """The exponential less one, accurate near 0: ``e**x - 1``.
+
+    >>> expm1([1e-20])
+    array([1.e-20])
+    """
+    return expm1.apply((x,), out, options)
+
+
+@op(_exp_bwd)
+def expm1_bwd(
+    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
+) -> Array:
+    """`dy` times the slope of `expm1`: ``e**x``."""
+    return expm1_bwd.apply((dy, x), out, options)
+
+
+@op(_log1p)
+def log1p(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """The logarithm of one more, accurate near 0: ``ln(1 + x)``.
+
+    >>> log1p([1e-20])
+    array([1.e-20])
+    """
+    return log1p.apply((x,), out, options)
+
+
+@op(_log1p_bwd)
+def log1p_bwd(
+    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
+) -> Array:
+    """`dy` times the slope of `log1p`: ``1 / (1 + x)``."""
+    return log1p_bwd.apply((dy, x), out, options)
 
 
 @op(_pow)

@@ -1,15 +1,14 @@
-"""Straight for positive x, bent or flat below: relu, elu and soft_relu."""
+"""Straight for positive x, bent or flat below: relu and soft_relu."""
 
 from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..definition import Forbid, Omitted
 from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, scalar, where
+from ..lanes import Lanes, fma, keep_nan, maximum, scalar, where
 from .math.exact import scaled_exponent
-from .math.exponential import LIFT, exp_factors, expm1, lifted_exp, logistic, vanishing_point
+from .math.exponential import LIFT, lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
-from .slopes import keep_nan
 
 ZERO = Omitted(0.0)
 NEGATIVE_ALPHA = Forbid(
@@ -26,25 +25,6 @@ def _relu(x: Lanes, alpha: Lanes) -> Lanes:
 @scalar
 def _relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
     return keep_nan(x, where(x <= 0, where(alpha == 0, 0, alpha * dy), dy))
-
-
-@scalar
-def _elu(x: Lanes, alpha: Lanes) -> Lanes:
-    return where(x > 0, x, alpha * expm1(maximum(x, -40)))
-
-
-@scalar
-def _elu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
-    large, small = exp_factors(maximum(x, vanishing_point(x)))
-    # alpha goes into whichever factor it cannot push out of range.
-    shrinks = abs(alpha) < 1
-    slope = (large * where(shrinks, alpha, 1)) * (small * where(shrinks, 1, alpha))
-    return dy * where(x > 0, 1, slope)
-
-
-@scalar
-def _elu_bwd_use_dst(dy: Lanes, y: Lanes, alpha: Lanes) -> Lanes:
-    return dy * where(y > 0, 1, y + alpha)
 
 
 @scalar
@@ -102,44 +82,6 @@ def relu_bwd_use_dst(
 ) -> Array:
     """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
     return relu_bwd_use_dst.apply((dy, y, alpha), out, options)
-
-
-@op(_elu)
-def elu(
-    x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]
-) -> Array:
-    """Exponential linear unit: ``x`` if ``x > 0``, else ``alpha * (e**x - 1)``.
-
-    >>> elu([-1.0, 2.0]).round(3)
-    array([-0.632,  2.   ])
-    """
-    return elu.apply((x, alpha), out, options)
-
-
-@op(_elu_bwd)
-def elu_bwd(
-    dy: Operand,
-    x: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`dy` times the slope of `elu`: 1 if ``x > 0``, else ``alpha * e**x``."""
-    return elu_bwd.apply((dy, x, alpha), out, options)
-
-
-@op(_elu_bwd_use_dst, forbid=NEGATIVE_ALPHA)
-def elu_bwd_use_dst(
-    dy: Operand,
-    y: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`elu_bwd` from the output: the slope is 1 if ``y > 0``, else ``y + alpha``."""
-    return elu_bwd_use_dst.apply((dy, y, alpha), out, options)
 
 
 @op(_soft_relu, forbid=ZERO_ALPHA)

@@ -1,11 +1,11 @@
-"""The S-shaped curves: logistic and tanh."""
+"""The S-shaped curves: logistic, tanh and softsign."""
 
 from operator import mul
 from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, primitive, scalar
+from ..lanes import Lanes, clamp, fma, maximum, primitive, scalar
 from .math import exponential
 from .math.exponential import exp_factors, vanishing_point
 
@@ -50,6 +50,18 @@ def _tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
 @scalar
 def _tanh_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
     return dy * ((1 - y) * (1 + y))
+
+
+@scalar
+def _softsign(x: Lanes) -> Lanes:
+    x = clamp(x, -1e18, 1e18)  # or an infinite x would give NaN
+    return x / (1 + abs(x))
+
+
+@scalar
+def _softsign_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    root = 1 / (1 + abs(x))  # squaring first would overflow
+    return dy * (root * root)
 
 
 @op(_logistic)
@@ -102,3 +114,21 @@ def tanh_bwd_use_dst(
 ) -> Array:
     """`tanh_bwd` from the output: the slope is ``(1 - y) * (1 + y)``."""
     return tanh_bwd_use_dst.apply((dy, y), out, options)
+
+
+@op(_softsign)
+def softsign(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+    """Softsign: ``x / (1 + |x|)``.
+
+    >>> softsign([-1.0, 3.0])
+    array([-0.5 ,  0.75])
+    """
+    return softsign.apply((x,), out, options)
+
+
+@op(_softsign_bwd)
+def softsign_bwd(
+    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
+) -> Array:
+    """`dy` times the slope of `softsign`: ``1 / (1 + |x|)**2``."""
+    return softsign_bwd.apply((dy, x), out, options)

@@ -1,13 +1,6 @@
 """Pieces that the gradients of several families share."""
 
-from ..lanes import Lanes, fma, primitive, where
-
-
-@primitive
-def keep_nan(source: Lanes, y: Lanes) -> Lanes:
-    """`y`, but NaN where `source` is: a comparison alone would lose it."""
-    # All ones is a NaN, which makes this an OR and not the slower blend.
-    return where(source != source, source.bits.like(-1).view(y.dtype), y)
+from ..lanes import Lanes, fma, primitive
 
 
 @primitive

@@ -42,7 +42,21 @@ def clamp(x: Lanes, low: Lanes | float, high: Lanes | float) -> Lanes:
 
 
 @primitive
-def copysign(x: Lanes, sign: Lanes) -> Lanes:
+def keep_nan(source: Lanes, y: Lanes) -> Lanes:
+    """`y`, but NaN where `source` is: a comparison alone would lose it."""
+    # All ones is a NaN, which makes this an OR and not the slower blend.
+    return where(source != source, source.bits.like(-1).view(y.dtype), y)
+
+
+@primitive
+def full_like(x: Lanes, number: Lanes | float) -> Lanes:
+    """A literal as lanes, for passing to another `scalar` function."""
+    return x.like(number)
+
+
+@primitive
+def copysign(x: Lanes | float, sign: Lanes) -> Lanes:
+    x = sign.like(x)
     sign_bit = np.iinfo(x.bits.dtype).min
     return (abs(x).bits | (sign.bits & sign_bit)).view(x.dtype)
 

@@ -48,7 +48,8 @@ class Registers:
         """`other` as lanes: a Python number takes this type."""
         if isinstance(other, Lanes):
             return other
-        number = float(self.dtype.type(other)) if self.dtype.kind == "f" else int(other)
+        with np.errstate(all="ignore"):
+            number = float(self.dtype.type(other)) if self.dtype.kind == "f" else int(other)
         element = llvm_type(self.dtype)(number)
         part = (
             element if self.width == 1 else widen(element.type, self.width)([element] * self.width)

@@ -15,6 +15,8 @@ from .cache import cached
 from .kernel import Kernel
 from .loop import define_loop
 from .numpy_api import wrap_loop
+from .row import RowKernel
+from .row_loop import core_signature, define_row_loop
 
 Code = TypeVar("Code", str, bytes)
 ENTRY = "loop"
@@ -28,13 +30,17 @@ if hasattr(os, "register_at_fork"):
     )
 
 
-def optimised_module(kernel: Kernel) -> llvm.ModuleRef:
+def optimised_module(kernel: Kernel | RowKernel) -> llvm.ModuleRef:
     source = ir.Module()
-    _, formula = define_loop(source, ENTRY, kernel)
+    if isinstance(kernel, RowKernel):
+        define_row_loop(source, ENTRY, kernel)
+        formula = ""
+    else:
+        formula = define_loop(source, ENTRY, kernel)[1].get_llvm_str()
     machine = processor.target_machine()
     module = llvm.parse_assembly(str(source))
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.link_in(llvm.parse_assembly(formula.get_llvm_str()))
+    module.link_in(llvm.parse_assembly(formula))
     for symbol in (*module.functions, *module.global_variables):
         if symbol.name != ENTRY and not symbol.is_declaration:
             symbol.linkage = "internal"
@@ -46,7 +52,9 @@ def optimised_module(kernel: Kernel) -> llvm.ModuleRef:
 
 
 @global_compiler_lock
-def generate(kernel: Kernel, emit: Callable[[llvm.TargetMachine, llvm.ModuleRef], Code]) -> Code:
+def generate(
+    kernel: Kernel | RowKernel, emit: Callable[[llvm.TargetMachine, llvm.ModuleRef], Code]
+) -> Code:
     module = optimised_module(kernel)
     # With a polynomial's constants hoisted into registers, the scheduler runs short of them and
     # stops interleaving the chains: gelu_erf loses a fifth. LLVM has no switch but this global one.
@@ -57,17 +65,28 @@ def generate(kernel: Kernel, emit: Callable[[llvm.TargetMachine, llvm.ModuleRef]
         llvm.set_option("actkern", "-disable-machine-licm=false")
 
 
-def assembly(kernel: Kernel) -> str:
+def assembly(kernel: Kernel | RowKernel) -> str:
     return str(generate(kernel, llvm.TargetMachine.emit_assembly))
 
 
-@cache
 @global_compiler_lock
-def simd_ufunc(kernel: Kernel) -> np.ufunc:
-    """The kernel's loop as a ufunc. Its operands must have exactly the kernel's types."""
+def load(kernel: Kernel | RowKernel) -> tuple[int, llvm.ExecutionEngine]:
+    """The address of the kernel's loop, and what owns that memory."""
     code = cached(kernel.identity, lambda: generate(kernel, llvm.TargetMachine.emit_object))
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), processor.target_machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
-    inputs = [argument.dtype for argument in kernel.inputs]
-    return wrap_loop(engine.get_function_address(ENTRY), engine, inputs, kernel.result)
+    return engine.get_function_address(ENTRY), engine
+
+
+@cache
+def simd_ufunc(kernel: Kernel) -> np.ufunc:
+    """The kernel's loop as a ufunc. Its operands must have exactly the kernel's types."""
+    return wrap_loop(*load(kernel), kernel.array_types, kernel.outputs)
+
+
+@cache
+def row_ufunc(kernel: RowKernel) -> np.ufunc:
+    index = np.dtype(np.intp)
+    dtypes = (*kernel.inputs, index, index, kernel.compute, kernel.result)
+    return wrap_loop(*load(kernel), dtypes, 1, core_signature(kernel))

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numba.core import cgutils
 from numba.core.compiler import CompileResult
 
 from ..lanes import Lanes, LanesType
@@ -42,6 +43,8 @@ class Kernel(NamedTuple):
     arguments: tuple[Argument, ...]
     result: np.dtype
     scaled: bool = False
+    outputs: int = 1
+    disguise: np.dtype | None = None  # the arrays' real type, when `result` is only their bits
     past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
     @property
@@ -51,14 +54,26 @@ class Kernel(NamedTuple):
 
     @property
     def identity(self) -> str:
-        return repr((self.formula.__module__, self.formula.__qualname__, *self[1:]))
+        """Names the machine code."""
+        _, *rest = self._replace(disguise=None)
+        return repr((self.formula.__module__, self.formula.__qualname__, *rest))
+
+    @property
+    def array_types(self) -> tuple[np.dtype, ...]:
+        """Those of the inputs, and then of the outputs."""
+        dtypes = (*(argument.dtype for argument in self.inputs), *[self.result] * self.outputs)
+        if self.disguise is None:
+            return dtypes
+        return tuple(self.disguise if dtype == self.result else dtype for dtype in dtypes)
 
     def compile_formula(self, width: int = 1, parts: int = 1) -> CompileResult:
         lanes = (LanesType(self.compute, width, parts),) * (len(self.arguments) - self.scaled)
         self.formula.compile(lanes)
         return self.formula.overloads[lanes]
 
-    def evaluate(self, context: Any, formula: CompileResult, inputs: Sequence[Lanes]) -> Lanes:
+    def evaluate(
+        self, context: Any, formula: CompileResult, inputs: Sequence[Lanes]
+    ) -> list[Lanes]:
         """Emit a call of the compiled `formula` on `inputs`, with the constants put in."""
         first, remaining = inputs[0], iter(inputs)
         lanes = [
@@ -69,5 +84,6 @@ class Kernel(NamedTuple):
         _, value = context.call_internal_no_propagate(
             first.builder, formula.fndesc, formula.signature, [x.value for x in lanes]
         )
-        y = formula.signature.return_type.wrap(first.builder, value)
-        return y if scale is None else y * scale
+        values = cgutils.unpack_tuple(first.builder, value) if self.outputs > 1 else [value]
+        results = [formula.signature.args[0].wrap(first.builder, value) for value in values]
+        return [y if scale is None else y * scale for y in results]

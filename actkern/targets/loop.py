@@ -44,8 +44,8 @@ def define_loop(module: ir.Module, name: str, kernel: Kernel) -> tuple[ir.Functi
 def define_body(
     module: ir.Module, kernel: Kernel, formula: CompileResult, past_cache: bool
 ) -> ir.Function:
-    """``body(length, destination, source, step, source, step, ...)``, with steps in bytes."""
-    arguments = [INDEX, ADDRESS, *[ADDRESS, INDEX] * len(kernel.inputs)]
+    """``body(length, destination, ..., source, step, source, step, ...)``, with steps in bytes."""
+    arguments = [INDEX, *[ADDRESS] * kernel.outputs, *[ADDRESS, INDEX] * len(kernel.inputs)]
     signature = ir.FunctionType(ir.VoidType(), arguments)
     body = ir.Function(module, signature, module.get_unique_name("body"))
     body.linkage = "internal"
@@ -53,7 +53,8 @@ def define_body(
     # Unaligned, a spilled register now and then straddles two pages, which halves the speed.
     body.attributes.alignstack = CACHE_LINE
     builder, group = ir.IRBuilder(body.append_basic_block()), group_for(kernel)
-    length, destination, *rest = body.args
+    length, *rest = body.args
+    destinations, rest = rest[: kernel.outputs], rest[kernel.outputs :]
     sources = list(zip(kernel.inputs, rest[::2], rest[1::2], strict=True))
     uniform = {
         i: group.repeat(builder, source, argument.dtype)
@@ -66,9 +67,13 @@ def define_body(
             address = builder.gep(source, [builder.mul(index, step)])
             stored = uniform[i] if i in uniform else group.load(builder, address, argument.dtype)
             inputs.append(decode(stored, argument.dtype, kernel.compute))
-        y = encode(kernel.evaluate(cpu_target.target_context, formula, inputs), kernel.result)
+        results = kernel.evaluate(cpu_target.target_context, formula, inputs)
+        encoded = [encode(y, kernel.result) for y in results]
         offset = builder.mul(index, INDEX(kernel.result.itemsize))
-        group.store(y, builder.gep(destination, [offset]), past_cache)
+        for y, destination in zip(encoded, destinations, strict=True):
+            # Only the first output is aligned.
+            aligned = destination is destinations[0]
+            group.store(y, builder.gep(destination, [offset]), past_cache and aligned)
     if past_cache:
         builder.fence("seq_cst")
     builder.ret_void()
@@ -86,13 +91,13 @@ class Loop:
         _, data, dimensions, strides, _ = function.args
         self.total = builder.load(dimensions)
         operands = []
-        for i, dtype in enumerate([*(argument.dtype for argument in kernel.inputs), kernel.result]):
+        for i, dtype in enumerate(kernel._replace(disguise=None).array_types):
             start, stride = (builder.load(builder.gep(a, [INDEX(i)])) for a in (data, strides))
             is_uniform = i < len(kernel.inputs) and isinstance(kernel.inputs[i], Uniform)
             operands.append(
                 Operand(builder, dtype, start, INDEX(0) if is_uniform else stride, self.group)
             )
-        *self.inputs, self.output = operands
+        self.inputs, self.outputs = operands[: -kernel.outputs], operands[-kernel.outputs :]
 
     def emit(self) -> None:
         builder = self.builder
@@ -102,7 +107,8 @@ class Loop:
                     source.pad(INDEX(0))
             in_reach = [builder.or_(source.contiguous, source.broadcast) for source in self.inputs]
             long_enough = builder.icmp_signed(">=", self.total, self.group.size)
-            direct = reduce(builder.and_, [*in_reach, self.output.contiguous, long_enough])
+            in_reach += [output.contiguous for output in self.outputs]
+            direct = reduce(builder.and_, [*in_reach, long_enough])
             with builder.if_else(direct) as (contiguous, scattered):
                 with contiguous:
                     self._run_in_place()
@@ -115,7 +121,8 @@ class Loop:
 
         The ends are computed first and written last, since the output may be an input.
         """
-        builder, output, size = self.builder, self.output, self.group.size
+        builder, outputs, size = self.builder, self.outputs, self.group.size
+        output = outputs[0]
         gap = builder.and_(
             builder.neg(builder.ptrtoint(output.start, INDEX)), INDEX(CACHE_LINE - 1)
         )
@@ -128,29 +135,30 @@ class Loop:
         ends = [(head, INDEX(0), INDEX(0)), (tail, builder.sub(self.total, size), size)]
 
         def run(
-            body: ir.Function, first: ir.Value, length: ir.Value, destination: ir.Value
+            body: ir.Function, first: ir.Value, length: ir.Value, destinations: list[ir.Value]
         ) -> None:
             places = [builder.select(s.broadcast, s.buffer, s.at(first)) for s in self.inputs]
-            self._call(body, length, destination, places)
+            self._call(body, length, destinations, places)
 
         for ragged, first, slot in ends:
             with builder.if_then(cgutils.is_true(builder, ragged)):
-                run(self.body, first, size, output.slot(slot))
+                run(self.body, first, size, [each.slot(slot) for each in outputs])
         length, bulk = builder.sub(builder.sub(self.total, head), tail), output.at(head)
         misaligned = builder.and_(builder.ptrtoint(bulk, INDEX), INDEX(CACHE_LINE - 1))
         run(
             builder.select(cgutils.is_true(builder, misaligned), self.body, self.bulk_body),
             head,
             length,
-            bulk,
+            [bulk, *(other.at(head) for other in outputs[1:])],
         )
         for ragged, first, slot in ends:
             with builder.if_then(cgutils.is_true(builder, ragged)):
-                computed = self.group.load(builder, output.slot(slot), output.dtype)
-                self.group.store(computed, output.at(first))
+                for each in outputs:
+                    computed = self.group.load(builder, each.slot(slot), each.dtype)
+                    self.group.store(computed, each.at(first))
 
     def _run_through_buffers(self) -> None:
-        builder, output, most = self.builder, self.output, INDEX(BUFFER_LENGTH)
+        builder, most = self.builder, INDEX(BUFFER_LENGTH)
         with cgutils.for_range_slice(builder, INDEX(0), self.total, most) as (first, _):
             left = builder.sub(self.total, first)
             length = builder.select(builder.icmp_signed("<", left, most), left, most)
@@ -169,15 +177,20 @@ class Loop:
                     with builder.if_then(ragged):
                         source.pad(builder.sub(length, tail))
                     source.gather(first, length)
-            destination, buffered = place(output)
-            self._call(self.body, length, destination, places)
-            with builder.if_then(buffered):
-                output.scatter(first, length)
+            destinations = [place(output) for output in self.outputs]
+            self._call(self.body, length, [address for address, _ in destinations], places)
+            for output, (_, buffered) in zip(self.outputs, destinations, strict=True):
+                with builder.if_then(buffered):
+                    output.scatter(first, length)
 
     def _call(
-        self, body: ir.Value, length: ir.Value, destination: ir.Value, places: Sequence[ir.Value]
+        self,
+        body: ir.Value,
+        length: ir.Value,
+        destinations: Sequence[ir.Value],
+        places: Sequence[ir.Value],
     ) -> None:
-        arguments = [length, destination]
+        arguments = [length, *destinations]
         for source, place in zip(self.inputs, places, strict=True):
             arguments += [place, self.builder.select(source.broadcast, INDEX(0), source.itemsize)]
         self.builder.call(body, arguments)

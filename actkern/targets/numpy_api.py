@@ -12,7 +12,7 @@ import numpy as np
 from numpy._core._multiarray_umath import _UFUNC_API
 
 # From NumPy 2's __ufunc_api.h, ufuncobject.h and dtype_api.h.
-FROM_FUNC_AND_DATA, ADD_LOOP_FROM_SPEC = 1, 43
+FROM_FUNC_AND_DATA_AND_SIGNATURE, ADD_LOOP_FROM_SPEC = 31, 43
 NO_IDENTITY, NO_CASTING, NO_FLOATINGPOINT_ERRORS, STRIDED_LOOP = -1, 0, 2, 5
 
 
@@ -35,21 +35,30 @@ class MethodSpec(ct.Structure):
 _open_capsule = ct.PYFUNCTYPE(ct.POINTER(ct.c_void_p), ct.py_object, ct.c_char_p)
 _table = _open_capsule(("PyCapsule_GetPointer", ct.pythonapi))(_UFUNC_API, None)
 _new_ufunc = ct.PYFUNCTYPE(
-    ct.py_object, *[ct.c_void_p] * 3, *[ct.c_int] * 4, ct.c_char_p, ct.c_char_p, ct.c_int
-)(_table[FROM_FUNC_AND_DATA])
+    ct.py_object,
+    *[ct.c_void_p] * 3,
+    *[ct.c_int] * 4,
+    ct.c_char_p,
+    ct.c_char_p,
+    ct.c_int,
+    ct.c_char_p,
+)(_table[FROM_FUNC_AND_DATA_AND_SIGNATURE])
 _add_loop = ct.PYFUNCTYPE(ct.c_int, ct.py_object, ct.POINTER(MethodSpec))(
     _table[ADD_LOOP_FROM_SPEC]
 )
 
 
-def wrap_loop(address: int, owner: Any, inputs: Sequence[np.dtype], output: np.dtype) -> np.ufunc:
+def wrap_loop(
+    address: int, owner: Any, dtypes: Sequence[np.dtype], outputs: int, core: str | None = None
+) -> np.ufunc:
     """A ufunc whose only loop is at `address`, in memory that `owner` holds."""
-    name = b"actkern"
-    ufunc = _new_ufunc(None, None, None, 0, len(inputs), 1, NO_IDENTITY, name, None, 0)
-    classes = (ct.py_object * (len(inputs) + 1))(*(type(dtype) for dtype in (*inputs, output)))
-    slots = (Slot * 2)(Slot(STRIDED_LOOP, address))
-    _add_loop(
-        ufunc, MethodSpec(name, len(inputs), 1, NO_CASTING, NO_FLOATINGPOINT_ERRORS, classes, slots)
+    name, inputs = b"actkern", len(dtypes) - outputs
+    ufunc = _new_ufunc(
+        None, None, None, 0, inputs, outputs, NO_IDENTITY, name, None, 0, core and core.encode()
     )
+    classes = (ct.py_object * len(dtypes))(*(ct.py_object(type(dtype)) for dtype in dtypes))
+    slots = (Slot * 2)(Slot(STRIDED_LOOP, address))
+    spec = MethodSpec(name, inputs, outputs, NO_CASTING, NO_FLOATINGPOINT_ERRORS, classes, slots)
+    _add_loop(ufunc, spec)
     ufunc.keeps_alive = owner, name
     return ufunc

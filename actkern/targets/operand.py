@@ -58,12 +58,13 @@ class Operand:
         start: ir.Value,
         stride: ir.Value,
         group: Group,
+        capacity: int = BUFFER_LENGTH,
     ) -> None:
         self.builder, self.dtype, self.group = builder, dtype, group
         self.start, self.stride, self.itemsize = start, stride, INDEX(dtype.itemsize)
         self.contiguous = builder.icmp_signed("==", stride, self.itemsize)
         self.broadcast = builder.icmp_signed("==", stride, INDEX(0))
-        self.buffer = cgutils.alloca_once(builder, cgutils.int8_t, BUFFER_LENGTH * dtype.itemsize)
+        self.buffer = cgutils.alloca_once(builder, cgutils.int8_t, capacity * dtype.itemsize)
         self.buffer.align = CACHE_LINE
 
     def at(self, index: ir.Value) -> ir.Value:

@@ -19,16 +19,22 @@ def carrier(dtype: np.dtype) -> np.dtype:
 
 
 def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
+    """An integer that `compute` cannot hold saturates."""
     if dtype == BFLOAT16:
         stored = (stored.astype("u4") << 16).view(FLOAT32)
     elif dtype == FLOAT16:
         # The fence stops LLVM from narrowing the formula to float16, which it then emulates.
         stored = _from_float16(stored).call("arithmetic.fence")
+    elif dtype.kind in "iu" and compute.kind in "iu" and not np.can_cast(dtype, compute):
+        have, want = np.iinfo(dtype), np.iinfo(compute)
+        stored = clamp(stored, max(have.min, want.min), min(have.max, want.max))
     return stored.astype(compute)
 
 
 def encode(y: Lanes, dtype: np.dtype) -> Lanes:
     """Round to nearest even. A float that becomes an integer saturates, and NaN becomes 0."""
+    if dtype in (FLOAT16, BFLOAT16) and y.dtype != FLOAT32:
+        y = _to_odd_float32(y)
     if dtype == BFLOAT16:
         bits = y.view("u4")
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -39,6 +45,14 @@ def encode(y: Lanes, dtype: np.dtype) -> Lanes:
         limits = np.iinfo(dtype)
         y = rint(clamp(where(y != y, 0, y), limits.min, limits.max)).astype("i4")
     return y.astype(dtype)
+
+
+def _to_odd_float32(y: Lanes) -> Lanes:
+    """Truncate, and set the last bit if anything was lost. Rounding that again is rounding once."""
+    nearest = y.astype(FLOAT32)
+    back = nearest.astype(y.dtype)
+    truncated = where(abs(back) > abs(y), nearest.bits - 1, nearest.bits)
+    return where(back != y, truncated | 1, truncated).view(FLOAT32)
 
 
 def _from_float16(bits: Lanes) -> Lanes:

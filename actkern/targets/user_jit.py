@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..annotations import Options
 from ..definition import Definition
 from ..lanes import Lanes
 from ..lanes.jit import STRICT
-from ..selection import absent_bound, choose_types
+from ..selection import absent_bound, choose_types, clamped
 from .jit_arrays import on_arrays
 from .kernel import Argument, Constant, Kernel, Stream, Uniform
 from .vectorized import define
@@ -27,27 +28,43 @@ def make_jittable(function: Callable[..., Any], op: Definition) -> None:
     declared = list(inspect.signature(function).parameters.values())[:-1]
     signature = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in declared]
     # Declared only to be refused in plain words, where Numba would print a typing trace.
-    keywords = list(Options.__annotations__)
+    keywords = [keyword for keyword in Options.__annotations__ if keyword not in op.arguments]
     signature += [f"{keyword}=None" for keyword in keywords]
 
-    def implement(out: Any, options: Sequence[Any], *kinds: Any) -> Any:
+    def implement(out: Any, options: Sequence[Any], approximate: Any, *kinds: Any) -> Any:
         for keyword, kind in zip(keywords, options, strict=True):
             if _is_given(kind):
-                known = ", ".join((*op.arguments, "out"))
+                known = ", ".join(p.name for p in declared)
                 raise TypeError(f"{op.name}: there is no {keyword}= in @njit; it takes {known}")
+        form = op.approximated() if _asks_for_approximation(op, approximate) else op
         # None is a real value for a bound. For the rest, a plain value is an omitted argument.
         given = {
             name: types.unliteral(kind)
             for name, kind in zip(op.arguments, kinds, strict=True)
-            if _is_given(kind) or (kind == types.none and op.parameters.get(name, 0) is not None)
+            if _is_given(kind) or (kind == types.none and not op.is_bound(name))
         }
-        run, converters = _plan(op, given, out if _is_given(out) else None)
+        absent = {
+            n: None for n, kind in zip(op.arguments, kinds, strict=True) if kind == types.none
+        }
+        form = (
+            replace(form, parameters={**op.parameters, **absent}) if absent.keys() - given else form
+        )
+        run, converters = _plan(form, given, out if _is_given(out) else None)
         passed = "".join(f"convert_{name}({name}), " for name in given)
-        return define(op.name, signature, f"run(({passed}), out)", run=run, **converters)
+        return define("call", signature, f"run_(({passed}), out)", run_=run, **converters)
 
-    call = f"implement(out, [{', '.join(keywords)}], {', '.join(op.arguments)})"
-    typer = define(op.name, signature, call, implement=implement)
-    overload(function, jit_options=STRICT)(typer)
+    call = f"implement_(out, [{', '.join(keywords)}], approximate, {', '.join(op.arguments)})"
+    unset = dict.fromkeys((*op.fixed, "approximate"))
+    typer = define("call", signature, call, implement_=implement, **unset)
+    overload(function, jit_options=STRICT, prefer_literal=bool(op.approximation))(typer)
+
+
+def _asks_for_approximation(op: Definition, kind: Any) -> bool:
+    if not op.approximation or not _is_given(kind):
+        return False
+    if not isinstance(kind, types.Literal):
+        raise TypeError(f"{op.name}: in @njit, approximate must be a literal, such as 'tanh'")
+    return op.asks_for_approximation(kind.literal_value)
 
 
 def _is_given(kind: Any) -> bool:
@@ -68,6 +85,8 @@ def _plan(op: Definition, given: dict[str, Any], out: Any) -> tuple[Any, dict[st
     samples = {n: elements[n].type(1) if n in given else d for n, d in op.parameters.items()}
     result, _ = choose_types(op, operands, samples, None)
 
+    if op.outputs > 1 and (out is not None or any(is_array.values())):
+        raise TypeError(f"{op.name}: in @njit it takes scalars only; call it in a loop")
     if out is not None:
         _check_out(op, out, result)
     # The loop converts an operand array as it reads it. The rest is converted beforehand.
@@ -77,10 +96,14 @@ def _plan(op: Definition, given: dict[str, Any], out: Any) -> tuple[Any, dict[st
         if name in given:
             return (Stream if is_array[name] else Uniform)(passed[name])
         default = op.parameters[name]
-        return Constant(absent_bound(name, result) if default is None else float(default))
+        if default is None:
+            return Constant(absent_bound(name, result))
+        return Constant(float(clamped(int(default), result) if result.kind in "iu" else default))
 
     stored = result if out is None else as_dtype(out.dtype)
-    kernel = Kernel(op.formula, result, tuple(map(argument, op.arguments)), stored)
+    kernel = Kernel(
+        op.formula, result, tuple(map(argument, op.arguments)), stored, outputs=op.outputs
+    )
     converters = {
         f"convert_{n}": _converter(op, n, elements[n], passed[n], is_array[n]) for n in given
     }
@@ -149,6 +172,9 @@ def _on_scalars(kernel: Kernel) -> Any:
         context.add_linking_libs([formula.library])
         values = cgutils.unpack_tuple(builder, arguments[0])
         lanes = [Lanes.of(builder, value, kernel.compute) for value in values]
-        return kernel.evaluate(context, formula, lanes).value
+        results = [y.value for y in kernel.evaluate(context, formula, lanes)]
+        return context.make_tuple(builder, result, results) if kernel.outputs > 1 else results[0]
 
-    return intrinsic(lambda typing, values, out: (from_dtype(kernel.result)(values, out), emit))
+    number = from_dtype(kernel.result)
+    result = types.UniTuple(number, kernel.outputs) if kernel.outputs > 1 else number
+    return intrinsic(lambda typing, values, out: (result(values, out), emit))

@@ -51,7 +51,10 @@ def make_call(label: str) -> Callable[[], object] | None:
     if layout == "strided":
         operands, out = [array[::2] for array in operands], out[:LARGE]
     elif layout == "per-channel":
-        operands, out = [array.reshape(-1, CHANNELS) for array in operands], out.reshape(-1, CHANNELS)
+        operands, out = (
+            [array.reshape(-1, CHANNELS) for array in operands],
+            out.reshape(-1, CHANNELS),
+        )
         keywords["alpha"] = _buffer(dtype, CHANNELS, "alpha")
     elif layout == "masked":
         keywords["where"] = np.arange(size) % 256 > 0

@@ -38,7 +38,9 @@ def snapshot() -> str:
     return git(*author, "commit-tree", tree, "-p", "HEAD", "-m", "The working tree")
 
 
-def slower(before: str, after: str, patterns: Sequence[str], cases: Sequence[str]) -> dict[str, str]:
+def slower(
+    before: str, after: str, patterns: Sequence[str], cases: Sequence[str]
+) -> dict[str, str]:
     """asv's name and ratio for each benchmark that got worse."""
     # asv picks a case by its position, so both commits must be given the same list.
     variables = {
@@ -48,7 +50,11 @@ def slower(before: str, after: str, patterns: Sequence[str], cases: Sequence[str
     command = [*ASV, "continuous", "--interleave-rounds", "--show-stderr", f"--factor={FACTOR}"]
     command += [*(f"--bench={pattern}" for pattern in patterns), before, after]
     run = subprocess.run(
-        command, env=os.environ | variables, text=True, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+        command,
+        env=os.environ | variables,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
     )
     with open(".asv/compare.log", "a") as log:
         log.write(run.stdout)

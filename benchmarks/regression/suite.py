@@ -62,7 +62,9 @@ def relative_times(cases: Sequence[str], seconds: float) -> dict[str, float]:
 class Speed:
     """One call on one thread."""
 
-    params = (tuple(filter(None, os.environ.get("ACTKERN_BENCH_CASES", "").split(","))) or (*labels(),),)
+    params = (
+        tuple(filter(None, os.environ.get("ACTKERN_BENCH_CASES", "").split(","))) or (*labels(),),
+    )
     param_names = ("case",)
     unit = "times the yardstick"
     timeout = 1800

@@ -30,6 +30,13 @@ def exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
 
 
 @primitive
+def divided_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
+    """``x / alpha`` for an exponent, in two parts."""
+    t = x / alpha
+    return t, where((alpha != 1) & (abs(t) < 2000), fma(-t, alpha, x) / alpha, NO_LOW_PART)
+
+
+@primitive
 def tamed(x: Lanes, alpha: Lanes) -> Lanes:
     """`x`, ready to be multiplied by `alpha`: zero times infinity must give zero, not NaN."""
     return where((alpha == 0) & (abs(x) == inf), 0, x)

@@ -12,9 +12,11 @@ from ...lanes import (
     Lanes,
     between,
     beyond,
-    if_any,
     clamp,
+    copysign,
     fma,
+    if_any,
+    maximum,
     polynomial,
     primitive,
     rarely,
@@ -98,7 +100,9 @@ def exp_factors(x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> t
 
 
 @primitive
-def lifted_exp(factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
+def lifted_exp(
+    factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
+) -> Lanes:
     """``factor * e^x * LIFT`` with a single large rounding, for x from `vanishing_point` to 0."""
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     scale = factor * power_of_two(biased, x.dtype)
@@ -106,10 +110,21 @@ def lifted_exp(factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: 
 
 
 @primitive
-def expm1(x: Lanes) -> Lanes:
-    """``e^x - 1`` for x from -40 to 0."""
-    r, scale = reduce_roughly(x, 1)
-    return fma(fma(r * r, polynomial(r, EXPM1[x.precision]), r), scale, scale - 1)
+def negative_expm1(x: Lanes) -> Lanes:
+    """``e^x - 1`` for x up to 0."""
+    return _scaled_expm1(*reduce_roughly(maximum(x, -40), 1))
+
+
+@primitive
+def times_expm1(factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
+    """``factor * (e^x - 1)`` for any x, even where e^x alone would overflow."""
+    r, biased = reduce(maximum(x, -40), low, 1, exponent_bias(x))
+    y = factor * copysign(_scaled_expm1(r, power_of_two(biased, x.dtype)), x)
+    return rarely(x > 80, lambda: times_exp(x.like(factor), x, low, precise=True), y)
+
+
+def _scaled_expm1(r: Lanes, scale: Lanes) -> Lanes:
+    return fma(fma(r * r, polynomial(r, EXPM1[r.precision]), r), scale, scale - 1)
 
 
 @primitive
@@ -133,7 +148,9 @@ def logistic(t: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
 
 
 @primitive
-def decay_plus(t: Lanes, addend: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
+def decay_plus(
+    t: Lanes, addend: Lanes | float, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
+) -> Lanes:
     """``e^-t + addend`` for t up to 80. Meaningless where `with_left_tail` takes over."""
     r, biased = reduce(t, low, -rate, exponent_bias(t))
     growth = polynomial(r, series(r, -rate, precise=True))

@@ -6,7 +6,7 @@ from math import inf, nan, sqrt
 
 import numpy as np
 
-from ...lanes import Lanes, between, fma, polynomial, primitive, rarely, where
+from ...lanes import Lanes, between, copysign, fma, polynomial, primitive, rarely, where
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
 from .exact import LN2, exact_product, exact_sum, two_parts
 from .exponential import LIFT, LIFT_BITS, exponent_bias
@@ -47,6 +47,14 @@ def log(x: Lanes) -> Lanes:
         return fma(k - lift_bits, float(LN2), log_m)
 
     return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
+
+
+@primitive
+def log1p(x: Lanes) -> Lanes:
+    """``ln(1 + x)``, corrected for what the rounding of ``1 + x`` lost."""
+    rounded = 1 + x
+    correction = (x - (rounded - 1)) / rounded
+    return copysign(log(rounded) + where(abs(correction) < 1, correction, 0), x)
 
 
 @primitive

@@ -1,0 +1,169 @@
+"""Stand-ins for a formula's arguments. Each operation on them writes a line of its source."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from hashlib import sha256
+from typing import Any, NoReturn
+
+import numpy as np
+
+from .. import dtypes
+from ..containers.bound import BoundOp
+from ..containers.protocols import OneResult
+from ..definition import Definition
+from ..kernels.powers import pow
+from ..matrix.select import WHERE
+from ..selection import absent_bound, rounded
+
+HEADER = "from math import inf, nan\nfrom actkern.lanes import full_like, scalar, where"
+# What NumPy calls when one of its scalars stands to the left of an operator.
+OPERATORS = {
+    np.add: "+", np.subtract: "-", np.multiply: "*", np.divide: "/", np.power: "**",
+    np.less: "<", np.less_equal: "<=", np.greater: ">", np.greater_equal: ">=",
+    np.equal: "==", np.not_equal: "!=",
+}
+
+
+class Unsupported(TypeError):
+    pass
+
+
+class Tape:
+    """The source of a `scalar` function, as it is being written."""
+
+    def __init__(self, count: int) -> None:
+        self.arguments = [Symbol(self, f"a{i}") for i in range(count)]
+        self.lines: dict[str, Symbol] = {}
+        self.needs = {HEADER: None}
+
+    def emit(self, expression: str, is_mask: bool = False) -> "Symbol":
+        return self.lines.setdefault(expression, Symbol(self, f"v{len(self.lines)}", is_mask))
+
+    def number(self, value: Any) -> str:
+        if isinstance(value, Symbol):
+            if value.tape is not self:
+                raise Unsupported("a value was kept from another call")
+            return self.emit(f"where({value.name}, 1, 0)").name if value.is_mask else value.name
+        if isinstance(value, int | float | np.generic | np.ndarray):
+            if np.ndim(value):
+                raise Unsupported("an array must be passed as an argument")
+            if type(value) is int or dtypes.is_real(np.asarray(value).dtype):
+                return self.emit(f"full_like(a0, {float(rounded(value, dtypes.FLOAT64))})").name
+        raise Unsupported(f"a {type(value).__name__} is not a number")
+
+    def mask(self, value: Any) -> str:
+        if isinstance(value, Symbol) and value.is_mask and value.tape is self:
+            return value.name
+        return self.emit(f"{self.number(value)} != 0", is_mask=True).name
+
+    def binary(self, sign: str, left: Any, right: Any) -> "Symbol":
+        if sign == "**":
+            return self.call(pow.definition, (left, right, 1))
+        on_truths = all(getattr(side, "is_mask", type(side) is bool) for side in (left, right))
+        if sign in "&|" or (sign == "+" and on_truths):  # NumPy adds truth values by OR
+            if not on_truths:
+                raise Unsupported(f"{sign} takes comparisons, in parentheses")
+            return self.emit(f"{self.mask(left)} {sign.replace('+', '|')} {self.mask(right)}", True)
+        return self.emit(f"{self.number(left)} {sign} {self.number(right)}", sign not in "+-*/")
+
+    def call(self, op: Definition, arguments: Sequence[Any], index: str = "") -> "Symbol":
+        values = {
+            name: absent_bound(name, dtypes.FLOAT64)
+            if value is None and op.is_bound(name)
+            else value
+            for name, value in zip(op.arguments, arguments, strict=True)
+        }
+        scale = values.pop("scale") if op.by_name else None
+        name = op.formula.__name__
+        self.needs[getattr(op.formula, "source", f"from {op.formula.__module__} import {name}")] = (
+            None
+        )
+        y = self.emit(f"{name}({', '.join(map(self.number, values.values()))}){index}")
+        if op.forbid:
+            forbidden = op.forbid.applies(values[op.forbid.parameter])
+            if isinstance(forbidden, Symbol):  # a kernel cannot raise
+                y = self.emit(f"where({forbidden.name}, nan, {y.name})")
+            elif forbidden:
+                raise ValueError(f"{op.name}: {op.forbid.parameter} {op.forbid.reason}")
+        return y if scale is None else y * scale
+
+    def source(self, result: Any) -> str:
+        """It ends with the function, whose name is a digest of all that it does."""
+        last = self.number(result)
+        body = [f"{symbol.name} = {expression}" for expression, symbol in self.lines.items()]
+        arguments = ", ".join(argument.name for argument in self.arguments)
+        text = "\n    ".join([f"({arguments}):", *body, f"return {last}"])
+        name = f"fused_{sha256(repr((text, *self.needs)).encode()).hexdigest()[:32]}"
+        return "\n".join([*self.needs, "@scalar", f"def {name}{text}", f"formula = {name}"])
+
+
+def _operator(sign: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    return lambda a, b: a.tape.binary(sign, a, b), lambda b, a: b.tape.binary(sign, a, b)
+
+
+def _refusal(what: str) -> Any:
+    def refuse(*arguments: Any, **keywords: Any) -> NoReturn:
+        raise Unsupported(what)
+
+    return refuse
+
+
+@dataclass(eq=False)
+class Symbol:
+    tape: Tape
+    name: str
+    is_mask: bool = False
+
+    __add__, __radd__ = _operator("+")
+    __sub__, __rsub__ = _operator("-")
+    __mul__, __rmul__ = _operator("*")
+    __truediv__, __rtruediv__ = _operator("/")
+    __pow__, __rpow__ = _operator("**")
+    __and__, __rand__ = _operator("&")
+    __or__, __ror__ = _operator("|")
+    __lt__, __le__, __gt__, __ge__, __eq__, __ne__ = (
+        _operator(sign)[0] for sign in ("<", "<=", ">", ">=", "==", "!=")
+    )
+
+    __bool__ = _refusal(
+        "a value cannot decide an if, and, or, min or max; use act.where or act.clip"
+    )
+    __float__ = __int__ = __index__ = _refusal("a value cannot become a Python number; use an op")
+    __getitem__ = __iter__ = __len__ = _refusal("a value stands for one element, and has no parts")
+    __array__ = __array_function__ = _refusal(
+        "only the elementwise ops and act.where can be called"
+    )
+
+    def __pos__(self) -> "Symbol":
+        return self
+
+    def __neg__(self) -> "Symbol":
+        return self.tape.emit(f"-{self.tape.number(self)}")
+
+    def __abs__(self) -> "Symbol":
+        return self.tape.emit(f"abs({self.tape.number(self)})")
+
+    def __invert__(self) -> "Symbol":
+        if not self.is_mask:
+            raise Unsupported("~ takes a comparison, in parentheses")
+        return self.tape.emit(f"~{self.name}", is_mask=True)
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> "Symbol":
+        tape = self.tape
+        if not isinstance(ufunc, BoundOp):
+            if ufunc in OPERATORS and method == "__call__" and not keywords:
+                return tape.binary(OPERATORS[ufunc], *inputs)
+            raise Unsupported(f"np.{ufunc.__name__} cannot be fused; use actkern's ops")
+        op: Any = ufunc.op
+        if keywords or ufunc.masked or ufunc.options.keys() - {"target"}:
+            raise Unsupported(f"{op.__name__} takes only its operands and parameters here")
+        arguments = ufunc.arguments(inputs)
+        if op is WHERE:
+            condition, *branches = arguments
+            return tape.emit(
+                f"where({tape.mask(condition)}, {', '.join(map(tape.number, branches))})"
+            )
+        if isinstance(op, OneResult):
+            whole: Any = op.op
+            return tape.call(whole.definition, arguments, f"[{op.position}]")
+        return tape.call(op.definition, arguments)

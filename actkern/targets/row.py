@@ -1,0 +1,114 @@
+"""Work that needs a whole row at once, such as a softmax or a sum, described for any target.
+
+A program is a plain function of a `Row`. It runs once, while compiling, and each of its calls of
+`maximum`, `sum` and `store` emits one pass over the row.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from math import inf
+from typing import NamedTuple
+
+import numpy as np
+from numba.core import cgutils
+
+from ..lanes import Lanes, keep_nan, maximum, where
+
+Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
+Combine = Callable[[Lanes, Lanes], Lanes]
+
+
+class RowKernel(NamedTuple):
+    """Its arguments are the `inputs`, then each row's start, stop and scale, then the output."""
+
+    program: Callable[["Row"], None]
+    compute: np.dtype
+    inputs: tuple[np.dtype, ...]
+    result: np.dtype
+    reduces: bool = False  # one result for each row
+    filler: float | None = None  # the result outside start and stop; None leaves it unwritten
+    across: bool = False  # each lane has a row of its own, which must be whole: for short rows
+
+    @property
+    def identity(self) -> str:
+        return repr((self.program.__module__, self.program.__qualname__, *self[1:]))
+
+
+class Variable:
+    """Lanes that a loop updates."""
+
+    def __init__(self, initial: Lanes) -> None:
+        self.model, self.builder = initial, initial.builder
+        self.places = [cgutils.alloca_once_value(self.builder, part) for part in initial.parts]
+
+    def get(self) -> Lanes:
+        places = iter(self.places)
+        return self.model.map(lambda _: self.builder.load(next(places)))
+
+    def set(self, lanes: Lanes) -> None:
+        for part, place in zip(lanes.parts, self.places, strict=True):
+            self.builder.store(part, place)
+
+
+class Row(ABC):
+    kernel: RowKernel
+    scale: Lanes
+
+    @abstractmethod
+    def steps(self) -> AbstractContextManager[None]:
+        """Emit a loop over the row."""
+
+    @abstractmethod
+    def read(self, position: int) -> Lanes:
+        """One input's elements at the current step."""
+
+    @abstractmethod
+    def write(self, y: Lanes) -> None:
+        """The output at the current step, or the row's one result if the kernel reduces."""
+
+    @abstractmethod
+    def pool(self, x: Lanes, combine: Combine) -> Lanes:
+        """Combine all the lanes that share a row, in a fixed order. Each gets the outcome."""
+
+    def narrow(self, x: Lanes, combine: Combine) -> Lanes:
+        """As much of `pool` as is worth doing at every step."""
+        return x
+
+    def padded(self, x: Lanes, filler: float) -> Lanes:
+        """`x`, with `filler` in any lane that is past the end of the row."""
+        return x
+
+    def keep(self, value: Value) -> Value:
+        """`value`, saved from its first pass if the target can. It replaces the last one kept."""
+        return value
+
+    def maximum(self, value: Value) -> Lanes:
+        """NaN if any element is."""
+
+        def larger(a: Lanes, b: Lanes) -> Lanes:
+            return keep_nan(b, maximum(a, b))
+
+        peak = Variable(self.narrow(self.scale.like(-inf), larger))
+        with self.steps():
+            peak.set(larger(peak.get(), self.narrow(self.padded(value(), -inf), larger)))
+        return self.pool(peak.get(), larger)
+
+    def sum(self, value: Value) -> Lanes:
+        """The rounding errors are summed too, so the error does not grow with the row."""
+        add = Lanes.__add__
+        total, error = (Variable(self.narrow(self.scale.like(0), add)) for _ in range(2))
+        with self.steps():
+            old, term = total.get(), self.narrow(self.padded(value(), 0), add)
+            new = old + term
+            total.set(new)
+            taken = new - old
+            error.set(error.get() + ((old - (new - taken)) + (term - taken)))
+        rounded = total.get()
+        if rounded.dtype.kind == "f":
+            rounded = where(abs(rounded) < inf, rounded + error.get(), rounded)
+        return self.pool(rounded, add)
+
+    def store(self, value: Value) -> None:
+        with self.steps():
+            self.write(value())
