@@ -14,5 +14,5 @@ def is_sparse(value: Any) -> bool:
 
 
 def is_on_gpu(value: Any) -> bool:
-    # Asked of the type: on a tensor that requires grad, even `hasattr` raises.
-    return value.is_cuda if is_tensor(value) else hasattr(type(value), "__cuda_array_interface__")
+    # On a tensor that requires grad, even `hasattr` raises.
+    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")

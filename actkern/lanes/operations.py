@@ -69,7 +69,10 @@ def square_root(x: Lanes) -> Lanes:
 @primitive
 def rint(x: Lanes) -> Lanes:
     """The nearest integer, ties to even."""
-    return x.call("rint") if x.dtype.kind == "f" else x
+    if x.dtype.kind != "f":
+        return x
+    kind = f"f{x.precision}"
+    return x.ptx(f"cvt.rni.{kind}.{kind}", x.dtype) if x.is_on_gpu else x.call("rint")
 
 
 @primitive

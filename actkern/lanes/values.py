@@ -122,6 +122,20 @@ class Lanes(Registers):
         )
         return self.map(lambda *parts: self.builder.call(function, parts), *map(self.like, others))
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return bool(self.builder.module.triple.startswith("nvptx"))
+
+    def ptx(self, instruction: str, dtype: np.dtype) -> Lanes:
+        """Apply a GPU instruction that has one operand and gives a `dtype`."""
+        registers = {"f": "f", "d": "d", "H": "h"}
+        signature = ir.FunctionType(llvm_type(dtype), [self.value.type])
+        constraints = f"={registers[dtype.char]},{registers[self.dtype.char]}"
+        value = self.builder.asm(
+            signature, f"{instruction} $0, $1;", constraints, self.parts, False
+        )
+        return Lanes.of(self.builder, value, dtype)
+
     def _cast(self, instruction: str, dtype: np.dtype) -> Lanes:
         cast, kind = getattr(self.builder, instruction), llvm_type(dtype, self.width)
         return replace(self.map(lambda part: cast(part, kind)), dtype=dtype)

@@ -1,7 +1,8 @@
 """GPU memory with a shape: as much of an ndarray as the checks and the choice of kernel need."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from types import SimpleNamespace
 from typing import Any
@@ -28,6 +29,14 @@ class DeviceArray:
         return prod(self.shape)
 
     @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @cached_property
     def flags(self) -> Any:
         return self.inspect(lambda array: array.flags)
 
@@ -46,7 +55,7 @@ class DeviceArray:
         self.device.copy(np.asarray(value, self.dtype), self)
 
     def astype(self, dtype: np.dtype) -> "DeviceArray":
-        result: DeviceArray = self.device.empty(self.shape, dtype, [self])
+        result: DeviceArray = self.device.allocate(self.shape, dtype, [self])
         self.device.copy(self, result)
         return result
 
@@ -71,6 +80,15 @@ def view(array: Any, rearrange: Callable[[np.ndarray], np.ndarray]) -> Any:
         )
 
     return array.inspect(describe)
+
+
+def dense_strides(
+    shape: Sequence[int], itemsize: int, outermost_first: Sequence[int] | None = None
+) -> tuple[int, ...]:
+    strides = [0] * len(shape)
+    for axis in reversed(outermost_first or range(len(shape))):
+        strides[axis], itemsize = itemsize, itemsize * max(shape[axis], 1)
+    return tuple(strides)
 
 
 def as_array(value: Any) -> Any:

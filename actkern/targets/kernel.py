@@ -1,12 +1,14 @@
 """The description of one thing to compile, whatever the target."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler import CompileResult
+from numba.core.registry import cpu_target
 
 from ..lanes import Lanes, LanesType
 
@@ -33,6 +35,7 @@ class Constant:
 
 
 Argument = Stream | Uniform | Constant
+Call = Callable[[list[ir.Value]], ir.Value]
 
 
 class Kernel(NamedTuple):
@@ -71,19 +74,21 @@ class Kernel(NamedTuple):
         self.formula.compile(lanes)
         return self.formula.overloads[lanes]
 
-    def evaluate(
-        self, context: Any, formula: CompileResult, inputs: Sequence[Lanes]
-    ) -> list[Lanes]:
-        """Emit a call of the compiled `formula` on `inputs`, with the constants put in."""
+    def evaluate(self, call: Call, inputs: Sequence[Lanes]) -> list[Lanes]:
+        """Emit a `call` of the compiled formula on `inputs`, with the constants put in."""
         first, remaining = inputs[0], iter(inputs)
         lanes = [
             first.like(argument.value) if isinstance(argument, Constant) else next(remaining)
             for argument in self.arguments
         ]
         scale = lanes.pop() if self.scaled else None
-        _, value = context.call_internal_no_propagate(
-            first.builder, formula.fndesc, formula.signature, [x.value for x in lanes]
-        )
+        value = call([x.value for x in lanes])
         values = cgutils.unpack_tuple(first.builder, value) if self.outputs > 1 else [value]
-        results = [formula.signature.args[0].wrap(first.builder, value) for value in values]
+        kind = LanesType(self.compute, first.width, len(first.parts))
+        results = [kind.wrap(first.builder, value) for value in values]
         return [y if scale is None else y * scale for y in results]
+
+
+def call_on_cpu(builder: ir.IRBuilder, formula: CompileResult) -> Call:
+    call = cpu_target.target_context.call_internal_no_propagate
+    return lambda values: call(builder, formula.fndesc, formula.signature, values)[1]

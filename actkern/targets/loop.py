@@ -11,10 +11,9 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler import CompileResult
-from numba.core.registry import cpu_target
 
 from . import processor
-from .kernel import Kernel, Uniform
+from .kernel import Kernel, Uniform, call_on_cpu
 from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand
 from .storage import decode, encode
 
@@ -67,7 +66,7 @@ def define_body(
             address = builder.gep(source, [builder.mul(index, step)])
             stored = uniform[i] if i in uniform else group.load(builder, address, argument.dtype)
             inputs.append(decode(stored, argument.dtype, kernel.compute))
-        results = kernel.evaluate(cpu_target.target_context, formula, inputs)
+        results = kernel.evaluate(call_on_cpu(builder, formula), inputs)
         encoded = [encode(y, kernel.result) for y in results]
         offset = builder.mul(index, INDEX(kernel.result.itemsize))
         for y, destination in zip(encoded, destinations, strict=True):

@@ -33,8 +33,8 @@ def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
 
 def encode(y: Lanes, dtype: np.dtype) -> Lanes:
     """Round to nearest even. A float that becomes an integer saturates, and NaN becomes 0."""
-    if dtype in (FLOAT16, BFLOAT16) and y.dtype != FLOAT32:
-        y = _to_odd_float32(y)
+    if dtype in (FLOAT16, BFLOAT16):
+        y = to_odd_float32(y)
     if dtype == BFLOAT16:
         bits = y.view("u4")
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
@@ -47,8 +47,10 @@ def encode(y: Lanes, dtype: np.dtype) -> Lanes:
     return y.astype(dtype)
 
 
-def _to_odd_float32(y: Lanes) -> Lanes:
+def to_odd_float32(y: Lanes) -> Lanes:
     """Truncate, and set the last bit if anything was lost. Rounding that again is rounding once."""
+    if y.dtype == FLOAT32:
+        return y
     nearest = y.astype(FLOAT32)
     back = nearest.astype(y.dtype)
     truncated = where(abs(back) > abs(y), nearest.bits - 1, nearest.bits)

@@ -19,7 +19,7 @@ from ..lanes import Lanes
 from ..lanes.jit import STRICT
 from ..selection import absent_bound, choose_types, clamped
 from .jit_arrays import on_arrays
-from .kernel import Argument, Constant, Kernel, Stream, Uniform
+from .kernel import Argument, Constant, Kernel, Stream, Uniform, call_on_cpu
 from .vectorized import define
 
 
@@ -172,7 +172,7 @@ def _on_scalars(kernel: Kernel) -> Any:
         context.add_linking_libs([formula.library])
         values = cgutils.unpack_tuple(builder, arguments[0])
         lanes = [Lanes.of(builder, value, kernel.compute) for value in values]
-        results = [y.value for y in kernel.evaluate(context, formula, lanes)]
+        results = [y.value for y in kernel.evaluate(call_on_cpu(builder, formula), lanes)]
         return context.make_tuple(builder, result, results) if kernel.outputs > 1 else results[0]
 
     number = from_dtype(kernel.result)

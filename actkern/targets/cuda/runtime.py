@@ -1,0 +1,57 @@
+"""Imports numba-cuda, and says what is missing when there is no GPU to run on."""
+
+import warnings
+from functools import cache
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+from numba.core.compiler_lock import global_compiler_lock
+
+
+@cache
+@global_compiler_lock
+def numba_cuda() -> Any:
+    # Its lazy imports ask for `np.row_stack`, which NumPy 2.5 has dropped.
+    is_lent = not hasattr(np, "row_stack")
+    if is_lent:
+        vars(np)["row_stack"] = lambda arrays: np.vstack(arrays)
+    try:
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            from numba import cuda
+            from numba.cuda.descriptor import cuda_target
+
+            cuda_target.target_context.refresh()
+    finally:
+        if is_lent:
+            del vars(np)["row_stack"]
+    return cuda
+
+
+@cache
+def _what_is_missing() -> str | None:
+    if find_spec("numba_cuda") is None:
+        return "the cuda extra is not installed; install actkern with it, as actkern[cuda]"
+    cuda = numba_cuda()
+    if not cuda.is_available():
+        reason = " ".join(str(cuda.cuda_error() or "").split())
+        if not reason:
+            return "the cuda extra is incomplete: it has no NVVM; install actkern[cuda] again"
+        if "NO_DEVICE" not in reason:
+            return f"there is no working NVIDIA driver ({reason})"
+    elif len(cuda.gpus):
+        return None
+    return "the NVIDIA driver sees no GPU"
+
+
+def require_gpu(caller: str) -> None:
+    if missing := _what_is_missing():
+        raise RuntimeError(f"{caller}: it cannot run on CUDA, because {missing}")
+
+
+def describe() -> str:
+    if missing := _what_is_missing():
+        return f"not available: {missing}"
+    return ", ".join(
+        f"{gpu.name} (sm_{''.join(map(str, gpu.compute_capability))})" for gpu in numba_cuda().gpus
+    )
