@@ -1,0 +1,71 @@
+"""One computation, done in several ways by each of several engines, on one thread."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from benchmarks.engines.case import Array, Way
+from benchmarks.engines.xla import Formula
+from benchmarks.timing import time_interleaved
+
+_XLA_OPTIONS: dict[str, dict[str, int | str]] = {
+    "default": {},
+    "512-bit": {"xla_cpu_prefer_vector_width": 512},
+    "512-bit, no YNNPACK": {
+        "xla_cpu_prefer_vector_width": 512,
+        "xla_cpu_experimental_ynn_fusion_type": "",
+    },
+    "all YNNPACK": {
+        "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_ELTWISE,"
+        "LIBRARY_FUSION_TYPE_REDUCE"
+    },
+}
+
+
+def xla_ways(formula: Formula, operands: Iterable[Array], out: Array) -> Iterator[Way]:
+    """``formula`` under each set of compiler options. Donation lets every call reuse one buffer."""
+    arguments = [jax.device_put(array, may_alias=True) for array in operands]
+
+    def way(label: str) -> Way:
+        jitted = jax.jit(
+            lambda _donated, *arrays: formula(*arrays),
+            donate_argnums=0,
+            keep_unused=True,
+            compiler_options=_XLA_OPTIONS[label],
+        )
+        result = jnp.array(out)
+
+        def run() -> None:
+            nonlocal result
+            result = jitted(result, *arguments).block_until_ready()
+
+        return Way(label, run, read=lambda: np.asarray(result))
+
+    return map(way, _XLA_OPTIONS)
+
+
+def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array) -> dict[str, Way]:
+    """Each engine's fastest way. Every way must first agree with ``expected``."""
+    fastest = {}
+    for engine, each in engines.items():
+        ways = {way.label: way for way in each}
+        for way in ways.values():
+            out.fill(np.nan)
+            way.run()
+            if not np.allclose(way.read() if way.read else out, expected, rtol=1e-4, atol=1e-5):
+                raise AssertionError(f"{engine} ({way.label}) disagrees with the reference")
+        runs = {label: way.run for label, way in ways.items()}
+        times = time_interleaved(runs, seconds=0.1) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
+        fastest[engine] = ways[min(times, key=times.__getitem__)]
+    return fastest
+
+
+def print_header(*titles: str) -> None:
+    print_row(*titles)
+    print_row("---", *["---:"] * (len(titles) - 1))
+
+
+def print_row(*cells: str) -> None:
+    print("|", " | ".join(cells), "|", flush=True)
