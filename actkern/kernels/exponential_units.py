@@ -4,12 +4,13 @@ from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, full_like, maximum, minimum, scalar, where
+from ..lanes import Lanes, fma, full_like, maximum, minimum, scalar, where
 from .math.exact import divided_exponent
 from .math.exponential import exp_factors, negative_expm1, times_exp, times_expm1, vanishing_point
 from .rectifiers import NEGATIVE_ALPHA, ZERO_ALPHA
 
-SELU_SCALE = 1.0507009873554804934193349852946
+SELU_EXCESS = 0.0507009873554804934193349852946
+SELU_SCALE = 1 + SELU_EXCESS
 SELU_DEPTH = 1.7580993408473768599402175208123  # the scale times alpha, 1.673263...
 
 
@@ -34,7 +35,8 @@ def _elu_bwd_use_dst(dy: Lanes, y: Lanes, alpha: Lanes) -> Lanes:
 
 @scalar
 def _selu(x: Lanes) -> Lanes:
-    return where(x > 0, SELU_SCALE * x, SELU_DEPTH * negative_expm1(x))
+    # Rounded to float32 the scale is too large, and the product would overflow too soon.
+    return where(x > 0, fma(x, SELU_EXCESS, x), SELU_DEPTH * negative_expm1(x))
 
 
 @scalar

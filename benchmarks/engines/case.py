@@ -13,7 +13,7 @@ Array = NDArray[Any]
 
 SIZE = 262_144
 _PAGE_BYTES = 4096
-_NEED_POSITIVE_INPUT = {"log", "sqrt", "pow"}
+_NEED_POSITIVE_INPUT = {"log", "log1p", "sqrt", "pow"}
 _SET_PARAMETERS = {"exponent": 1.7, "low": -1.0, "high": 1.0}
 
 

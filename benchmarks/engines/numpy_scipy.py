@@ -179,6 +179,13 @@ class _Formulas:
         out += self.scratch
         out *= dy
 
+    def softsign(self, x: Array, out: Array) -> None:
+        np.divide(x, np.add(np.abs(x, out=out), 1, out=out), out=out)
+
+    def log1p_bwd(self, dy: Array, x: Array, out: Array) -> None:
+        np.divide(dy, np.add(x, 1, out=out), out=out)
+
+    celu, celu_bwd, expm1_bwd = elu, elu_bwd, exp_bwd
     relu_bwd_use_dst = relu_bwd
     clip_v2 = clip
     clip_v2_bwd_use_dst = clip_v2_bwd
@@ -205,6 +212,8 @@ _UFUNCS: dict[str, Callable[..., object]] = {
     "abs": np.abs,
     "exp": np.exp,
     "log": np.log,
+    "expm1": np.expm1,
+    "log1p": np.log1p,
     "round": np.rint,
     "log_bwd": np.divide,
     "exp_bwd_use_dst": np.multiply,

@@ -23,6 +23,9 @@ _GRAPHS = {
     "logistic": ["out = Sigmoid(x)"],
     "tanh": ["out = Tanh(x)"],
     "elu": ["out = Elu(x)"],
+    "selu": ["out = Selu(x)"],
+    "celu": ["out = Celu(x)"],
+    "softsign": ["out = Softsign(x)"],
     "square": ["out = Mul(x, x)"],
     "sqrt": ["out = Sqrt(x)"],
     "abs": ["out = Abs(x)"],
@@ -47,7 +50,8 @@ _GRAPHS = {
     "exp_bwd_use_dst": ["out = Mul(dy, x)"],
 }
 _WITHOUT_FLOAT64_KERNEL = {
-    "soft_relu", "elu", "mish", "gelu_tanh", "gelu_erf", "hardsigmoid", "hardswish",
+    "soft_relu", "elu", "mish", "gelu_tanh", "gelu_erf", "hardsigmoid", "hardswish", "selu",
+    "celu", "softsign",
 }  # fmt: skip
 _TYPE_NAMES = {"float16": "float16", "float32": "float", "float64": "double"}
 
@@ -83,6 +87,8 @@ def ways(case: Case) -> Iterator[Way]:
     if case.dtype not in _TYPE_NAMES:
         return
     graphs = _GRAPHS.get(case.name, [])
+    if case.name == "celu" and case.dtype != "float32":
+        return
     if case.dtype == "float64":
         if case.name in _WITHOUT_FLOAT64_KERNEL:
             return

@@ -19,6 +19,7 @@ aten = torch.ops.aten
 native: Any = torch._C._nn  # What torch.nn.functional calls; unlike its stubs, it takes out=.
 
 Kernel = Callable[..., object]
+_SELU_ALPHA, _SELU_SCALE = 1.6732632423543772, 1.0507009873554805
 
 
 def _gelu_without_onednn(x: Tensor, out: Tensor) -> None:
@@ -37,9 +38,9 @@ def _backward(kernel: Kernel, *arguments: object, **options: object) -> Kernel:
     return lambda dy, x, out: kernel(dy, x, *arguments, **options, grad_input=out)
 
 
-def _elu_backward(is_result: bool) -> Kernel:
+def _elu_backward(is_result: bool, alpha: float = 1, scale: float = 1) -> Kernel:
     return lambda dy, x, out: aten.elu_backward.grad_input(
-        dy, 1, 1, 1, is_result, x, grad_input=out
+        dy, alpha, scale, 1, is_result, x, grad_input=out
     )
 
 
@@ -64,6 +65,11 @@ def _kernels(case: Case) -> list[Kernel]:
         "logistic": [torch.sigmoid],
         "tanh": [torch.tanh],
         "elu": [native.elu],
+        "selu": [partial(aten.elu.out, alpha=_SELU_ALPHA, scale=_SELU_SCALE)],
+        "celu": [native.elu],
+        "expm1": [torch.expm1],
+        "log1p": [torch.log1p],
+        "softsign": [lambda x, out: torch.div(x, torch.abs(x, out=out).add_(1), out=out)],
         "square": [torch.square, lambda x, out: torch.mul(x, x, out=out)],
         "sqrt": [torch.sqrt],
         "abs": [torch.abs],
@@ -88,6 +94,13 @@ def _kernels(case: Case) -> list[Kernel]:
         "logistic_bwd": [lambda dy, x, out: logistic_bwd(dy, torch.sigmoid(x, out=out), out)],
         "tanh_bwd": [lambda dy, x, out: tanh_bwd(dy, torch.tanh(x, out=out), out)],
         "elu_bwd": [_elu_backward(is_result=False)],
+        "selu_bwd": [_elu_backward(False, _SELU_ALPHA, _SELU_SCALE)],
+        "celu_bwd": [_elu_backward(is_result=False)],
+        "expm1_bwd": [lambda dy, x, out: torch.exp(x, out=out).mul_(dy)],
+        "log1p_bwd": [lambda dy, x, out: torch.div(dy, torch.add(x, 1, out=out), out=out)],
+        "softsign_bwd": [
+            lambda dy, x, out: torch.div(dy, torch.abs(x, out=out).add_(1).square_(), out=out)
+        ],
         "square_bwd": [partial(torch.addcmul, zero, value=2)],
         "sqrt_bwd": [lambda dy, x, out: sqrt_bwd(dy, torch.sqrt(x, out=out), out=out)],
         "abs_bwd": [lambda dy, x, out: torch.sign(x, out=out).mul_(dy)],

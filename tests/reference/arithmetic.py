@@ -15,6 +15,7 @@ FLOAT64_EXPONENT_BITS = np.uint64(0x7FF << 52)
 class Float64:
     """Vectorised, with 29 bits to spare when it judges float32."""
 
+    number = float
     pi = np.pi
     exp = np.exp
     expm1 = np.expm1
@@ -39,8 +40,8 @@ class Float64:
 class Multiprecision:
     """One finite number at a time. It has no signed zero, so a pole is a ZeroDivisionError."""
 
+    number = mp.mpf
     pi = mp.pi
-    log1p = mp.log1p
     rint = mp.nint
     isnan = mp.isnan
     maximum = max
@@ -67,6 +68,10 @@ class Multiprecision:
     @staticmethod
     def log(x):
         return mp.nan if x < 0 else mp.log(x)
+
+    @staticmethod
+    def log1p(x):
+        return mp.nan if x < -1 else mp.log1p(x)
 
     @staticmethod
     def sqrt(x):

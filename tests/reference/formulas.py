@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from math import inf, nan
 from typing import Any
 
+from tests.reference.arithmetic import mp
+
 CORRECTLY_ROUNDED, FORWARD_ULP, BACKWARD_ULP = 0.5, 4.0, 8.0
 
 
@@ -80,6 +82,17 @@ def gelu_erf_slope(m, x):
     return m.normal_cdf(x) + times(m, m.exp(-x * x / 2) / m.sqrt(2 * m.pi), x)
 
 
+def selu_constants():
+    """The scale, and the scale times alpha, which keep a mean of 0 and a variance of 1."""
+    once, twice = (2 * mp.ncdf(-k) * mp.exp(k * k / 2) for k in (1, 2))
+    alpha = mp.sqrt(2 / mp.pi) / (1 - once)
+    scale = mp.sqrt(2 / (1 + alpha**2 * (1 - 2 * once + twice)))
+    return scale, alpha * scale
+
+
+SELU_SCALE, SELU_DEPTH = selu_constants()
+
+
 def clip(m, x, low, high):
     return m.where(m.isnan(low) | m.isnan(high), nan, m.minimum(m.maximum(x, low), high))
 
@@ -148,6 +161,21 @@ ACTIVATIONS = {
         lambda m, y, alpha: m.where(y > 0, 1, y + alpha),
         defaults={"alpha": 1},
     ),
+    "selu": Activation(
+        lambda m, x: m.where(x > 0, m.number(SELU_SCALE) * x, m.number(SELU_DEPTH) * m.expm1(x)),
+        lambda m, x: m.where(x > 0, m.number(SELU_SCALE), m.number(SELU_DEPTH) * m.exp(x)),
+    ),
+    "celu": Activation(
+        lambda m, x, alpha: m.where(x > 0, x, alpha * m.expm1(x / alpha)),
+        lambda m, x, alpha: m.where(x > 0, 1, m.exp(x / alpha)),
+        defaults={"alpha": 1},
+    ),
+    "softsign": Activation(
+        lambda m, x: m.where(abs(x) == inf, m.where(x > 0, 1, -1), x / (1 + abs(x))),
+        lambda m, x: 1 / (1 + abs(x)) ** 2,
+    ),
+    "expm1": Activation(lambda m, x: m.expm1(x), lambda m, x: m.exp(x)),
+    "log1p": Activation(lambda m, x: m.log1p(x), lambda m, x: 1 / (1 + x)),
     "square": Activation(lambda m, x: x * x, lambda m, x: 2 * x, **EXACT),
     "sqrt": Activation(
         lambda m, x: m.sqrt(x),

@@ -42,7 +42,7 @@ def parameter_sets(name: str) -> list[dict[str, Any]]:
 
 
 def _is_legal_alpha(name, alpha):
-    if name.startswith("soft_relu"):
+    if name.startswith(("soft_relu", "celu")):
         return alpha != 0
     return alpha >= 0 or not name.endswith("_use_dst")
 
