@@ -8,7 +8,9 @@ from ..dispatch import op
 from ..lanes import Lanes, fma, maximum, minimum, primitive, scalar, where
 from .math.exact import SQRT_2PI, exact_product
 from .math.exponential import decay_plus, exp_factors, with_left_tail
-from .math.normal import normal_tail_slope, times_normal_tail
+from .math.normal import times_normal_cdf, times_normal_cdf_slope
+from .math.piecewise import step, tabulated
+from .math.tables import GELU_TANH_BWD
 from .slopes import gated_slope
 
 # The tanh form's gate is logistic(RATE * x * (x^2 + SHIFT)).
@@ -22,13 +24,12 @@ GATE_CLOSED = {32: -11.683, 64: -21.599}
 
 @scalar
 def _gelu_erf(x: Lanes) -> Lanes:
-    return maximum(x, 0) - times_normal_tail(x)
+    return times_normal_cdf(x)
 
 
 @scalar
 def _gelu_erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    left = normal_tail_slope(x)
-    return dy * where(x < 0, left, 1 - left)
+    return dy * times_normal_cdf_slope(x)
 
 
 def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -46,6 +47,7 @@ def _times_gate(x: Lanes) -> Lanes:
 
 
 @primitive
+@tabulated(GELU_TANH_BWD, step)
 def _times_gate_slope(x: Lanes) -> Lanes:
     x = maximum(x, GATE_CLOSED[x.precision])
     rise = fma(x, fma(x * x, float(3 * RATE), float(RATE * SHIFT)), 1)

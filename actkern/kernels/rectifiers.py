@@ -5,10 +5,12 @@ from typing import Unpack
 from ..annotations import Array, Operand, Options
 from ..definition import Forbid, Omitted
 from ..dispatch import op
-from ..lanes import Lanes, fma, keep_nan, maximum, scalar, where
+from ..lanes import Lanes, fma, keep_nan, maximum, primitive, scalar, where
 from .math.exact import scaled_exponent
 from .math.exponential import LIFT, lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
+from .math.piecewise import folded, tabulated
+from .math.tables import SOFT_RELU
 
 ZERO = Omitted(0.0)
 NEGATIVE_ALPHA = Forbid(
@@ -27,15 +29,21 @@ def _relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
     return keep_nan(x, where(x <= 0, where(alpha == 0, 0, alpha * dy), dy))
 
 
+@primitive
+@tabulated(SOFT_RELU, scale=LIFT)
+def _lifted_excess(t: Lanes, low: Lanes) -> Lanes:
+    """``ln(1 + e^-|t|) * LIFT``."""
+    down, down_low = folded(t, low)
+    return lifted_log1p(lifted_exp(1, maximum(down, vanishing_point(t)), down_low))
+
+
 @scalar
 def _soft_relu(x: Lanes, alpha: Lanes) -> Lanes:
     # ln(1 + e^t) = max(t, 0) + ln(1 + e^-|t|), which cannot overflow.
     t, low = scaled_exponent(x, alpha)
-    down, down_low = maximum(-abs(t), vanishing_point(t)), where((t > 0) & (alpha != 1), -low, low)
-    lifted = lifted_log1p(lifted_exp(1, down, down_low))
     # The lift comes off after a division that enlarges, and before one that shrinks.
     early = where(abs(alpha) < 1, LIFT, 1)
-    return fma(lifted / (alpha * early), early / LIFT, where(t > 0, x, 0))
+    return fma(_lifted_excess(t, low) / (alpha * early), early / LIFT, where(t > 0, x, 0))
 
 
 @scalar

@@ -4,9 +4,11 @@ from typing import Unpack
 
 from ..annotations import Array, Operand, Options
 from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, minimum, scalar, where
+from ..lanes import Lanes, fma, maximum, minimum, primitive, scalar, where
 from .math.exact import scaled_exponent
 from .math.exponential import decay_plus, exp_factors, vanishing_point, with_left_tail
+from .math.piecewise import step, tabulated
+from .math.tables import MISH_BWD, SWISH_BWD
 from .slopes import gated_slope
 
 
@@ -16,12 +18,17 @@ def _swish(x: Lanes, alpha: Lanes) -> Lanes:
     return with_left_tail(x / decay_plus(minimum(t, 40), 1, low), x, t, low)
 
 
+@primitive
+@tabulated(SWISH_BWD, step)
+def _swish_slope(t: Lanes, low: Lanes) -> Lanes:
+    t = maximum(t, vanishing_point(t))
+    return where(t > 43, 1, gated_slope(*exp_factors(t, low), (1 + t) + low))
+
+
 @scalar
 def _swish_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
     t, low = scaled_exponent(x, alpha)
-    t = maximum(t, vanishing_point(t))
-    large, small = exp_factors(t, low)
-    return dy * where(t > 43, 1, gated_slope(large, small, (1 + t) + low))
+    return dy * _swish_slope(t, low)
 
 
 @scalar
@@ -31,14 +38,20 @@ def _mish(x: Lanes) -> Lanes:
     return with_left_tail(x / (v + 0.25 / v), x, x)
 
 
-@scalar
-def _mish_bwd(dy: Lanes, x: Lanes) -> Lanes:
+@primitive
+@tabulated(MISH_BWD)
+def _mish_slope(x: Lanes) -> Lanes:
     x = maximum(x, vanishing_point(x))
     large, small = exp_factors(x)
     e = large * small
     above = fma(fma(e + 4, e, fma(x, 4, 6)), e, fma(x, 4, 4))
     below = fma(e + 2, e, 2)
-    return dy * where(x > 21, 1, large * (above / (below * below)) * small)
+    return where(x > 21, 1, large * (above / (below * below)) * small)
+
+
+@scalar
+def _mish_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    return dy * _mish_slope(x)
 
 
 @op(_swish)

@@ -185,6 +185,9 @@ class Lanes(Registers):
     def __or__(self, other: Lanes | int) -> Lanes:
         return self._emit("or_", other)
 
+    def __xor__(self, other: Lanes | int) -> Lanes:
+        return self._emit("xor", other)
+
     def __lshift__(self, places: int) -> Lanes:
         return self._emit("shl", places)
 

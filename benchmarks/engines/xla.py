@@ -29,6 +29,8 @@ _COMPILER_OPTIONS: dict[str, dict[str, int | str]] = {
     "512-bit": {"xla_cpu_prefer_vector_width": 512},
     "YNNPACK": {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_ELTWISE"},
 }
+if "xla_cpu_max_isa" in os.environ.get("XLA_FLAGS", ""):
+    del _COMPILER_OPTIONS["YNNPACK"]  # It ignores the cap.
 
 
 def _normal_cdf(x: jax.Array) -> jax.Array:

@@ -22,6 +22,7 @@ from ...lanes import (
     rarely,
     where,
 )
+from ...lanes.avx512 import scale_512
 from .coefficients import EXP, EXPM1, TANH
 from .exact import LN2, NO_LOW_PART, two_parts
 
@@ -66,7 +67,12 @@ def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
 
 @primitive
 def exp(x: Lanes) -> Lanes:
-    return times_exp(x.like(1), x)
+    if x.width * x.precision != 512:
+        return times_exp(x.like(1), x)
+    # The same bits: AVX-512 has one instruction that scales by any power of two.
+    limit, rounder = float(2 * exponent_bias(x) * LN2), 1.5 * 2.0 ** np.finfo(x.dtype).nmant
+    r, rounded = reduce(clamp(x, -limit, limit), NO_LOW_PART, 1, 0)
+    return scale_512(polynomial(r, series(r, 1, precise=False)), rounded.view(x.dtype) - rounder)
 
 
 @primitive

@@ -6,7 +6,7 @@ from math import inf, nan, sqrt
 
 import numpy as np
 
-from ...lanes import Lanes, between, copysign, fma, polynomial, primitive, rarely, where
+from ...lanes import Lanes, between, copysign, fma, if_any, polynomial, primitive, rarely, where
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
 from .exact import LN2, exact_product, exact_sum, two_parts
 from .exponential import LIFT, LIFT_BITS, exponent_bias
@@ -35,16 +35,20 @@ def at_edges(x: Lanes, usual: Lanes, subnormal: Callable[[], Lanes]) -> Lanes:
     return rarely(~between(x, tiny, float(limits.max)), unusual, usual)
 
 
+def _series(m: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """f, s and b with ``ln m = f - s b``. f is exact, so the rounding of s hardly matters."""
+    f = m - 1
+    s = f / (m + 1)
+    z = s * s
+    return f, s, fma(-z, polynomial(z, LOG[m.precision]), f)
+
+
 @primitive
 def log(x: Lanes) -> Lanes:
     def of_normal(x: Lanes, lift_bits: int) -> Lanes:
         k, m = decompose(x)
-        f = m - 1
-        s = f / (m + 1)
-        z = s * s
-        # 2s = f - sf, and f is exact: this way the rounding of s hardly matters.
-        log_m = fma(-s, fma(-z, polynomial(z, LOG[x.precision]), f), f)
-        return fma(k - lift_bits, float(LN2), log_m)
+        f, s, bend = _series(m)
+        return fma(k - lift_bits, float(LN2), fma(-s, bend, f))
 
     return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
 
@@ -66,7 +70,27 @@ def lifted_log1p(lifted: Lanes) -> Lanes:
     return fma(-s, fma(-z, series, lifted), lifted)
 
 
-@primitive
+def split_log(x: Lanes) -> tuple[Lanes, Lanes]:
+    """ln x in two parts, for x from +0 up, with 3 bits to spare. The low part is below 0.07."""
+    limits = np.finfo(x.dtype)
+    tiny = float(limits.smallest_normal)
+    unusual = ~between(x, tiny, float(limits.max))
+    k, m = decompose(if_any(unusual, lambda: where(x < tiny, x * LIFT, x), x))
+    k = if_any(unusual, lambda: where(x < tiny, k - LIFT_BITS, k), k)
+    f, s, bend = _series(m)
+    ln2_high, ln2_low = _short_ln2(x)
+    high = fma(k, ln2_high, f)
+    low = fma(-s, bend, fma(k, ln2_low, fma(k, ln2_high, -high) + f))
+    return if_any(unusual, lambda: where((x > 0) & (x < inf), high, (x - 1) * inf), high), low
+
+
+def _short_ln2(like: Lanes) -> tuple[float, float]:
+    """In two parts. The first has so few bits that any exponent times it is exact."""
+    unit = 2 ** (like.precision // 2 - 1)
+    high = Fraction(round(LN2 * unit), unit)
+    return float(high), float(LN2 - high)
+
+
 def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
     """ln x in two parts, with 11 bits to spare: a power multiplies its error by up to 745."""
     tiny = x < float(np.finfo(x.dtype).smallest_normal)
@@ -82,10 +106,9 @@ def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
     rest = fma(z, polynomial(z, LOG_EXTENDED[x.precision]), two_thirds_low)
     low = fma(cube, rest, fma(fma(z_low, s, cube_low), two_thirds, fma(z, s_low, s_low) * 2))
 
-    # So few bits that k times it is exact.
-    ln2_high = Fraction(round(LN2 * 2 ** (x.precision // 2 - 1)), 2 ** (x.precision // 2 - 1))
-    linear, linear_low = exact_sum(k * float(ln2_high), s + s)
+    ln2_high, ln2_low = _short_ln2(x)
+    linear, linear_low = exact_sum(k * ln2_high, s + s)
     cubic = fma(cube, two_thirds, linear)
     cubic_low = fma(cube, two_thirds, linear - cubic)
-    high, low = exact_sum(cubic, fma(k, float(LN2 - ln2_high), low + (linear_low + cubic_low)))
+    high, low = exact_sum(cubic, fma(k, ln2_low, low + (linear_low + cubic_low)))
     return where((x > 0) & (x < inf), high, (x - 1) * inf), low

@@ -5,10 +5,14 @@ from functools import partial, reduce
 from math import inf, nan
 from operator import or_
 
-from ...lanes import Lanes, Mask, copysign, fma, if_any, primitive, rarely, rint, square_root, where
+import numpy as np
+
+from ...lanes import Lanes, Mask, between, fma, if_any, primitive, rarely, rint, square_root, where
 from .exact import NO_LOW_PART, exact_product
 from .exponential import times_exp
-from .logarithm import extended_log
+from .logarithm import extended_log, split_log
+
+MODERATE = 4  # the largest exponent for which the shorter logarithm will do
 
 
 def root(x: Lanes) -> Lanes:
@@ -41,7 +45,10 @@ def is_odd(p: Lanes) -> Mask:
 def times_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
     """``factor * x^(p + p_low)``. The caller says if the power is `odd`, as p may be rounded."""
     common = reduce(or_, (p == power for power in COMMON_POWERS)) & (p_low == 0) & (factor != 0)
-    y = if_any(~common, lambda: any_power(factor, x, p, p_low, odd), factor)
+    moderate = (abs(p) <= MODERATE) & (p != 0)
+    y = factor
+    for needed, way in ((moderate & ~common, moderate_power), (~moderate, any_power)):
+        y = rarely(needed, partial(way, factor, x, p, p_low, odd), y)
 
     def with_common_powers() -> Lanes:
         result = y
@@ -52,13 +59,30 @@ def times_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> L
     return if_any(common, with_common_powers, y)
 
 
+def signed(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
+    """`factor` with the sign of the power, or NaN where the power is not real."""
+    limits = np.finfo(x.dtype)
+    fractional = (rint(p) != p) | ((rint(p_low) != p_low) & (abs(p) < inf))
+    flipped = (factor.bits ^ (x.bits & where(odd, -0.0, 0.0).bits)).view(x.dtype)
+    negative = between(x, -float(limits.smallest_subnormal), -float(limits.max))
+    return where(negative & fractional, nan, flipped)
+
+
+def moderate_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
+    log, log_low = split_log(abs(x))
+    rest = p * log_low
+    t = fma(p, log, rest)
+    low = fma(p, log, -t) + rest
+    low = if_any(p_low != 0, lambda: fma(p_low, log + log_low, low), low)
+    # Where t is infinite, this turns a NaN into a number that changes nothing.
+    low = where(low < 0.001, low, 0.001)
+    return times_exp(signed(factor, x, p, p_low, odd), t, low, precise=True)
+
+
 def any_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
     log, log_low = extended_log(abs(x))
     t, low = exact_product(p, log)
     low = fma(p, log_low, fma(p_low, log, low))
     is_one = (p == 0) | (abs(x) == 1)
     low = where(~is_one & (abs(t) < 2000), low, 0)
-    signed = where(odd, factor * copysign(x.like(1), x), factor)
-    y = times_exp(signed, where(is_one, 0, t), low, precise=True)
-    fractional = (rint(p) != p) | ((rint(p_low) != p_low) & (abs(p) < inf))
-    return where(fractional & (x < 0) & (x > -inf), nan, y)
+    return times_exp(signed(factor, x, p, p_low, odd), where(is_one, 0, t), low, precise=True)
