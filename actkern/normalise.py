@@ -6,21 +6,19 @@ from math import inf
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 from numpy.typing import DTypeLike
 
-from . import checks, dtypes
+from . import checks, dense, dtypes
 from .annotations import Array, Operand, Target
 from .containers.whole_rows import by_whole_rows
 from .dispatch import register
 from .kernels import normalisation
-from .matrix.arguments import as_integer
 from .matrix.triangles import row_spans, triangle_mask
 from .routing import ALL_LAYOUTS, Routine
-from .row_arguments import float_operands, rounded_scale
-from .sums import SHORT_ROW
-from .targets.device_array import view
+from .row_arguments import float_operands, rounded_scale, row_axis
+from .targets.device_array import layout, view
 from .targets.row import Row, RowKernel
+from .targets.row_loop import suits_across
 
 
 def softmax(
@@ -104,6 +102,9 @@ class RowOp(Routine):
         self.program, self.masked, self.forward = program, masked, forward
         self.names = ("x",) if forward else ("dy", "y")
 
+    def __reduce__(self) -> str:
+        return self.__name__.upper()
+
     def on_sparse(self, arguments: Any, out: Any, options: Any) -> Any:
         raise TypeError(
             f"{self.__name__}: it takes dense arrays; for a softmax over each row's stored values, "
@@ -119,57 +120,57 @@ class RowOp(Routine):
         axis: Any,
         scale: Any,
         dtype: Any,
-        causal: bool = False,
+        causal: Any = False,
     ) -> Any:
         name = self.__name__
         given = dict(zip(self.names, (first, second), strict=False))
-        operands, storage = float_operands(name, given, dtype)
-        masks = {}
+        arrays, storage = float_operands(name, given, dtype)
+        like = [*arrays.values()]
         if self.forward and second is not True:
-            masks["where"] = checks.as_mask(name, second)
-        shape = checks.common_shape(name, operands | masks)
-        if len(shape) < 1 + bool(causal):
-            raise ValueError(
-                f"{name}: the shape is {shape}; it takes at least {1 + bool(causal)} dimensions"
-            )
-        axis = normalize_axis_index(as_integer(name, "axis", axis), len(shape), f"{name}: axis")
+            arrays["where"] = checks.as_mask(name, second)
+        shape = checks.common_shape(name, arrays)
+        axis = row_axis(name, axis, shape, causal)
         compute = dtypes.compute_type(storage)
         scale = rounded_scale(name, scale, compute)
         if out is None:
-            out = home.empty(shape, storage, [*operands.values()])
-        checks.check_output(name, out, shape, storage, "same_kind")
-        if out.shape != shape:
-            raise ValueError(f"{name}: out has shape {out.shape}, but the result has shape {shape}")
-
-        # The order of the additions follows from the row's length alone, and so do the bits.
-        across, span = shape[axis] < SHORT_ROW, (0, shape[axis])
-        if causal and axis == len(shape) - 1 and not across:
-            span = row_spans(*shape[-2:], 0, True)
-        elif causal:
-            masks["causal"] = triangle_mask(*shape[-2:], 0, True)
-
-        def as_rows(array: Any) -> Any:
-            whole = (
-                array if array.shape == shape else view(array, lambda a: np.broadcast_to(a, shape))
-            )
-            return view(whole, lambda a: a.swapaxes(axis, -1))
-
-        inputs = [as_rows(array) for array in (*operands.values(), *masks.values())]
-        result = out if out.dtype == storage else home.empty(shape, storage)
-        types = tuple(dtypes.native(array.dtype) for array in inputs)
-        kernel = RowKernel(
-            self.program,
-            compute,
-            types,
-            storage,
-            filler=self.masked if self.forward else None,
-            across=across,
-        )
-        if out.size:
-            home.run_rows(kernel, inputs, span, scale, as_rows(result))
+            result = home.empty(shape, storage, like)
+        else:
+            checks.check_output(name, out, shape, storage, "same_kind")
+            if out.shape != shape:
+                raise ValueError(
+                    f"{name}: out has shape {out.shape}, but the result has shape {shape}"
+                )
+            # The kernel rounds to any float type, but only once.
+            is_writable = out.dtype == storage or (storage == compute and out.dtype in dtypes.FLOATS)
+            result = out if is_writable else home.empty(shape, storage)
+        if result.size:
+            self._launch(home, [*arrays.values()], result, axis, causal, scale)
+        if out is None:
+            return dense.as_result(result)
         if result is not out:
             home.copy(result, out)
         return out
+
+    def _launch(
+        self, home: Any, arrays: list[Any], out: Any, axis: int, causal: bool, scale: np.ndarray
+    ) -> None:
+        shape = out.shape or (1,)
+
+        def as_rows(array: np.ndarray) -> np.ndarray:
+            if array.shape != out.shape:
+                array = np.broadcast_to(array, out.shape)
+            return array.swapaxes(axis, -1) if array.ndim else array[None]
+
+        inputs, result = [view(array, as_rows) for array in arrays], view(out, as_rows)
+        across, span = layout(inputs[0], suits_across), (0, shape[axis])
+        if causal and axis == -1 and not across:
+            span = row_spans(*shape[-2:], 0, True)
+        elif causal:
+            inputs.append(as_rows(triangle_mask(*shape[-2:], 0, True)))
+        types = tuple([dtypes.native(array.dtype) for array in inputs])
+        filler = self.masked if self.forward else None
+        kernel = RowKernel(self.program, scale.dtype, types, out.dtype, filler=filler, across=across)
+        home.run_rows(kernel, inputs, span, scale, result)
 
 
 SOFTMAX = register(RowOp(normalisation.softmax, masked=0, forward=True))

@@ -1,88 +1,172 @@
 """Other libraries' arrays for an op that needs whole rows, which no NumPy protocol provides."""
 
 import sys
-from collections.abc import Callable
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from .. import checks, dtypes
+from ..row_arguments import row_axis
+from . import tables
+from .bound import is_scalar
+
+
+@dataclass(frozen=True)
+class RowCall:
+    """An op on its main array, x or y, and on the other: the mask forward, and dy backward."""
+
+    op: Any
+    settings: dict[str, Any]
+
+    def __call__(self, main: Any, other: Any, out: Any = None) -> Any:
+        pair = (main, other) if self.op.forward else (other, main)
+        return self.op(*pair, out=out, **self.settings)
+
+    def changed(self, **settings: Any) -> "RowCall":
+        return replace(self, settings=self.settings | settings)
+
+    def axis(self, shape: tuple[int, ...]) -> int:
+        causal = self.settings.get("causal", False)
+        return row_axis(self.op.__name__, self.settings["axis"], shape, causal)
+
 
 def by_whole_rows(op: Any, first: Any, second: Any, out: Any, **settings: Any) -> Any:
-    """`op(first, second)` in their own class. `second` is the mask, forward; y, backward."""
-    run = partial(op, **settings)
-    pair = (first, second)
-    if any(isinstance(array, np.ndarray) and hasattr(array, "mask") for array in (*pair, out)):
-        return _masked(run, op, first, second, out)
+    """``op(first, second)``, in their own class."""
+    run = RowCall(op, settings)
+    pair = (first, second) if op.forward else (second, first)
     for library, kind, handle in LIBRARIES:
         module = sys.modules.get(library)
-        if module and any(isinstance(array, getattr(module, kind)) for array in pair):
+        if module and any(isinstance(array, getattr(module, kind, ())) for array in pair):
             if out is not None:
-                raise TypeError(f"{op.__name__}: out is not possible with a {kind}")
-            return handle(module, run, first, second)
+                raise TypeError(f"{op.__name__}: with a {kind}, out must be None")
+            return handle(module, run, *pair)
+    if any(isinstance(array, np.ndarray) and hasattr(array, "mask") for array in (*pair, out)):
+        return _masked(run, *pair, out)
     return NotImplemented
 
 
-def _masked(run: Callable[..., Any], op: Any, first: Any, second: Any, out: Any) -> Any:
+def _masked(run: RowCall, main: Any, other: Any, out: Any) -> Any:
     """A masked element takes no part in its row, and stays masked."""
-    hidden = np.ma.getmaskarray(first) | np.ma.getmaskarray(second)
+    op = run.op
+    masks = map(np.ma.getmaskarray, (main, other))
+    named = dict(zip(("x", "where") if op.forward else ("y", "dy"), masks, strict=True))
+    checks.common_shape(op.__name__, named)
+    hidden = np.logical_or(*named.values())
+    main, other, plain_out = (a.data if np.ma.isMaskedArray(a) else a for a in (main, other, out))
     if op.forward:
-        inputs = np.ma.getdata(first), np.ma.filled(second, False) & ~hidden
+        other = checks.as_mask(op.__name__, other) & ~hidden
     else:
-        inputs = np.ma.getdata(first), np.where(hidden, op.masked, np.ma.getdata(second))
-    values = run(*inputs, out=None if out is None else np.ma.getdata(out))
-    if isinstance(out, np.ma.MaskedArray):
+        main = np.asarray(main)
+        main = np.where(hidden, dtypes.as_float(dtypes.native(main.dtype)).type(op.masked), main)
+    values = run(main, other, plain_out)
+    if np.ma.isMaskedArray(out):
         out.mask = hidden
     return np.ma.MaskedArray(values, hidden) if out is None else out
 
 
-def _xarray(xarray: Any, run: Callable[..., Any], first: Any, second: Any) -> Any:
-    return xarray.apply_ufunc(run, first, second, dask="allowed", keep_attrs=True)
+def _dataset(xarray: Any, run: RowCall, main: Any, other: Any) -> Any:
+    def variable(name: Any) -> Any:
+        return run(*(a[name] if isinstance(a, xarray.Dataset) else a for a in (main, other)))
+
+    model = main if isinstance(main, xarray.Dataset) else other
+    return model.assign({name: variable(name) for name in model.data_vars})
 
 
-def _pandas(pandas: Any, run: Callable[..., Any], *pair: Any) -> Any:
-    labelled = [a for a in pair if isinstance(a, pandas.Series | pandas.DataFrame)]
-    model = max(labelled, key=np.ndim)
-
-    def values(array: Any) -> Any:
-        if not isinstance(array, pandas.Series | pandas.DataFrame):
-            return array
-        if array.ndim == model.ndim and not all(map(pandas.Index.equals, array.axes, model.axes)):
-            array = array.reindex_like(model)
-        kinds = [getattr(d, "numpy_dtype", d) for d in np.atleast_1d(array.dtypes)]
-        missing = np.asarray(array.isna()) & any(
-            d not in kinds for d in np.atleast_1d(array.dtypes)
-        )
-        if not missing.any():
-            return array.to_numpy(np.result_type(*kinds))
-        return np.ma.MaskedArray(array.to_numpy(np.result_type(*kinds), na_value=0), missing)
-
-    result = model._constructor(run(*map(values, pair)), *model.axes)
-    return result.__finalize__(model)
+def _data_array(xarray: Any, run: RowCall, main: Any, other: Any) -> Any:
+    """The axis is one of the main array's, by its position or its name."""
+    model = main if isinstance(main, xarray.DataArray) else other
+    if isinstance(name := run.settings["axis"], str):
+        if name not in model.dims:
+            raise ValueError(f"{run.op.__name__}: axis={name!r} is not one of {model.dims}")
+        run = run.changed(axis=model.dims.index(name))
+    run = run.changed(axis=run.axis(model.shape))
+    if model is main and isinstance(other, xarray.DataArray):
+        main = main.expand_dims({d: n for d, n in other.sizes.items() if d not in main.dims})
+    return xarray.apply_ufunc(run, main, other, dask="allowed", join="inner", keep_attrs=True)
 
 
-def _dask(dask: Any, run: Any, first: Any, second: Any) -> Any:
-    settings = dict(run.keywords)
-    arrays = [a if np.isscalar(a) else dask.asarray(a) for a in (first, second)]
-    shape = np.broadcast_shapes(*map(np.shape, arrays))
-    sample = run(*(a if np.isscalar(a) else np.zeros((0,) * len(shape), a.dtype) for a in arrays))
-    if settings.get("causal"):
+def _table(pandas: Any, run: RowCall, main: Any, other: Any) -> Any:
+    """A missing value takes no part in its row, and stays missing."""
+    name, labelled = run.op.__name__, [*filter(tables.is_table, (main, other))]
+    model = labelled[0]
+    if len(labelled) == 2:
+        if other.ndim != main.ndim:
+            raise TypeError(f"{name}: a Series cannot go with a DataFrame; pass it as an array")
+        other = _aligned(name, other, main)
+    pair = (tables.as_array(a) if tables.is_table(a) else a for a in (main, other))
+    values = run(*pair)
+    if values.shape != model.shape:
+        raise ValueError(f"{name}: shape {values.shape} must broadcast to the table's {model.shape}")
+    types = [values.dtype] * len(tables.column_types(model))
+    if model.ndim == 2 and run.settings["dtype"] is None and tables.is_table(main):
+        operands = [main] if run.op.forward else [main, other]
+        by_column = zip(*(_operand_types(a, len(types)) for a in operands), strict=True)
+        types = [dtypes.as_float(dtypes.promote(kinds)) for kinds in by_column]
+    return tables.like(model, values, types)
+
+
+def _aligned(name: str, table: Any, model: Any) -> Any:
+    for ours, theirs in zip(table.axes, model.axes, strict=True):
+        is_reordered = ours.is_unique and len(ours) == len(theirs) and ours.isin(theirs).all()
+        if not (ours.equals(theirs) or is_reordered):
+            raise ValueError(f"{name}: the tables must have the same labels; align them first")
+    return table.reindex_like(model)
+
+
+def _operand_types(operand: Any, columns: int) -> list[Any]:
+    if tables.is_table(operand):
+        return [*map(tables.element_type, tables.column_types(operand))]
+    return [operand if dtypes.is_weak(operand) else np.asarray(operand).dtype] * columns
+
+
+def _lazy_table(dask: Any, run: RowCall, main: Any, other: Any) -> Any:
+    lazy = [a for a in (main, other) if isinstance(a, dask.Series | dask.DataFrame)]
+    if len(lazy) + is_scalar(other) < 2:
+        raise TypeError(f"{run.op.__name__}: a Dask table goes only with another, or a scalar")
+    sample = run(*(a if is_scalar(a) else a._meta for a in (main, other)))
+    # Only a row of a frame lies within one partition, which does not know its place for `causal`.
+    if sample.ndim == 1 or run.axis(sample.shape) != -1 or run.settings.get("causal"):
+        main, other = (a if is_scalar(a) else a.repartition(npartitions=1) for a in (main, other))
+    return dask.map_partitions(run, main, other, meta=sample)
+
+
+def _lazy_array(dask: Any, run: RowCall, *pair: Any) -> Any:
+    main, other = (a if is_scalar(a) else dask.asarray(a) for a in pair)
+    names = ("x", "where") if run.op.forward else ("y", "dy")
+    shape = checks.common_shape(run.op.__name__, dict(zip(names, (main, other), strict=True)))
+    empty = (0,) * len(shape)
+    sample = run(*(a if is_scalar(a) else np.zeros(empty, a.dtype) for a in (main, other)))
+    axis = run.axis(shape)
+    if run.settings.get("causal"):
         # A chunk does not know where in the matrix it lies.
         rows, columns = (dask.arange(extent) for extent in shape[-2:])
-        arrays[1], settings["causal"] = arrays[1] & (columns <= rows[:, None]), False
-    axes, inputs = tuple(range(len(shape))), []
-    for array in arrays:
-        if np.isscalar(array):
-            inputs += [array, None]
-        else:
-            inputs += [dask.broadcast_to(array, shape).rechunk({settings["axis"]: -1}), axes]
-    return dask.blockwise(partial(run.func, **settings), axes, *inputs, meta=sample)
+        other, run = other & (columns <= rows[:, None]), run.changed(causal=False)
+    axes = tuple(range(len(shape)))
+
+    def with_axes(array: Any) -> tuple[Any, Any]:
+        if is_scalar(array):
+            return array, None
+        array = dask.broadcast_to(array, shape)
+        if shape and array.numblocks[axis] > 1:  # the other axes shrink, so that a chunk still fits
+            array = array.rechunk({**dict.fromkeys(axes, "auto"), axes[axis]: -1})
+        return array, axes
+
+    token = f"actkern_{run.op.__name__}"
+    return dask.blockwise(run, axes, *with_axes(main), *with_axes(other), meta=sample, token=token)
+
+
+def _pydata_sparse(sparse: Any, run: RowCall, *pair: Any) -> Any:
+    return run.op.on_sparse(pair, None, {})
 
 
 LIBRARIES = (
-    ("xarray", "DataArray", _xarray),
-    ("xarray", "Dataset", _xarray),
-    ("pandas", "DataFrame", _pandas),
-    ("pandas", "Series", _pandas),
-    ("dask.array", "Array", _dask),
+    ("xarray", "Dataset", _dataset),
+    ("xarray", "DataArray", _data_array),
+    ("dask.dataframe", "DataFrame", _lazy_table),
+    ("dask.dataframe", "Series", _lazy_table),
+    ("dask.array", "Array", _lazy_array),
+    ("pandas", "DataFrame", _table),
+    ("pandas", "Series", _table),
+    ("sparse", "SparseArray", _pydata_sparse),
 )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numba.core import cgutils
 
-from ..lanes import Lanes, keep_nan, maximum, where
+from ..lanes import Lanes, maximum, where
 
 Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
 Combine = Callable[[Lanes, Lanes], Lanes]
@@ -28,7 +28,7 @@ class RowKernel(NamedTuple):
     result: np.dtype
     reduces: bool = False  # one result for each row
     filler: float | None = None  # the result outside start and stop; None leaves it unwritten
-    across: bool = False  # each lane has a row of its own, which must be whole: for short rows
+    across: bool = False  # each lane has a row of its own, which must be whole
 
     @property
     def identity(self) -> str:
@@ -51,6 +51,26 @@ class Variable:
             self.builder.store(part, place)
 
 
+class Total:
+    """A running sum whose rounding errors are summed too, so its error does not grow with it."""
+
+    def __init__(self, model: Lanes) -> None:
+        self.rounded, self.error = Variable(model.like(0)), Variable(model.like(0))
+
+    def add(self, term: Lanes) -> None:
+        old = self.rounded.get()
+        new = old + term
+        self.rounded.set(new)
+        taken = new - old
+        self.error.set(self.error.get() + ((old - (new - taken)) + (term - taken)))
+
+    def get(self) -> Lanes:
+        rounded = self.rounded.get()
+        if rounded.dtype.kind != "f":
+            return rounded
+        return where(abs(rounded) < inf, rounded + self.error.get(), rounded)
+
+
 class Row(ABC):
     kernel: RowKernel
     scale: Lanes
@@ -71,43 +91,22 @@ class Row(ABC):
     def pool(self, x: Lanes, combine: Combine) -> Lanes:
         """Combine all the lanes that share a row, in a fixed order. Each gets the outcome."""
 
-    def narrow(self, x: Lanes, combine: Combine) -> Lanes:
-        """As much of `pool` as is worth doing at every step."""
-        return x
-
-    def padded(self, x: Lanes, filler: float) -> Lanes:
-        """`x`, with `filler` in any lane that is past the end of the row."""
-        return x
-
     def keep(self, value: Value) -> Value:
         """`value`, saved from its first pass if the target can. It replaces the last one kept."""
         return value
 
     def maximum(self, value: Value) -> Lanes:
-        """NaN if any element is."""
-
-        def larger(a: Lanes, b: Lanes) -> Lanes:
-            return keep_nan(b, maximum(a, b))
-
-        peak = Variable(self.narrow(self.scale.like(-inf), larger))
+        """It means nothing if an element is NaN: a later `sum` is the cheaper way to find out."""
+        peak = Variable(self.scale.like(-inf))
         with self.steps():
-            peak.set(larger(peak.get(), self.narrow(self.padded(value(), -inf), larger)))
-        return self.pool(peak.get(), larger)
+            peak.set(maximum(peak.get(), value()))
+        return self.pool(peak.get(), maximum)
 
     def sum(self, value: Value) -> Lanes:
-        """The rounding errors are summed too, so the error does not grow with the row."""
-        add = Lanes.__add__
-        total, error = (Variable(self.narrow(self.scale.like(0), add)) for _ in range(2))
+        total = Total(self.scale)
         with self.steps():
-            old, term = total.get(), self.narrow(self.padded(value(), 0), add)
-            new = old + term
-            total.set(new)
-            taken = new - old
-            error.set(error.get() + ((old - (new - taken)) + (term - taken)))
-        rounded = total.get()
-        if rounded.dtype.kind == "f":
-            rounded = where(abs(rounded) < inf, rounded + error.get(), rounded)
-        return self.pool(rounded, add)
+            total.add(value())
+        return self.pool(total.get(), Lanes.__add__)
 
     def store(self, value: Value) -> None:
         with self.steps():
