@@ -141,7 +141,9 @@ class RowOp(Routine):
                     f"{name}: out has shape {out.shape}, but the result has shape {shape}"
                 )
             # The kernel rounds to any float type, but only once.
-            is_writable = out.dtype == storage or (storage == compute and out.dtype in dtypes.FLOATS)
+            is_writable = out.dtype == storage or (
+                storage == compute and out.dtype in dtypes.FLOATS
+            )
             result = out if is_writable else home.empty(shape, storage)
         if result.size:
             self._launch(home, [*arrays.values()], result, axis, causal, scale)
@@ -169,7 +171,9 @@ class RowOp(Routine):
             inputs.append(as_rows(triangle_mask(*shape[-2:], 0, True)))
         types = tuple([dtypes.native(array.dtype) for array in inputs])
         filler = self.masked if self.forward else None
-        kernel = RowKernel(self.program, scale.dtype, types, out.dtype, filler=filler, across=across)
+        kernel = RowKernel(
+            self.program, scale.dtype, types, out.dtype, filler=filler, across=across
+        )
         home.run_rows(kernel, inputs, span, scale, result)
 
 

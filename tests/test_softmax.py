@@ -184,7 +184,7 @@ def test_masked_elements_get_no_gradient_and_give_none(name, shape):
     assert_array_equal(expected[~mask], 0)
     for poison in (nan, inf):
         assert_same_bits(getattr(act, f"{name}_bwd")(np.where(mask, dy, poison), y), expected)
-    y[0, mask[0].argmax()] = nan
+    y[0, mask[0]] = nan
     expected[0, mask[0]] = nan
     assert_same_bits(getattr(act, f"{name}_bwd")(dy, y), expected)
 

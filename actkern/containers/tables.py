@@ -69,7 +69,9 @@ def _column(values: np.ndarray, kind: Any, dtype: np.dtype) -> Any:
     with np.errstate(all="ignore"):
         numbers = np.ma.getdata(values).astype(dtype)
     if isinstance(kind, pandas.ArrowDtype):
-        return pandas.arrays.ArrowExtensionArray(sys.modules["pyarrow"].array(numbers, mask=missing))
+        return pandas.arrays.ArrowExtensionArray(
+            sys.modules["pyarrow"].array(numbers, mask=missing)
+        )
     if isinstance(kind, np.dtype) and not missing.any():
         return numbers
     # There is no nullable type of 16 bits.

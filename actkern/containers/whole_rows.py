@@ -97,7 +97,9 @@ def _table(pandas: Any, run: RowCall, main: Any, other: Any) -> Any:
     pair = (tables.as_array(a) if tables.is_table(a) else a for a in (main, other))
     values = run(*pair)
     if values.shape != model.shape:
-        raise ValueError(f"{name}: shape {values.shape} must broadcast to the table's {model.shape}")
+        raise ValueError(
+            f"{name}: shape {values.shape} must broadcast to the table's {model.shape}"
+        )
     types = [values.dtype] * len(tables.column_types(model))
     if model.ndim == 2 and run.settings["dtype"] is None and tables.is_table(main):
         operands = [main] if run.op.forward else [main, other]

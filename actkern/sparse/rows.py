@@ -71,7 +71,9 @@ def _by_rows(
 
     values = Routine(name, run)(*operands, target=target)
     if order is not None:
-        values = gather(name, values, (np.argsort(order),))
+        undo = np.empty_like(order)
+        undo[order] = np.arange(len(order))
+        values = gather(name, values, (undo,))
     return finish(name, array, entries, values, None)
 
 
