@@ -12,10 +12,11 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler import CompileResult
 
+from ..dtypes import BFLOAT16, FLOAT32
 from . import processor
 from .kernel import Kernel, Uniform, call_on_cpu
 from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand
-from .storage import decode, encode
+from .storage import decode, decode_pairs, encode, encode_pairs
 
 # (context, data, dimensions, strides, auxiliary data) -> status
 SIGNATURE = ir.FunctionType(
@@ -60,19 +61,25 @@ def define_body(
         for i, (argument, source, _) in enumerate(sources)
         if isinstance(argument, Uniform)
     }
+    streams = {argument.dtype for argument in kernel.inputs if not isinstance(argument, Uniform)}
+    in_pairs = streams | {kernel.result} == {BFLOAT16} and kernel.compute == FLOAT32
+    stored = Group(2 * group.width, group.parts // 2) if in_pairs else group
     with cgutils.for_range_slice(builder, INDEX(0), length, group.size) as (index, _):
         inputs = []
         for i, (argument, source, step) in enumerate(sources):
             address = builder.gep(source, [builder.mul(index, step)])
-            stored = uniform[i] if i in uniform else group.load(builder, address, argument.dtype)
-            inputs.append(decode(stored, argument.dtype, kernel.compute))
+            x = uniform[i] if i in uniform else stored.load(builder, address, argument.dtype)
+            is_pairs = in_pairs and i not in uniform
+            inputs.append(
+                decode_pairs(x) if is_pairs else decode(x, argument.dtype, kernel.compute)
+            )
         results = kernel.evaluate(call_on_cpu(builder, formula), inputs)
-        encoded = [encode(y, kernel.result) for y in results]
+        encoded = [encode_pairs(y) if in_pairs else encode(y, kernel.result) for y in results]
         offset = builder.mul(index, INDEX(kernel.result.itemsize))
         for y, destination in zip(encoded, destinations, strict=True):
             # Only the first output is aligned.
             aligned = destination is destinations[0]
-            group.store(y, builder.gep(destination, [offset]), past_cache and aligned)
+            stored.store(y, builder.gep(destination, [offset]), past_cache and aligned)
     if past_cache:
         builder.fence("seq_cst")
     builder.ret_void()

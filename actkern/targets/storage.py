@@ -47,6 +47,35 @@ def encode(y: Lanes, dtype: np.dtype) -> Lanes:
     return y.astype(dtype)
 
 
+def decode_pairs(stored: Lanes) -> Lanes:
+    """Vectors of bfloat16, each as two of float32: its even elements, and its odd ones.
+
+    That takes no shuffle, and the order is all one to an elementwise formula.
+    """
+    words = _regrouped(stored, np.dtype("u4"))
+    parts = (words << 16).parts + (words & 0xFFFF0000).parts
+    return replace(words, parts=parts).view(FLOAT32)
+
+
+def encode_pairs(y: Lanes) -> Lanes:
+    """Undoes `decode_pairs`, and rounds as 16-bit integers: twice as many to an instruction.
+
+    A NaN must have a bit set in the upper half of its mantissa, as a formula's do.
+    """
+    bits, half = y.view("u4"), len(y.parts) // 2
+    even, odd = replace(bits, parts=bits.parts[:half]), replace(bits, parts=bits.parts[half:])
+    kept = _regrouped((even >> 16) | (odd & 0xFFFF0000), np.dtype("i2"))
+    lost = _regrouped((even & 0xFFFF) | (odd << 16), np.dtype("i2"))
+    rounds_up = ((lost | (kept & 1)) ^ -0x8000) > 0
+    return where(rounds_up & ((kept & 0x7FFF) < 0x7F80), kept + 1, kept).view("u2")
+
+
+def _regrouped(x: Lanes, dtype: np.dtype) -> Lanes:
+    width = x.width * x.dtype.itemsize // dtype.itemsize
+    cast = x.map(lambda part: x.builder.bitcast(part, llvm_type(dtype, width)))
+    return replace(cast, dtype=dtype, width=width)
+
+
 def to_odd_float32(y: Lanes) -> Lanes:
     """Truncate, and set the last bit if anything was lost. Rounding that again is rounding once."""
     if y.dtype == FLOAT32:

@@ -104,7 +104,8 @@ class _Eltwise:
 
 
 def ways(case: Case) -> Iterator[Way]:
-    if case.dtype not in _DATA_TYPES or (case.name == "round" and case.dtype != "float32"):
+    is_known = case.activation in _ALGORITHMS and case.dtype in _DATA_TYPES
+    if not is_known or (case.name == "round" and case.dtype != "float32"):
         return
     try:
         yield Way("eltwise", _Eltwise(case).execute)
