@@ -113,7 +113,7 @@ def _parameter(
         return Constant(absent_bound(name, compute)), None
     if _is_constant(value, op.usual.get(name)):
         return Constant(float(value)), None
-    dtype = storage if name in BOUNDS and storage in dtypes.FLOATS else compute
+    dtype = storage if op.is_bound(name) and storage in dtypes.FLOATS else compute
     if dtype.kind in "iu" and getattr(value, "size", 1) > SMALL:
         return Stream(dtypes.native(value.dtype)), value  # the kernel saturates it as it reads
     if dtype.kind in "iu":

@@ -1,4 +1,4 @@
-"""`fuse`: a user's formula is traced into a `scalar` function, which becomes an op like any other."""
+"""`fuse`: a formula is traced into a `scalar` function, which becomes an op like any other."""
 
 from .fused import fuse
 

@@ -24,6 +24,11 @@ class Snapshot(Op[...]):
         return snapshot, self.recipe
 
 
+class FusedDefinition(Definition):
+    def is_bound(self, name: str) -> bool:
+        return False  # in a user's formula, `low` and `high` are names like any other
+
+
 def public_signature(own: Signature) -> Signature:
     return Signature(sorted([*own.parameters.values(), OUT, OPTIONS], key=lambda p: p.kind))
 
@@ -52,6 +57,7 @@ def _snapshot(name: str, own: Signature, source: str, text: str) -> Snapshot:
     call = f"op_.apply(({', '.join(own.parameters)},), out, options)"
     function = define("call", [str(public_signature(own))[1:-1]], call)
     function.__name__ = function.__qualname__ = name
-    op = Snapshot(function, Definition(name, _formula(source), operands, parameters, parameters))
+    definition = FusedDefinition(name, _formula(source), operands, parameters, parameters)
+    op = Snapshot(function, definition)
     op.recipe, function.__globals__["op_"] = (name, own, source), op
     return op

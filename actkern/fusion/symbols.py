@@ -23,6 +23,8 @@ OPERATORS = {
     np.multiply: "*",
     np.divide: "/",
     np.power: "**",
+    np.bitwise_and: "&",
+    np.bitwise_or: "|",
     np.less: "<",
     np.less_equal: "<=",
     np.greater: ">",
@@ -39,12 +41,14 @@ class Unsupported(TypeError):
 class Tape:
     """The source of a `scalar` function, as it is being written."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, on_step: Callable[[], None]) -> None:
+        self.on_step = on_step
         self.arguments = [Symbol(self, f"a{i}") for i in range(count)]
         self.lines: dict[str, Symbol] = {}
         self.needs = {HEADER: None}
 
     def emit(self, expression: str, is_mask: bool = False) -> "Symbol":
+        self.on_step()
         return self.lines.setdefault(expression, Symbol(self, f"v{len(self.lines)}", is_mask))
 
     def number(self, value: Any) -> str:
@@ -57,7 +61,7 @@ class Tape:
                 raise Unsupported("an array must be passed as an argument")
             if type(value) is int or dtypes.is_real(np.asarray(value).dtype):
                 return self.emit(f"full_like(a0, {float(rounded(value, dtypes.FLOAT64))})").name
-        raise Unsupported(f"a {type(value).__name__} is not a number")
+        raise Unsupported(f"a value must be one real number, not {type(value).__name__}")
 
     def mask(self, value: Any) -> str:
         if isinstance(value, Symbol) and value.is_mask and value.tape is self:
@@ -67,11 +71,14 @@ class Tape:
     def binary(self, sign: str, left: Any, right: Any) -> "Symbol":
         if sign == "**":
             return self.call(pow.definition, (left, right, 1))
-        on_truths = all(getattr(side, "is_mask", type(side) is bool) for side in (left, right))
-        if sign in "&|" or (sign == "+" and on_truths):  # NumPy adds truth values by OR
-            if not on_truths:
-                raise Unsupported(f"{sign} takes comparisons, in parentheses")
-            return self.emit(f"{self.mask(left)} {sign.replace('+', '|')} {self.mask(right)}", True)
+        if _are_truths(left, right):
+            if sign == "+":  # NumPy's answer is an OR, and Python's a count
+                raise Unsupported("+ of two comparisons is ambiguous; use |, or multiply one by 1")
+            if sign in ("&", "|", "*"):
+                either = sign.replace("*", "&")
+                return self.emit(f"{self.mask(left)} {either} {self.mask(right)}", is_mask=True)
+        elif sign in ("&", "|"):
+            raise Unsupported(f"{sign} takes comparisons, in parentheses")
         return self.emit(f"{self.number(left)} {sign} {self.number(right)}", sign not in "+-*/")
 
     def call(self, op: Definition, arguments: Sequence[Any], index: str = "") -> "Symbol":
@@ -82,10 +89,8 @@ class Tape:
             for name, value in zip(op.arguments, arguments, strict=True)
         }
         scale = values.pop("scale") if op.by_name else None
-        name = op.formula.__name__
-        self.needs[getattr(op.formula, "source", f"from {op.formula.__module__} import {name}")] = (
-            None
-        )
+        name, module = op.formula.__name__, op.formula.__module__
+        self.needs.setdefault(getattr(op.formula, "source", f"from {module} import {name}"))
         y = self.emit(f"{name}({', '.join(map(self.number, values.values()))}){index}")
         if op.forbid:
             forbidden = op.forbid.applies(values[op.forbid.parameter])
@@ -105,6 +110,10 @@ class Tape:
         return "\n".join([*self.needs, "@scalar", f"def {name}{text}", f"formula = {name}"])
 
 
+def _are_truths(*values: Any) -> bool:
+    return all(getattr(value, "is_mask", isinstance(value, bool | np.bool_)) for value in values)
+
+
 def _operator(sign: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return lambda a, b: a.tape.binary(sign, a, b), lambda b, a: b.tape.binary(sign, a, b)
 
@@ -116,7 +125,7 @@ def _refusal(what: str) -> Any:
     return refuse
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Symbol:
     tape: Tape
     name: str
@@ -137,10 +146,23 @@ class Symbol:
         "a value cannot decide an if, and, or, min or max; use act.where or act.clip"
     )
     __float__ = __int__ = __index__ = _refusal("a value cannot become a Python number; use an op")
+    __round__ = __floor__ = __ceil__ = __trunc__ = _refusal(
+        "Python cannot round a value; use act.round"
+    )
+    __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = __matmul__ = __xor__ = _refusal(
+        "the operators are +, -, *, / and **, and &, | and ~ on comparisons"
+    )
+    __str__ = __format__ = _refusal("a value cannot become text")
     __getitem__ = __iter__ = __len__ = _refusal("a value stands for one element, and has no parts")
     __array__ = __array_function__ = _refusal(
         "only the elementwise ops and act.where can be called"
     )
+
+    def __repr__(self) -> str:
+        return "<a value of the formula>"
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(f"a value stands for one element, and has no .{name}")
 
     def __pos__(self) -> "Symbol":
         return self

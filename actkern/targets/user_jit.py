@@ -27,6 +27,9 @@ def make_jittable(function: Callable[..., Any], op: Definition) -> None:
     # Numba has no keyword-only arguments, so this is the public signature less its "*".
     declared = list(inspect.signature(function).parameters.values())[:-1]
     signature = [p.name if p.default is p.empty else f"{p.name}={p.default!r}" for p in declared]
+    # Without the "*", a required keyword follows `out=None` and needs a default too.
+    required = [p.name for p in declared if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    signature = [f"{text}=None" if text in required else text for text in signature]
     # Declared only to be refused in plain words, where Numba would print a typing trace.
     keywords = [keyword for keyword in Options.__annotations__ if keyword not in op.arguments]
     signature += [f"{keyword}=None" for keyword in keywords]
@@ -43,6 +46,8 @@ def make_jittable(function: Callable[..., Any], op: Definition) -> None:
             for name, kind in zip(op.arguments, kinds, strict=True)
             if _is_given(kind) or (kind == types.none and not op.is_bound(name))
         }
+        if missing := [name for name in required if name not in given]:
+            raise TypeError(f"{op.name}: it needs {missing[0]}=")
         absent = {
             n: None for n, kind in zip(op.arguments, kinds, strict=True) if kind == types.none
         }

@@ -1,7 +1,7 @@
 """The `@vectorize` ufunc: the formula on one lane."""
 
 from collections.abc import Callable, Sequence
-from math import inf
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ def as_number(typing: Any, lane: Any) -> Any:
 
 def define(name: str, arguments: Sequence[str], result: str, **names: Any) -> Callable[..., Any]:
     """A function from its source. Numba needs named arguments where we would write ``*args``."""
-    namespace = {"__name__": __name__, "inf": inf, **names}
+    namespace = {"__name__": __name__, "inf": inf, "nan": nan, **names}
     exec(f"def {name}({', '.join(arguments)}): return {result}", namespace)
     return namespace[name]
 

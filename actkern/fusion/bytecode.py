@@ -1,0 +1,84 @@
+"""What a function's bytecode tells: the names that it reads, and what tracing would get wrong."""
+
+import dis
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import pairwise, takewhile
+from types import CodeType
+from typing import NamedTuple
+
+# A stand-in cannot refuse these, and they would answer for it and not for the numbers.
+INSPECTING = ("callable", "dir", "getattr", "hasattr", "id", "isinstance", "repr", "type", "vars")
+UNTRACEABLE = {
+    "PUSH_EXC_INFO": "try and with cannot be fused, since a kernel raises nothing",
+    "IS_OP": "'is' cannot compare values; use ==",
+    **dict.fromkeys(
+        ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "match cannot tell a value's type"
+    ),
+}
+ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+
+
+class Read(NamedTuple):
+    """A dotted name, such as ``config.scale``, that starts outside the function."""
+
+    name: str
+    attributes: tuple[str, ...]
+    is_global: bool
+    line: int
+
+
+class Offence(NamedTuple):
+    reason: str
+    line: int
+
+
+@lru_cache(maxsize=256)
+def reads(code: CodeType) -> tuple[Read, ...]:
+    found = []
+    for body in _bodies(code):
+        for i, (step, line) in enumerate(body):
+            is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+            if is_global or (step.opname == "LOAD_DEREF" and step.argval in code.co_freevars):
+                following = (later for later, _ in body[i + 1 :])
+                loads = takewhile(lambda later: later.opname in ATTRIBUTE_LOADS, following)
+                found.append(Read(step.argval, tuple(a.argval for a in loads), is_global, line))
+    return tuple(found)
+
+
+@lru_cache(maxsize=256)
+def imports(code: CodeType) -> bool:
+    return any(step.opname == "IMPORT_NAME" for body in _bodies(code) for step, _ in body)
+
+
+@lru_cache(maxsize=256)
+def offence(code: CodeType) -> Offence | None:
+    for body in _bodies(code):
+        for (before, _), (step, line) in pairwise(body):
+            # This one has the right answer, because no value is ever None.
+            is_none = step.opname == "IS_OP" and (before.opname, before.argval) == (
+                "LOAD_CONST",
+                None,
+            )
+            if step.opname in UNTRACEABLE and not is_none:
+                return Offence(UNTRACEABLE[step.opname], line)
+            if step.opname == "LOAD_GLOBAL" and step.argval in INSPECTING:
+                return Offence(f"{step.argval}() would see a stand-in, not a number", line)
+    return None
+
+
+def last_line(code: CodeType) -> int:
+    return max(line or code.co_firstlineno for *_, line in code.co_lines())
+
+
+def _bodies(code: CodeType) -> Iterator[list[tuple[dis.Instruction, int]]]:
+    """The instructions and their lines, of `code` and then of each function defined in it."""
+    body, line = [], last_line(code)
+    for step in reversed([*dis.get_instructions(code)]):  # a handler starts with no line
+        line = (step.positions and step.positions.lineno) or line
+        if step.opname != "EXTENDED_ARG":
+            body.append((step, line))
+    yield body[::-1]
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _bodies(constant)
