@@ -45,7 +45,11 @@ def unwrapped_output(op: Definition, out: Any) -> Any:
     if op.outputs > 1:
         if out is not None and not (isinstance(out, tuple) and len(out) == op.outputs):
             raise TypeError(f"{op.name}: out must be a tuple of {op.outputs} arrays, or None")
-        return None if out is None or all(each is None for each in out) else out
+        if out is None or all(each is None for each in out):
+            return None
+        if any(each is None for each in out):
+            raise TypeError(f"{op.name}: out must hold an array for each result, or for none")
+        return out
     if isinstance(out, tuple) and len(out) == 1:
         out = out[0]
     if isinstance(out, Number | np.generic) and "alpha" in {*op.parameters} - {*op.fixed}:

@@ -7,14 +7,15 @@ import numpy as np
 
 from . import dense, dtypes
 from .annotations import Array, Operand, Target
-from .containers import tensors
+from .containers import tables, tensors
 from .dispatch import Dispatcher, register
 from .kernels.rectifiers import relu_bwd
 from .lanes import Lanes, scalar, where
-from .matrix.arguments import is_lazy
 from .routing import Routine
 from .sparse.libraries import take_apart
 from .sums import sum_lazily, sum_to_shape
+
+NAME = "prelu_bwd"
 
 
 def prelu_bwd(
@@ -30,21 +31,25 @@ def prelu_bwd(
 
 @scalar
 def _slope_term(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+    # `alpha` is here to give the terms their shape.
     return where(x > 0, 0, dy * x)
 
 
 class Part(Dispatcher):
-    def __init__(self, formula: Any) -> None:
-        super().__init__(replace(relu_bwd.definition, name="prelu_bwd", formula=formula, usual={}))
+    """One elementwise half of the gradient. It pickles as the `variable` that holds it."""
+
+    def __init__(self, variable: str, formula: Any) -> None:
+        super().__init__(replace(relu_bwd.definition, name=NAME, formula=formula, usual={}))
+        self.variable = variable
 
     def __reduce__(self) -> str:
-        return "FOR_X" if self is FOR_X else "TERMS"
+        return self.variable
 
 
-FOR_X, TERMS = Part(relu_bwd.definition.formula), Part(_slope_term)
+FOR_X, TERMS = Part("FOR_X", relu_bwd.definition.formula), Part("TERMS", _slope_term)
 
 
-def _prelu_bwd(home: Any, dy: Any, x: Any, alpha: Any, out: None) -> tuple[Any, Any]:
+def _of_arrays(home: Any, dy: Any, x: Any, alpha: Any, out: None) -> tuple[Any, Any]:
     dx = FOR_X.on_arrays(home, (dy, x, alpha), None, {})
     terms = TERMS.on_arrays(home, (dy, x, alpha), None, {"dtype": dtypes.compute_type(dx.dtype)})
     return dx, _total(home, terms, None, np.shape(alpha), dx.dtype)
@@ -55,38 +60,48 @@ def _total(home: Any, terms: Any, out: None, shape: tuple[int, ...], dtype: np.d
     return dense.as_result(sum_to_shape(home, terms, shape, dtype))
 
 
-def _of_containers(dy: Any, x: Any, alpha: Any, out: None, target: Target) -> tuple[Any, Any]:
-    dx = FOR_X.apply((dy, x, alpha), None, {"target": target})
-    terms = TERMS.apply((dy, x, alpha), None, {"target": target, "dtype": dtypes.FLOAT64})
-    if hasattr(alpha, "dims"):  # xarray broadcasts by name
-        others = [name for name in terms.dims if name not in alpha.dims]
-        return dx, terms.sum(others, skipna=False).transpose(*alpha.dims).astype(dx.dtype)
-    terms = terms.data if hasattr(terms, "dims") else terms
-    if is_lazy(terms):
-        return dx, sum_lazily(terms, np.shape(alpha)).astype(dx.dtype)
-    kinds = [
-        getattr(kind, "numpy_dtype", kind)
-        for kind in np.ravel(dx.dtypes if hasattr(dx, "dtypes") else dx.dtype)
-    ]
-    if hasattr(terms, "fillna"):  # a missing value adds nothing, but a NaN is not missing
-        gaps = [kind for kind in np.ravel(terms.dtypes) if not isinstance(kind, np.dtype)]
-        terms = terms.to_numpy(float, na_value=0) if gaps else terms.to_numpy()
-    plain = np.asarray(np.ma.filled(terms, 0))
-    return dx, TOTAL(plain, shape=np.shape(alpha), dtype=dtypes.promote(kinds), target=target)
+def _parts(arguments: tuple[Any, ...], target: Target) -> tuple[Any, Any, np.dtype]:
+    """The gradient for x, the terms of the one for the slope, and the type of their sum."""
+    dx = FOR_X.apply(arguments, None, {"target": target})
+    kinds = dx.dtypes if hasattr(dx, "dtypes") and dx.ndim == 2 else [dx.dtype]
+    dtype = dtypes.promote([tables.element_type(tensors.numpy_type(NAME, k)) for k in kinds])
+    terms = TERMS.apply(arguments, None, {"target": target, "dtype": dtypes.compute_type(dtype)})
+    return dx, terms, dtype
 
 
 def _of_sparse(dy: Any, x: Any, alpha: Any, out: None, target: Target) -> tuple[Any, Any]:
-    dx = FOR_X.apply((dy, x, alpha), None, {"target": target})
-    dtype = tensors.numpy_type("prelu_bwd", dx.dtype)
-    terms = TERMS.apply(
-        (dy, x, alpha), None, {"target": target, "dtype": dtypes.compute_type(dtype)}
-    )
-    return dx, TOTAL(take_apart("prelu_bwd", terms).values, shape=(), dtype=dtype, target=target)
+    dx, terms, dtype = _parts((dy, x, alpha), target)
+    return dx, TOTAL(take_apart(NAME, terms).values, shape=(), dtype=dtype, target=target)
 
 
-TOTAL = Routine("prelu_bwd", _total)
+def _of_containers(dy: Any, x: Any, alpha: Any, out: None, target: Target) -> tuple[Any, Any]:
+    if any(hasattr(array, "data_vars") for array in (dy, x, alpha)):
+        raise TypeError(f"{NAME}: it takes a DataArray, not a Dataset; pass each variable in turn")
+    dx, terms, dtype = _parts((dy, x, alpha), target)
+    return dx, _summed(terms, alpha, dtype, target)
+
+
+def _summed(terms: Any, alpha: Any, dtype: np.dtype, target: Target) -> Any:
+    """A masked or missing term adds nothing. The sum is labelled if `alpha` is."""
+    if hasattr(alpha, "dims"):  # xarray broadcasts by name
+        others = [name for name in terms.dims if name not in alpha.dims]
+        total = terms.sum(others, skipna=False, dtype=dtypes.FLOAT64)
+        return total.transpose(*alpha.dims).astype(dtype)
+    if tables.is_table(alpha):  # it lines up with x element by element, so there is no sum
+        return tables.like(terms, tables.as_array(terms), [dtype] * len(tables.column_types(terms)))
+    if hasattr(terms, "dims"):
+        terms = terms.data
+    elif tables.is_table(terms):
+        terms = tables.as_array(terms)
+    elif hasattr(terms, "to_dask_array"):
+        terms = terms.to_dask_array()
+    if not isinstance(terms, np.ndarray | np.generic):
+        return sum_lazily(terms, np.shape(alpha)).astype(dtype)
+    plain = np.asarray(np.ma.filled(terms, 0))
+    return TOTAL(plain, shape=np.shape(alpha), dtype=dtype, target=target)
+
+
+TOTAL = Routine(NAME, _total)
 PRELU_BWD = register(
-    Routine(
-        "prelu_bwd", _prelu_bwd, accepts=dtypes.is_real, foreign=_of_containers, sparse=_of_sparse
-    )
+    Routine(NAME, _of_arrays, accepts=dtypes.is_real, foreign=_of_containers, sparse=_of_sparse)
 )

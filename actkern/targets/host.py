@@ -95,7 +95,6 @@ def run_rows(
 ) -> None:
     """Run along the last axis. `span` is each row's start and stop, both within the row."""
     ufunc = row_ufunc(kernel)
-    quietly = np.errstate(all="ignore")(ufunc)  # a generalised ufunc warns whatever its flags say
     rows = out.shape if kernel.reduces else out.shape[:-1]
     scalars = [*(np.asarray(end, np.intp) for end in span), np.asarray(scale, kernel.compute)]
     are_segments = not kernel.reduces and out.ndim > 1 and not out.strides[-2]  # of one long row
@@ -105,12 +104,21 @@ def run_rows(
         or prod(rows) < 2
         or any(is_entangled(a, out) for a in inputs)
     ):
-        quietly(*inputs, *scalars, out)
+        _quietly(ufunc, *inputs, *scalars, out)
         return
     axis = int(np.argmax(rows))
     arrays = [np.broadcast_to(array, (*rows, array.shape[-1])) for array in inputs]
     arrays += [*(np.broadcast_to(scalar, rows) for scalar in scalars), out]
     before = (slice(None),) * axis
     threads.share(
-        ufunc, size, rows[axis], lambda piece: quietly(*(a[(*before, piece)] for a in arrays))
+        ufunc,
+        size,
+        rows[axis],
+        lambda piece: _quietly(ufunc, *(a[(*before, piece)] for a in arrays)),
     )
+
+
+@np.errstate(all="ignore")
+def _quietly(ufunc: np.ufunc, *arrays: np.ndarray) -> None:
+    """A generalised ufunc warns whatever its flags say."""
+    ufunc(*arrays)
