@@ -10,6 +10,7 @@ FLOAT16, FLOAT32, FLOAT64 = np.dtype("f2"), np.dtype("f4"), np.dtype("f8")
 BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 ACCEPTED = "float16, bfloat16, float32, float64, integers and bool"
+NUMBERS = "bool, integers, float16, bfloat16, float32, float64, complex64 and complex128"
 
 
 def is_real(dtype: np.dtype) -> bool:

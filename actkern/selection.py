@@ -84,7 +84,8 @@ def _suits_integers(name: str, value: Any) -> bool:
 
 
 def _is_constant(value: Any, constant: Any) -> bool:
-    if not isinstance(constant, float) or getattr(value, "shape", ()) or type(value) is DeviceArray:
+    shape = getattr(value, "shape", ())
+    if not isinstance(constant, float) or shape or type(value) is DeviceArray:
         return False
     return bool(value == constant) and copysign(1, value) == copysign(1, constant)
 

@@ -1,7 +1,7 @@
 """Sums in double precision, rounded once."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,13 @@ from .targets.row import RowKernel
 SHORT_ROW = 32
 
 
+@cache
 def sum_type(dtype: np.dtype) -> np.dtype:
     """The type of NumPy's sum: small integers widen."""
     return np.dtype({"b": "i8", "i": "i8", "u": "u8"}.get(dtype.kind, dtypes.native(dtype)))
 
 
+@cache
 def wide_type(dtype: np.dtype) -> np.dtype:
     return np.dtype({"b": "i8", "i": "i8", "u": "u8", "c": "c16"}.get(dtype.kind, "f8"))
 

@@ -46,6 +46,18 @@ def xla_ways(formula: Formula, operands: Iterable[Array], out: Array) -> Iterato
     return map(way, _XLA_OPTIONS)
 
 
+def allocating_xla_ways(formula: Formula, *operands: Array) -> Iterator[Way]:
+    """As `xla_ways`, but every call makes a new result."""
+    arguments = [jax.device_put(array, may_alias=True) for array in operands]
+    for label, options in _XLA_OPTIONS.items():
+        program = jax.jit(formula).lower(*arguments).compile(options)
+
+        def run(program: Formula = program) -> jax.Array:
+            return program(*arguments).block_until_ready()
+
+        yield Way(label, run, read=run)
+
+
 def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array) -> dict[str, Way]:
     """Each engine's fastest way. Every way must first agree with ``expected``."""
     fastest = {}

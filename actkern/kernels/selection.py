@@ -1,5 +1,7 @@
 """Kernels that only move bits, so that one for each element size serves every type."""
 
+from functools import cache
+
 import numpy as np
 
 from ..lanes import Lanes, scalar, where
@@ -17,6 +19,7 @@ def _where(condition: Lanes, x: Lanes, y: Lanes) -> Lanes:
     return where(condition != 0, x, y)
 
 
+@cache
 def where_kernel(dtype: np.dtype) -> Kernel:
     bits = bits_of(dtype)
     return Kernel(

@@ -1,21 +1,42 @@
 """What the matrix ops ask of their arguments."""
 
 import operator
+import sys
 from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from .. import checks, dtypes
+from ..targets.choice import require
 from ..targets.device_array import as_array
 
-ACCEPTED = "bool, integers, float16, bfloat16, float32, float64, complex64 and complex128"
+
+def as_rectangular(op: str, name: str, value: Any) -> Any:
+    try:
+        return as_array(value)
+    except ValueError as error:
+        raise ValueError(f"{op}: {name} must be a rectangular array: {error}") from None
 
 
 def as_numbers(op: str, name: str, value: Any) -> Any:
-    array = as_array(value)
-    if not dtypes.is_number(array.dtype):
-        raise TypeError(f"{op}: {name} has type {array.dtype}; it takes {ACCEPTED}")
+    array = as_rectangular(op, name, value)
+    check_numbers(op, name, array)
     return array
+
+
+def check_numbers(op: str, name: str, array: Any) -> None:
+    if not dtypes.is_number(array.dtype):
+        raise TypeError(f"{op}: {name} has type {array.dtype}; it takes {dtypes.NUMBERS}")
+
+
+def check_out(op: str, out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    """As for a ufunc, except that there is no `casting` to recommend."""
+    checks.check_output(op, out, shape, dtype, "unsafe")
+    if out.dtype != dtype and not dtypes.can_cast(dtype, out.dtype, "same_kind"):
+        raise TypeError(
+            f"{op}: cannot cast the {dtype} result to out's {out.dtype}; "
+            f"pass an out of type {dtype}"
+        )
 
 
 def as_integer(op: str, name: str, value: Any) -> int:
@@ -26,9 +47,11 @@ def as_integer(op: str, name: str, value: Any) -> int:
 
 
 def as_shape(op: str, name: str, value: Any) -> tuple[int, ...]:
-    return tuple(
-        as_integer(op, name, extent) for extent in (value if np.iterable(value) else [value])
-    )
+    extents = value if np.iterable(value) else [value]
+    shape = tuple(as_integer(op, f"each extent of {name}", extent) for extent in extents)
+    if min(shape, default=0) < 0:
+        raise ValueError(f"{op}: {name} is {shape}; it takes no negative extent")
+    return shape
 
 
 def within(offset: int, rows: int, columns: int) -> int:
@@ -40,3 +63,16 @@ def is_lazy(value: Any) -> bool:
     """Does it answer NumPy's functions itself, as a Dask array does?"""
     default = np.ndarray.__array_function__
     return getattr(type(value), "__array_function__", default) is not default
+
+
+def is_dask(value: Any) -> bool:
+    dask = sys.modules.get("dask.array")
+    return dask is not None and isinstance(value, dask.Array)
+
+
+def check_lazy(op: str, name: str, array: Any, out: Any, target: Any) -> None:
+    """What would otherwise fail only when the result is computed, or not at all."""
+    check_numbers(op, name, array)
+    if out is not None:
+        raise TypeError(f"{op}: out is not possible with a {type(array).__name__}")
+    require(op, target)

@@ -11,8 +11,8 @@ from ..dispatch import register
 from ..kernels.selection import where_kernel
 from ..routing import Routine
 from ..sums import sum_lazily, sum_to_shape
-from ..targets.device_array import as_array
-from .arguments import as_numbers, as_shape, is_lazy
+from . import shortcuts
+from .arguments import as_numbers, as_rectangular, as_shape, check_lazy, check_out, is_lazy
 
 
 def where(
@@ -23,6 +23,8 @@ def where(
     >>> where([True, False], [1.0, np.nan], 0)
     array([1., 0.])
     """
+    if out is target is None and (result := shortcuts.where(cond, x, y)) is not None:
+        return result
     return WHERE(cond, x, y, out=out, target=target)
 
 
@@ -43,16 +45,6 @@ def where_bwd(
     return WHERE_BWD(dy, cond, shapes=shapes, target=target)
 
 
-def select(home: Any, name: str, cond: Any, x: Any, y: Any, dtype: np.dtype, out: Any) -> Any:
-    shape = checks.common_shape(name, {"cond": cond, "x": x, "y": y})
-    if out is not None:
-        checks.check_output(name, out, shape, dtype, "same_kind")
-        shape = out.shape
-    elif not shape:
-        out = home.empty(shape, dtype)  # np.where gives a 0-d array, not a scalar
-    return dense.run(home, where_kernel(dtype), (cond, x, y), () if out is None else (out,), shape)
-
-
 def _where(home: Any, cond: Any, x: Any, y: Any, out: Any) -> Any:
     branches = {
         name: value if type(value) in (int, float, complex) else as_numbers("where", name, value)
@@ -60,10 +52,19 @@ def _where(home: Any, cond: Any, x: Any, y: Any, out: Any) -> Any:
     }
     dtype = dtypes.promote([getattr(value, "dtype", value) for value in branches.values()])
     x, y = (_as_type(name, value, dtype) for name, value in branches.items())
-    cond = as_array(cond)
-    return select(
-        home, "where", cond if dtypes.is_number(cond.dtype) else cond.astype(bool), x, y, dtype, out
-    )
+    cond = _as_condition("where", cond)
+    shape = checks.common_shape("where", {"cond": cond, "x": x, "y": y})
+    if out is not None:
+        check_out("where", out, shape, dtype)
+    # Even with no axes it is an array, as from np.where.
+    result = home.empty(shape, dtype, (cond, x, y)) if out is None else out
+    home.run(where_kernel(dtype), (cond, x, y), (result,), fresh=out is None)
+    return result
+
+
+def _as_condition(name: str, cond: Any) -> Any:
+    cond = as_rectangular(name, "cond", cond)
+    return cond if dtypes.is_number(cond.dtype) else cond.astype(bool)
 
 
 def _as_type(name: str, value: Any, dtype: np.dtype) -> Any:
@@ -86,33 +87,36 @@ def _where_lazily(cond: Any, x: Any, y: Any, out: Any, **options: Any) -> Any:
 
 
 def _where_bwd(home: Any, dy: Any, cond: Any, out: None, shapes: Sequence[tuple[int, ...]]) -> Any:
-    dy, cond = as_numbers("where_bwd", "dy", dy), as_numbers("where_bwd", "cond", cond)
-    full = _full_shape(dy, cond, shapes)
-    dtype = dtypes.native(dy.dtype)
+    dy, cond = as_numbers("where_bwd", "dy", dy), _as_condition("where_bwd", cond)
+    full, dtype = _full_shape(dy, cond, shapes), dtypes.native(dy.dtype)
+
+    def gradient(shape: tuple[int, ...], *branches: Any) -> Any:
+        terms = home.empty(full, dtype)
+        home.run(where_kernel(dtype), (cond, *branches), (terms,))
+        return dense.as_result(sum_to_shape(home, terms, shape))
+
     zero = np.zeros((), dtype)
-    return tuple(
-        dense.as_result(
-            sum_to_shape(
-                home,
-                select(home, "where_bwd", cond, *branches, dtype, home.empty(full, dtype)),
-                shape,
-            )
-        )
-        for branches, shape in zip(((dy, zero), (zero, dy)), shapes, strict=True)
-    )
+    return gradient(shapes[0], dy, zero), gradient(shapes[1], zero, dy)
 
 
 def _where_bwd_lazily(dy: Any, cond: Any, out: None, shapes: Any, target: Target) -> Any:
     if not (is_lazy(dy) or is_lazy(cond)):
         return NotImplemented
-    full = _full_shape(*(a if is_lazy(a) else np.asarray(a) for a in (dy, cond)), shapes)
-    gradients = (where(cond, dy, 0, target=target), where(cond, 0, dy, target=target))
+    dy, cond = (array if is_lazy(array) else np.asarray(array) for array in (dy, cond))
+    check_lazy("where_bwd", "dy", dy, out, target)
+    full, zero = _full_shape(dy, cond, shapes), dy.dtype.type(0)
+    gradients = (where(cond, dy, zero, target=target), where(cond, zero, dy, target=target))
     return tuple(map(sum_lazily, (np.broadcast_to(g, full) for g in gradients), shapes))
 
 
 def _full_shape(dy: Any, cond: Any, shapes: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     x, y = (np.broadcast_to(False, shape) for shape in shapes)
-    return checks.common_shape("where_bwd", {"dy": dy, "cond": cond, "x": x, "y": y})
+    full = checks.common_shape("where_bwd", {"cond": cond, "x_shape": x, "y_shape": y})
+    if not checks.broadcasts_to(dy.shape, full):
+        raise ValueError(
+            f"where_bwd: dy has shape {dy.shape}; it must broadcast to the result of where, {full}"
+        )
+    return full
 
 
 WHERE = register(Routine("where", _where, foreign=_where_lazily))

@@ -2,6 +2,11 @@
 
 from typing import Any
 
+import numpy as np
+
+from .. import dtypes
+from ..containers import tensors
+from ..containers.kinds import is_on_gpu
 from ..targets.choice import require
 from .entries import canonical, check_out, finish, gather
 from .libraries import Entries, take_apart
@@ -11,7 +16,8 @@ def triangle(name: str, x: Any, out: Any, k: int, lower: bool, target: Any) -> A
     """Duplicates stay as they are: both are kept or neither, so there is no need to sort."""
     check_out(name, out, x)
     reach = max(x.shape, default=0)
-    entries = _band(name, x, *((-reach, k) if lower else (k, reach)), target)
+    low, high = (-reach, k) if lower else (k, reach)
+    entries = _band(name, x, low, high, target)
     return finish(name, x, entries, entries.values, out)
 
 
@@ -24,6 +30,15 @@ def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:
     pattern, values, _ = take_apart(name, x)
     if len(pattern.shape) != 2 or x.ndim != 2:
         raise ValueError(f"{name}: a sparse array must be a matrix, not of shape {tuple(x.shape)}")
+    if not dtypes.is_number(dtype := tensors.numpy_type(name, values.dtype)):
+        raise TypeError(f"{name}: x has type {dtype}; it takes {dtypes.NUMBERS}")
     reach = max(pattern.shape)
-    band, kept = pattern.band(*(min(max(end, -reach), reach) for end in (low, high)))
-    return Entries(band, gather(name, values, (kept,)), is_borrowed=False)
+    low, high = (min(max(end, -reach), reach) for end in (low, high))
+    if dtype.itemsize <= 8 and not is_on_gpu(values):  # the values can travel as integers
+        plain = tensors.to_numpy(name, values)
+        bits = np.require(plain, requirements=["C", "A"]).view(f"u{plain.itemsize}")
+        band, kept = pattern.band(low, high, bits)
+        kept = kept.view(plain.dtype)
+        return Entries(band, kept if plain is values else tensors.from_numpy(kept), False)
+    band, places = pattern.band(low, high, np.arange(len(values)))
+    return Entries(band, gather(name, values, (places,)), is_borrowed=False)

@@ -9,7 +9,7 @@ from ..annotations import Array
 from ..containers import Apply, tensors
 from ..containers.kinds import is_sparse
 from ..definition import Definition
-from ..routing import Arguments, Settings
+from ..routing import Arguments, Route, Settings
 from .entries import canonical, check_out, finish, sample
 from .libraries import take_apart
 
@@ -30,11 +30,14 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
     name, out = getattr(op, "__name__", "map_values"), parameters.pop("out", None)
     check_out(name, out, A)
     _check_scalars(name, parameters)
-    entries = canonical(name, take_apart(name, A))
+    entries = canonical(name, take_apart(name, A, for_result=out is None))
     others = [sample(name, operand, A, entries.pattern) for operand in operands]
-    values = op(
-        entries.values, *others, **parameters, **{} if out is None else {"out": entries.values}
-    )
+    values = entries.values
+    if out is not None:
+        parameters["out"] = values
+    elif not isinstance(op, Route):  # any other function might change its input, or return it
+        values = values.clone() if tensors.is_tensor(values) else values.copy()
+    values = op(values, *others, **parameters)
     if getattr(values, "shape", None) != entries.values.shape:
         raise TypeError(f"map_values: {name} must give one result for each stored value")
     return finish(name, A, entries, values, out)
@@ -54,7 +57,7 @@ def apply(route: Apply, op: Definition, arguments: Arguments, out: Any, options:
     _check_scalars(name, dict(zip(op.arguments[position + 1 :], rest, strict=True)) | dict(options))
     if not op.is_gradient:
         _check_keeps_zero(route, array, rest, options)
-    entries = canonical(name, take_apart(name, array))
+    entries = canonical(name, take_apart(name, array, for_result=out is None))
     dy = [sample(name, arguments[0], array, entries.pattern)] if op.is_gradient else []
     values = route.apply(
         (*dy, entries.values, *rest), None if out is None else entries.values, options
@@ -66,7 +69,8 @@ def _check_scalars(name: str, parameters: Mapping[str, Any]) -> None:
     if parameters.get("where", True) is not True:
         raise TypeError(f"{name}: where= is not possible with a sparse array")
     for key, value in parameters.items():
-        if key != "dtype" and (isinstance(value, list | tuple) or getattr(value, "ndim", 0)):
+        axes = getattr(value, "ndim", 0)
+        if key != "dtype" and (axes or isinstance(value, (list, tuple))):
             raise TypeError(f"{name}: with a sparse array, {key} must be a scalar")
 
 
@@ -75,7 +79,8 @@ def _check_keeps_zero(route: Apply, array: Any, rest: Arguments, options: Settin
     zero = np.zeros(1, tensors.numpy_type(name, array.dtype))
     settings = {key: tensors.numpy_type(name, value) for key, value in options.items()}
     scalars = [value.item() if tensors.is_tensor(value) else value for value in rest]
-    (value,) = route.apply((zero, *scalars), None, settings | {"target": "cpu"})
+    # With no settings the target is the CPU already, and the call is much cheaper.
+    value = route.apply((zero, *scalars), None, settings and settings | {"target": "cpu"})[0]
     if value != 0:
         raise ValueError(
             f"{name}: its value at 0 is {value}, so the result would be dense; "

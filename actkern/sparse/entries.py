@@ -17,7 +17,7 @@ from .pattern import Pattern, sort_keys
 def gather(
     name: str, array: Any, places: tuple[np.ndarray, ...], starts: Any = None, shape: Any = None
 ) -> Any:
-    """``array[places]``, or the sums of its runs between `starts`. It is first spread to `shape`."""
+    """``array[places]``, or the sums of its runs between `starts`. First it spreads to `shape`."""
 
     def run(home: Any, array: Any, out: None) -> Any:
         array = as_array(array)
@@ -75,8 +75,7 @@ def finish(name: str, array: Any, entries: Entries, values: Any, out: Any) -> An
     if out is not None and entries.is_borrowed:
         tensors.note_written(out)
         return out
-    pattern = entries.pattern.copy() if entries.is_borrowed else entries.pattern
-    result = put_together(name, array, pattern, values)
+    result = put_together(name, array, entries.pattern.owned(), values)
     if out is None:
         return result
     overwrite(out, result)

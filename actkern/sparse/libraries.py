@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..containers import tensors
+from ..dtypes import BFLOAT16, FLOAT16
 from .pattern import Pattern, checked
 
 NATIVE = ("coo", "csr", "csc")
@@ -15,12 +16,13 @@ NATIVE = ("coo", "csr", "csc")
 class Entries(NamedTuple):
     pattern: Pattern
     values: Any  # a dense array of the same library, in the same memory
-    is_borrowed: bool = True  # these are the very arrays of the caller's
+    is_borrowed: bool = True  # `values` are the caller's own
 
 
-def take_apart(name: str, array: Any) -> Entries:
+def take_apart(name: str, array: Any, for_result: bool = False) -> Entries:
+    """`for_result` is a hint that a new array will be made on this pattern."""
     if tensors.is_tensor(array):
-        return _from_torch(name, array)
+        return _from_torch(name, array, for_result)
     if array.format not in NATIVE:
         return take_apart(name, _as_csr(name, array))._replace(is_borrowed=False)
     if array.format != "coo":
@@ -30,7 +32,7 @@ def take_apart(name: str, array: Any) -> Entries:
     if array.data.ndim != 1:
         raise ValueError(f"{name}: the sparse array is malformed: its values must be a vector")
     on_host = tuple(part if isinstance(part, np.ndarray) else part.get() for part in indices)
-    pattern = checked(name, array.format, array.shape, on_host, len(array.data))
+    pattern = checked(name, array.format, array.shape, on_host, len(array.data), for_result)
     return Entries(pattern, array.data[: len(pattern.indices[-1])])
 
 
@@ -39,11 +41,17 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     if tensors.is_tensor(model):
         return _to_torch(model, pattern, values)
     values = tensors.to_numpy(name, values)
+    if values.dtype in (FLOAT16, BFLOAT16) and values.dtype != model.dtype:
+        raise TypeError(
+            f"{name}: dtype={values.dtype} is not possible with a {type(model).__name__}; "
+            "it takes float32 and float64"
+        )
     if model.format not in NATIVE:
         csr = put_together(name, type(model)(model.shape).tocsr(), pattern, values)
         return csr.tobsr(model.blocksize) if model.format == "bsr" else csr.asformat(model.format)
     # The constructors would check the indices again, and narrow their type.
-    result, indices = copy(model), pattern.indices
+    result, indices = object.__new__(type(model)), pattern.indices
+    vars(result).update(vars(model))
     if not isinstance(model.data, np.ndarray):
         with model.data.device:
             indices = tuple(map(sys.modules["cupy"].asarray, indices))
@@ -77,14 +85,16 @@ def _as_csr(name: str, array: Any) -> Any:
             copy(array).check_format(full_check=True)
         elif array.format == "dia":
             type(array)((array.data, array.offsets), array.shape)
-        elif array.format == "lil" and [*map(len, array.rows)] != [*map(len, array.data)]:
-            raise ValueError("its rows must have as many values as indices")
-    except ValueError as error:
+        elif array.format == "lil":
+            lengths = [*map(len, array.rows)]
+            if len(lengths) != array.shape[0] or lengths != [*map(len, array.data)]:
+                raise ValueError("each row needs a list of indices, and as many values")
+        return array.tocsr()
+    except (ValueError, OverflowError) as error:
         raise ValueError(f"{name}: the sparse array is malformed: {error}") from None
-    return array.tocsr()
 
 
-def _from_torch(name: str, tensor: Any) -> Entries:
+def _from_torch(name: str, tensor: Any, for_result: bool) -> Entries:
     tensors.check_detached(name, tensor)
     format = str(tensor.layout).rpartition("_")[2]
     if format == "coo":
@@ -100,9 +110,8 @@ def _from_torch(name: str, tensor: Any) -> Entries:
             f"{name}: it takes COO tensors, and CSR and CSC ones with no batch axes, "
             f"not {tensor.layout} of shape {tuple(tensor.shape)}"
         )
-    pattern = checked(
-        name, format, tuple(tensor.shape[: tensor.sparse_dim()]), indices, len(values)
-    )
+    shape = tuple(tensor.shape[: tensor.sparse_dim()])
+    pattern = checked(name, format, shape, indices, len(values), for_result)
     return Entries(pattern, values[: len(pattern.indices[-1])])
 
 

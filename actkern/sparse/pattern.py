@@ -18,6 +18,7 @@ class Pattern:
     shape: tuple[int, ...]  # of the sparse axes
     indices: Indices  # one array for each axis, or the pointers and the minor indices
     is_canonical: bool  # sorted, with no cell stored twice
+    is_borrowed: bool = True  # `indices` are the caller's own arrays
 
     def coordinates(self) -> Indices:
         if self.format == "coo":
@@ -27,7 +28,7 @@ class Pattern:
         return (minor, major) if self.format == "csc" else (major, minor)[-len(self.shape) :]
 
     def canonical(self) -> tuple["Pattern", np.ndarray, np.ndarray | None]:
-        """With the order that sorts the entries, and where each cell's run starts if any repeats."""
+        """With the order that sorts the entries, and where each run of duplicates starts."""
         step = -1 if self.format == "csc" else 1
         (keys,) = sort_keys(self.shape[::step], self.coordinates()[::step])
         order = np.argsort(keys, kind="stable")
@@ -39,23 +40,25 @@ class Pattern:
         else:
             pointers, minor = self.indices
             indices = np.searchsorted(starts, pointers).astype(pointers.dtype), minor[first]
-        merged = replace(self, indices=indices, is_canonical=True)
+        merged = replace(self, indices=indices, is_canonical=True, is_borrowed=False)
         return merged, order, None if len(first) == len(order) else starts
 
-    def band(self, low: int, high: int) -> tuple["Pattern", np.ndarray]:
-        """The entries of a matrix on diagonals `low` to `high`, and where they were."""
-        first, second = self.indices
-        kept = np.empty(len(second), np.intp)
-        if self.format == "coo":
-            kept = kept[: scans.band_of_pairs(first, second, low, high, kept)]
-            return replace(self, indices=(first.take(kept), second.take(kept))), kept
+    def band(self, low: int, high: int, cargo: np.ndarray) -> tuple["Pattern", np.ndarray]:
+        """The entries of a matrix on diagonals `low` to `high`, with their elements of `cargo`."""
+        is_pairs = self.format == "coo"
         low, high = (-high, -low) if self.format == "csc" else (low, high)
-        pointers = np.empty_like(first)
-        kept = kept[: scans.band_of_compressed(first, second, low, high, kept, pointers)]
-        return replace(self, indices=(pointers, second.take(kept))), kept
+        first, second, kept = (np.empty(len(a), a.dtype) for a in (*self.indices, cargo))
+        scan = scans.band_of_pairs if is_pairs else scans.band_of_compressed
+        count = scan(self.indices[0], self.indices[1], cargo, low, high, first, second, kept)
+        for array in (first, second, kept) if is_pairs else (second, kept):
+            array.resize(count, refcheck=False)  # it gives back the pages that were never touched
+        is_canonical = self.is_canonical or count < 2
+        return Pattern(self.format, self.shape, (first, second), is_canonical, False), kept
 
-    def copy(self) -> "Pattern":
-        return replace(self, indices=tuple(array.copy() for array in self.indices))
+    def owned(self) -> "Pattern":
+        if not self.is_borrowed:
+            return self
+        return replace(self, indices=tuple(a.copy() for a in self.indices), is_borrowed=False)
 
     def equals(self, other: "Pattern") -> bool:
         return self.format == other.format and all(map(np.array_equal, self.indices, other.indices))
@@ -71,9 +74,12 @@ def sort_keys(shape: Sequence[int], *sets: Indices) -> list[np.ndarray]:
 
 
 def checked(
-    name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int
+    name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int, for_result: bool
 ) -> Pattern:
-    """The pattern of an array with room for `count` values. No flag of the array's is trusted."""
+    """The pattern of an array with room for `count` values. No flag of the array's is trusted.
+
+    `for_result` says that it will be `owned`, which can be cheaper to arrange during the checks.
+    """
 
     def malformed(reason: str) -> NoReturn:
         raise ValueError(f"{name}: the sparse array is malformed: {reason}")
@@ -82,11 +88,9 @@ def checked(
         if least < 0 or greatest >= extent:
             malformed(f"index {least if least < 0 else greatest} is outside an axis of {extent}")
 
-    if any(
-        array.ndim != 1 or array.dtype.kind != "i" or not array.dtype.isnative for array in indices
-    ):
+    if any(a.ndim != 1 or a.dtype.kind != "i" or not a.dtype.isnative for a in indices):
         malformed("its indices must be vectors of signed integers")
-    indices = tuple(np.require(array, requirements="CA") for array in indices)
+    indices = tuple(a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in indices)
     if format != "coo":
         pointers, minor = indices
         rows, columns = shape[::-1] if format == "csc" else (1, *shape)[-2:]
@@ -98,10 +102,14 @@ def checked(
             malformed(
                 f"its pointers end at {pointers[-1]}, with {len(minor)} indices and {count} values"
             )
-        minor, is_canonical = minor[: pointers[-1]], True
-        if len(minor):
-            least, greatest, is_canonical = scans.survey_compressed(pointers, minor)
-            check_range(least, greatest, columns)
+        minor = minor[: pointers[-1]]
+        if not len(minor):
+            return Pattern(format, shape, (pointers, minor), True)
+        copy = np.empty(len(minor) if for_result else 0, minor.dtype)
+        least, greatest, is_canonical = scans.survey_compressed(pointers, minor, copy)
+        check_range(least, greatest, columns)
+        if for_result:
+            return Pattern(format, shape, (pointers.copy(), copy), is_canonical, is_borrowed=False)
         return Pattern(format, shape, (pointers, minor), is_canonical)
 
     if len(indices) != len(shape) or any(len(axis) != count for axis in indices):
@@ -113,4 +121,7 @@ def checked(
     check_range(ends[2], ends[3], shape[-1])
     for axis, extent in zip(indices[1:-1], shape[1:-1], strict=True):
         check_range(axis.min(), axis.max(), extent)
-    return Pattern(format, shape, indices, is_canonical and len(shape) <= 2)
+    if len(shape) > 2:
+        (keys,) = sort_keys(shape, indices)
+        is_canonical = bool((keys[1:] > keys[:-1]).all())
+    return Pattern(format, shape, indices, is_canonical)

@@ -2,9 +2,10 @@
 
 import pickle
 from collections.abc import Callable
-from functools import cache, wraps
-from typing import Any, TypeVar, cast
+from functools import wraps
+from typing import Annotated, Any, TypeVar, cast
 
+import numpy as np
 from numba import njit, typeof
 from numba.core.compiler import CompileResult
 from numba.core.compiler_lock import global_compiler_lock
@@ -14,20 +15,32 @@ from ..lanes.jit import STRICT
 from .cache import cached
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+Input = Annotated[np.ndarray, "only read"]
+
+
+def _type_of(value: Any, annotation: Any) -> Any:
+    """One version of the code serves an `Input`, writable or not, and a matrix in any order."""
+    kind = typeof(value)
+    if annotation is not Input:
+        return kind
+    return kind.copy(readonly=True, layout=kind.layout if kind.ndim == 1 else "A")
 
 
 def cached_njit(function: Function) -> Function:
+    """Every argument is annotated, and is an array, a NumPy scalar or a 64-bit Python integer."""
     dispatcher = njit(nogil=True, **STRICT)(function)
 
-    @cache
+    entry_points: dict[tuple[Any, ...], Any] = {}
+
     @global_compiler_lock
     def specialised(signature: tuple[Any, ...]) -> Any:
         def build() -> bytes:
             dispatcher.compile(signature)
             return dumps(dispatcher.overloads[signature]._reduce())
 
-        state = cached(f"{function.__module__}.{function.__qualname__}{signature}", build)
         if signature not in dispatcher.overloads:
+            state = cached(f"{function.__module__}.{function.__qualname__}{signature}", build)
+        if signature not in dispatcher.overloads:  # it came from the disk
             dispatcher.targetctx.refresh()
             dispatcher.add_overload(
                 CompileResult._rebuild(dispatcher.targetctx, *pickle.loads(state))
@@ -36,6 +49,16 @@ def cached_njit(function: Function) -> Function:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        return specialised(tuple(map(typeof, arguments)))(*arguments)
+        # This settles the signature, and `typeof` would take microseconds for each argument.
+        key = tuple(
+            [
+                (a.dtype, a.ndim, a.flags.num) if type(a) is np.ndarray else type(a)
+                for a in arguments
+            ]
+        )
+        if (entry_point := entry_points.get(key)) is None:
+            signature = tuple(map(_type_of, arguments, function.__annotations__.values()))
+            entry_point = entry_points[key] = specialised(signature)
+        return entry_point(*arguments)
 
     return cast(Function, call)

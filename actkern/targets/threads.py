@@ -113,6 +113,13 @@ def share(work: Hashable, size: int, length: int, run: Callable[[slice], object]
         helper.result()
 
 
+def share_if_large(work: Hashable, size: int, length: int, run: Callable[[slice], object]) -> None:
+    if size < shared_from(work):
+        run(slice(0, length))
+    else:
+        share(work, size, length, run)
+
+
 def share_arrays(
     work: Hashable, run: Callable[..., object], inputs: Sequence[np.ndarray], out: np.ndarray
 ) -> None:
