@@ -16,6 +16,7 @@ from ..dtypes import BFLOAT16, FLOAT32
 from . import processor
 from .kernel import Kernel, Uniform, call_on_cpu
 from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand
+from .row_memory import prefetch
 from .storage import decode, decode_pairs, encode, encode_pairs
 
 # (context, data, dimensions, strides, auxiliary data) -> status
@@ -24,6 +25,7 @@ SIGNATURE = ir.FunctionType(
     [ADDRESS, ADDRESS.as_pointer(), INDEX.as_pointer(), INDEX.as_pointer(), ADDRESS],
 )
 VECTORS_PER_GROUP = 6  # independent chains, to hide the polynomials' latency
+FETCH_AHEAD = 8192  # bytes; beside a slow formula, the processor's own prefetching falls behind
 ALIGN_FROM = 2048  # elements; below it, an extra group costs more than split cache lines do
 
 
@@ -68,6 +70,9 @@ def define_body(
         inputs = []
         for i, (argument, source, step) in enumerate(sources):
             address = builder.gep(source, [builder.mul(index, step)])
+            if past_cache and i not in uniform:
+                ahead = builder.gep(address, [INDEX(FETCH_AHEAD)])
+                prefetch(builder, ahead, group.size.constant * argument.dtype.itemsize)
             x = uniform[i] if i in uniform else stored.load(builder, address, argument.dtype)
             is_pairs = in_pairs and i not in uniform
             inputs.append(

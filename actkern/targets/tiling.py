@@ -63,7 +63,9 @@ def _run_length(shape: Shape, full: Shape) -> int:
 def _run_in_tiles(ufunc: np.ufunc, arrays: Sequence[np.ndarray], pattern: Shape) -> None:
     """Write out the `pattern` until it fills a long row, and take the large arrays row by row."""
     size, period = arrays[-1].size, prod(pattern)
-    repeats = -(-NUMPY_BUFFER // period)
+    # Each row starts with a wait for memory, so a large array gets longer ones.
+    length = min(max(size // 64, NUMPY_BUFFER), LARGEST_TILE // 2)
+    repeats = -(-length // period)
     whole = size - size % (repeats * period)
     rows, rests = [], []
     for array in arrays:
