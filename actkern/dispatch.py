@@ -7,7 +7,6 @@ from functools import partial, update_wrapper
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
 import numpy as np
-from numpy import ndarray
 from numpy.typing import DTypeLike
 
 from . import checks, containers, dense, shortcuts
@@ -18,13 +17,11 @@ from .routing import ALL_LAYOUTS, DENSE, Arguments, Route, Settings
 from .sparse import elementwise as sparse
 from .targets import host
 from .targets.choice import check_target, default_target
-from .targets.threads import shared_from
 from .targets.user_jit import make_jittable
 from .targets.vectorized import make_ufunc
 
 P = ParamSpec("P")
 R = TypeVar("R", bound=Route)
-MODEST = host.PAST_CACHE // 8  # elements of any type
 OPERANDS = ("dy", "x", "y", "gate", "up")
 
 REGISTRY: dict[str, Route] = {}
@@ -40,36 +37,18 @@ class Dispatcher(Route):
         Route.__init__(self, definition.name, ALL_LAYOUTS if has_one_input else DENSE)
         self.definition = definition
         self._shortcuts: dict[tuple[Any, ...], shortcuts.Shortcut] = {}
+        self._latest: shortcuts.Shortcut = shortcuts.no_shortcut
 
     def apply(self, arguments: Arguments, out: Any, options: Settings) -> Array:
         """Run on the operands and then the parameters. Every step here shows in a small call."""
         if options or default_target.get():
             return self._apply_checked(arguments, out, options)
-        key: tuple[Any, ...] = ()  # `shortcuts.key_of`, in the same loop as the sizes
-        size, broadcasts = 0, False
-        for argument in arguments:
-            if type(argument) is ndarray and argument.ndim:
-                key += (argument.dtype,)
-                if size and argument.size != size:
-                    broadcasts = True
-                size = size or argument.size
-            else:
-                key += (id(argument),)
-        if shortcut := self._shortcuts.get(key):
-            kernel, ufunc, result, pick, rounded, _ = shortcut
-            if out is None or (type(out) is ndarray and out.dtype is result and out.flags.forc):
-                operands = pick((*arguments, *rounded, out))
-                try:
-                    if not broadcasts and size < MODEST and size < shared_from(ufunc):
-                        return ufunc(*operands)
-                    shape = np.broadcast(*operands).shape
-                    if out is None or out.shape == shape:
-                        inputs, fresh = operands[:-1], out is None
-                        y = host.empty(shape, result, inputs) if fresh else out
-                        host.run_exact(kernel, ufunc, (*inputs, y), fresh)
-                        return y
-                except (TypeError, ValueError):
-                    pass  # the checks below will say what is wrong
+        if (y := self._latest(arguments, out)) is not None:
+            return y
+        if shortcut := self._shortcuts.get(shortcuts.key_of(arguments)):
+            self._latest = shortcut
+            if (y := shortcut(arguments, out)) is not None:
+                return y
         return self._apply_checked(arguments, out, options)
 
     def _apply_checked(self, arguments: Arguments, out: Any, options: Settings) -> Array:
