@@ -13,6 +13,7 @@ import platform
 import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 from types import ModuleType
@@ -37,7 +38,7 @@ TRANSCENDENTAL = (
 _ERROR_SAMPLE = {"float16": SIZE, "bfloat16": SIZE, "float32": SIZE, "float64": 512}
 _INSTRUCTION_SET_CAPS = (
     "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NPY_DISABLE_CPU_FEATURES", "ATEN_CPU_CAPABILITY",
-    "ONEDNN_MAX_CPU_ISA", "XLA_FLAGS",
+    "MKL_ENABLE_INSTRUCTIONS", "ONEDNN_MAX_CPU_ISA", "XLA_FLAGS",
 )  # fmt: skip
 
 
@@ -51,8 +52,8 @@ class Score:
 Scores = dict[str, Score]  # By the engine's title.
 
 
-def compare(case: Case, engines: list[ModuleType], seconds: float) -> Scores:
-    """Find each engine's fastest way to compute ``case``, then time those against each other."""
+def compare(case: Case, engines: list[ModuleType], seconds: float) -> tuple[Scores, float]:
+    """Time each engine's fastest way against the others'. Also return our time over a copy's."""
     expected = _result(next(ours.ways(case)), case)
     finalists = {}
     for engine in engines:
@@ -62,11 +63,14 @@ def compare(case: Case, engines: list[ModuleType], seconds: float) -> Scores:
             finalists[engine.TITLE] = _fastest(ways, seconds / 4)
             _require_one_thread(engine.TITLE, finalists[engine.TITLE])
 
-    times = time_interleaved({title: way.run for title, way in finalists.items()}, seconds=seconds)
-    return {
+    calls = {title: way.run for title, way in finalists.items()}
+    calls["copy"] = partial(np.copyto, case.out, case.operands[-1])
+    times = time_interleaved(calls, seconds=seconds)
+    scores = {
         title: Score(way.label, times[title] / case.out.size * 1e9, _max_ulp_error(way, case))
         for title, way in finalists.items()
     }
+    return scores, times[ours.TITLE] / times["copy"]
 
 
 def _fastest(ways: list[Way], seconds: float) -> Way:
@@ -168,7 +172,10 @@ def _hardware() -> dict[str, object]:
 
 
 def _write_json(
-    options: argparse.Namespace, engines: list[ModuleType], results: dict[str, Scores]
+    options: argparse.Namespace,
+    engines: list[ModuleType],
+    results: dict[str, Scores],
+    copies: dict[str, float],
 ) -> None:
     versions = {name: number for engine in engines for name, number in engine.VERSIONS.items()}
     report = {
@@ -181,12 +188,16 @@ def _write_json(
         "ops": {
             name: {
                 "speedup": speedup(scores),
+                "copies": copies[name],
                 "engines": {title: asdict(score) for title, score in scores.items()},
             }
             for name, scores in results.items()
         },
     }
-    options.json.write_text(json.dumps(report, indent=2) + "\n")
+    rounded = json.loads(json.dumps(report), parse_float=lambda text: float(f"{float(text):.4g}"))
+    ops = ",\n".join(f'    "{op}": {json.dumps(row)}' for op, row in rounded.pop("ops").items())
+    head = "".join(f'  "{key}": {json.dumps(value)},\n' for key, value in rounded.items())
+    options.json.write_text(f'{{\n{head}  "ops": {{\n{ops}\n  }}\n}}\n')  # an op a line
 
 
 def _parse_options() -> argparse.Namespace:
@@ -213,20 +224,21 @@ def main() -> None:
     titles = [engine.TITLE for engine in engines]
 
     print(f"{options.dtype}, {options.size:,} elements, one thread: ns per element (maximum ULP")
-    print("error), and how many times as fast as the fastest peer actkern is.\n")
-    _print_row(["op", *titles, "ratio"])
-    _print_row(["---", *["---:"] * (len(titles) + 1)])
-    results = {}
+    print("error); the fastest peer's time over actkern's; and actkern's over a plain copy's.\n")
+    _print_row(["op", *titles, "speed-up", "copies"])
+    _print_row(["---", *["---:"] * (len(titles) + 2)])
+    results, copies = {}, {}
     for name in options.ops:
         case = make_case(name, options.dtype, options.size)
         with np.errstate(all="ignore"):  # NumPy's formulas overflow harmlessly in float16.
-            scores = results[name] = compare(case, engines, options.seconds)
+            scores, copies[name] = compare(case, engines, options.seconds)
+        results[name] = scores
         ratio = speedup(scores)
         cells = [_cell(scores.get(title)) for title in titles]
-        _print_row([name, *cells, f"{ratio:.2f}" if ratio else ""])
+        _print_row([name, *cells, f"{ratio:.2f}" if ratio else "", f"{copies[name]:.2f}"])
     _print_summary(results)
     if options.json:
-        _write_json(options, engines, results)
+        _write_json(options, engines, results, copies)
 
 
 if __name__ == "__main__":
