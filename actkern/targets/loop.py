@@ -66,17 +66,19 @@ def define_body(
     streams = {argument.dtype for argument in kernel.inputs if not isinstance(argument, Uniform)}
     in_pairs = streams | {kernel.result} == {BFLOAT16} and kernel.compute == FLOAT32
     stored = Group(2 * group.width, group.parts // 2) if in_pairs else group
+    # LLVM reorders a group's loads, and the processor's own prefetcher then loses the thread.
+    ahead = INDEX(4096 if past_cache else 1536)  # bytes
     with cgutils.for_range_slice(builder, INDEX(0), length, group.size) as (index, _):
         inputs = []
         for i, (argument, source, step) in enumerate(sources):
+            if i in uniform:
+                inputs.append(decode(uniform[i], argument.dtype, kernel.compute))
+                continue
             address = builder.gep(source, [builder.mul(index, step)])
-            if past_cache and i not in uniform:
-                ahead = builder.gep(address, [INDEX(FETCH_AHEAD)])
-                prefetch(builder, ahead, group.size.constant * argument.dtype.itemsize)
-            x = uniform[i] if i in uniform else stored.load(builder, address, argument.dtype)
-            is_pairs = in_pairs and i not in uniform
+            stored.prefetch(builder, builder.gep(address, [ahead]), argument.dtype)
+            x = stored.load(builder, address, argument.dtype)
             inputs.append(
-                decode_pairs(x) if is_pairs else decode(x, argument.dtype, kernel.compute)
+                decode_pairs(x) if in_pairs else decode(x, argument.dtype, kernel.compute)
             )
         results = kernel.evaluate(call_on_cpu(builder, formula), inputs)
         encoded = [encode_pairs(y) if in_pairs else encode(y, kernel.result) for y in results]
