@@ -1,4 +1,11 @@
+import sys
+from functools import cache
+
+import pytest
 from hypothesis import HealthCheck, settings
+
+import actkern as act
+from tests import gpu_emulation
 
 # The same examples on every run. No deadline, because the first example compiles.
 settings.register_profile(
@@ -9,3 +16,46 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+ON_BOTH_TARGETS = {
+    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "gated", "matrix_errors",
+    "matrix_selection", "matrix_sums", "softmax", "sparse_activations", "sparse_bands",
+    "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
+}  # fmt: skip
+has_real_gpu = cache(gpu_emulation.has_real_driver)
+
+
+def pytest_generate_tests(metafunc):
+    module = metafunc.module.__name__.rpartition(".test_")[2]
+    if module in ON_BOTH_TARGETS and not metafunc.definition.get_closest_marker("cpu_only"):
+        targets = ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)]
+        metafunc.parametrize("target", targets, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    def is_impossible(item):
+        if item.get_closest_marker("cuda") and sys.platform != "linux":
+            return True
+        return item.get_closest_marker("emulated") and has_real_gpu()
+
+    config.hook.pytest_deselected(items=[item for item in items if is_impossible(item)])
+    items[:] = [item for item in items if not is_impossible(item)]
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The emulated machine, or None where there is a real one."""
+    return None if has_real_gpu() else gpu_emulation.install()
+
+
+@pytest.fixture(autouse=True)
+def target(request):
+    """Where the test's calls are computed, unless they say otherwise."""
+    if request.node.get_closest_marker("cuda"):
+        request.getfixturevalue("gpu")
+    name = getattr(request, "param", "cpu")
+    if name == "cpu":  # left implicit, as it is for most users
+        yield name
+    else:
+        with act.target(name):
+            yield name

@@ -25,7 +25,6 @@ SIGNATURE = ir.FunctionType(
     [ADDRESS, ADDRESS.as_pointer(), INDEX.as_pointer(), INDEX.as_pointer(), ADDRESS],
 )
 VECTORS_PER_GROUP = 6  # independent chains, to hide the polynomials' latency
-FETCH_AHEAD = 8192  # bytes; beside a slow formula, the processor's own prefetching falls behind
 ALIGN_FROM = 2048  # elements; below it, an extra group costs more than split cache lines do
 
 
@@ -67,7 +66,7 @@ def define_body(
     in_pairs = streams | {kernel.result} == {BFLOAT16} and kernel.compute == FLOAT32
     stored = Group(2 * group.width, group.parts // 2) if in_pairs else group
     # LLVM reorders a group's loads, and the processor's own prefetcher then loses the thread.
-    ahead = INDEX(4096 if past_cache else 1536)  # bytes
+    ahead = INDEX(6144 if past_cache else 1536)  # bytes
     with cgutils.for_range_slice(builder, INDEX(0), length, group.size) as (index, _):
         inputs = []
         for i, (argument, source, step) in enumerate(sources):
@@ -75,7 +74,8 @@ def define_body(
                 inputs.append(decode(uniform[i], argument.dtype, kernel.compute))
                 continue
             address = builder.gep(source, [builder.mul(index, step)])
-            stored.prefetch(builder, builder.gep(address, [ahead]), argument.dtype)
+            size = group.size.constant * argument.dtype.itemsize
+            prefetch(builder, builder.gep(address, [ahead]), size)
             x = stored.load(builder, address, argument.dtype)
             inputs.append(
                 decode_pairs(x) if in_pairs else decode(x, argument.dtype, kernel.compute)

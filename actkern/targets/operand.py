@@ -32,15 +32,6 @@ class Group:
         parts = (builder.load(place, align=1) for place in self._places(builder, address, dtype))
         return Lanes(builder, tuple(parts), carrier(dtype), self.width)
 
-    def prefetch(self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype) -> None:
-        """Ask for a group's cache lines. An address past the end of an array does no harm."""
-        to_read, keep_close, is_data = map(cgutils.int32_t, (0, 3, 1))
-        signature = ir.FunctionType(ir.VoidType(), [ADDRESS, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
-        for offset in range(0, self.width * self.parts * dtype.itemsize, CACHE_LINE):
-            line = builder.gep(address, [INDEX(offset)])
-            builder.call(function, [line, to_read, keep_close, is_data])
-
     def repeat(self, builder: ir.IRBuilder, address: ir.Value, dtype: np.dtype) -> Lanes:
         number = Group(1, 1).load(builder, address, dtype)
         return number.repeat(self.width, self.parts)

@@ -31,6 +31,7 @@ class Numba:
 
     gpu: int
     stream: int = 0
+    queue: Any = None  # Numba's object for the stream, which a result must keep alive
 
     def memory_of(self, name: str, array: Any) -> Memory:
         interface = array.__cuda_array_interface__
@@ -44,7 +45,7 @@ class Numba:
 
     def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Any:
         cuda = numba_cuda()
-        stream = cuda.external_stream(self.stream) if self.stream else 0
+        stream = self.queue or (cuda.external_stream(self.stream) if self.stream else 0)
         return cuda.devicearray.DeviceNDArray(shape, strides, dtype, stream)
 
 
@@ -89,4 +90,5 @@ def owner_of(array: Any) -> Numba:
         driver = numba_cuda().cudadrv.driver
         ordinal = driver.binding.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
         gpu = int(driver.driver.cuPointerGetAttribute(ordinal, address))
-    return Numba(gpu, interface.get("stream") or 0)
+    is_numbas = numba_cuda().devicearray.is_cuda_ndarray(array)
+    return Numba(gpu, interface.get("stream") or 0, array.stream if is_numbas else None)
