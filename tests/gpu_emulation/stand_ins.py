@@ -1,0 +1,177 @@
+"""As much of CuPy, and of PyTorch's CUDA side, as actkern touches, over the emulator's memory.
+
+They follow those libraries' documented behaviour, but are no proof of it: only a real GPU is.
+"""
+
+import sys
+import threading
+from types import ModuleType, SimpleNamespace
+
+import numpy as np
+import pytest
+
+from .gpu import GPU
+
+
+class Setting(threading.local):
+    """A per-thread value that a ``with`` block changes."""
+
+    def __init__(self) -> None:
+        self.stack = [0]
+
+    @property
+    def now(self) -> int:
+        return self.stack[-1]
+
+
+class Scope:
+    setting: Setting
+
+    def __init__(self, number: int) -> None:
+        self.id = self.ptr = self.cuda_stream = number
+
+    def __enter__(self):
+        self.setting.stack.append(self.id)
+        return self
+
+    def __exit__(self, *_) -> None:
+        self.setting.stack.pop()
+
+
+def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
+    class Device(Scope):
+        setting = Setting()
+
+    class Stream(Scope):
+        setting = Setting()
+
+        def __init__(self, non_blocking: bool = False) -> None:
+            super().__init__(gpu.new_stream(Device.setting.now))
+
+    class ndarray:
+        def __init__(self, shape, dtype, memptr, strides=None) -> None:
+            self._host = np.ndarray(shape, dtype, memptr.bytes, 0, strides)
+            self.device = memptr.device
+
+        def _view(self, host: np.ndarray) -> "ndarray":
+            view = object.__new__(ndarray)
+            view._host, view.device = host, self.device
+            return view
+
+        def __getattr__(self, name: str):
+            if name in ("shape", "strides", "dtype", "ndim", "size", "itemsize"):
+                return getattr(self._host, name)
+            raise AttributeError(name)
+
+        @property
+        def data(self) -> SimpleNamespace:
+            owner = self._host if self._host.base is None else self._host.base
+            return SimpleNamespace(ptr=self._host.ctypes.data, bytes=owner, device=self.device)
+
+        @property
+        def __cuda_array_interface__(self) -> dict:
+            return self._host.__array_interface__ | {"stream": Stream.setting.now or 1}
+
+        def __array__(self, *_, **__):
+            raise TypeError("a CuPy array is never converted implicitly")
+
+        def __getitem__(self, index) -> "ndarray":
+            return self._view(self._host[index])
+
+        def __len__(self) -> int:
+            return len(self._host)
+
+        def get(self) -> np.ndarray:
+            return self._host.copy()
+
+        def copy(self) -> "ndarray":
+            return asarray(self._host)
+
+    def empty(shape, dtype) -> ndarray:
+        size, device = int(np.prod(shape)) * np.dtype(dtype).itemsize, Device.setting.now
+        memory = gpu.buffer(size, device, "cupy", Stream.setting.now)
+        return ndarray(shape, dtype, SimpleNamespace(bytes=memory, device=Device(device)))
+
+    def asarray(values: np.ndarray) -> ndarray:
+        array = empty(values.shape, values.dtype)
+        array._host[...] = values
+        return array
+
+    class spmatrix:
+        ndim, dtype = 2, property(lambda self: self.data.dtype)
+
+    class csr_matrix(spmatrix):
+        format = "csr"
+
+        def __init__(self, parts, shape) -> None:
+            (self.data, self.indices, self.indptr), self.shape = parts, shape
+
+    class coo_matrix(spmatrix):
+        format = "coo"
+
+        def __init__(self, parts, shape) -> None:
+            (self.data, (self.row, self.col)), self.shape = parts, shape
+
+    cupy, sparse = ModuleType("cupy"), ModuleType("cupyx.scipy.sparse")
+    cuda = SimpleNamespace(
+        Device=Device, Stream=Stream, get_current_stream=lambda: Scope(Stream.setting.now)
+    )
+    vars(cupy).update(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
+    vars(sparse).update(
+        csr_matrix=csr_matrix, coo_matrix=coo_matrix, issparse=lambda a: isinstance(a, spmatrix)
+    )
+    for module in (cupy, sparse):
+        patch.setitem(sys.modules, module.__name__, module)
+    return cupy
+
+
+def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
+    """Real CPU tensors, which claim to be on a GPU when their memory is the emulator's."""
+    import torch
+
+    Tensor, empty_strided = torch.Tensor, torch.empty_strided
+    on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
+
+    class Stream(Scope):
+        setting = Setting()
+
+        def __init__(self) -> None:
+            super().__init__(gpu.new_stream())
+
+    def device_of(tensor) -> torch.device:
+        if tensor.layout != torch.strided:
+            tensor = tensor._values() if tensor.is_sparse else tensor.values()
+        allocation = gpu.memory.find(tensor.untyped_storage().data_ptr())
+        return torch.device("cuda", allocation.device) if allocation else torch.device("cpu")
+
+    def allocate(shape, steps, *, dtype, device):
+        count = empty_strided(shape, steps, dtype=dtype).untyped_storage().nbytes()
+        memory = gpu.buffer(max(count, dtype.itemsize), device.index, "torch", Stream.setting.now)
+        return torch.from_numpy(memory).view(dtype).as_strided(shape, steps)
+
+    def to(tensor, device):
+        if not isinstance(device, torch.device) or device.type == "cpu":
+            return on_cpu["to"](tensor, device)
+        steps = tensor.contiguous().stride()
+        return allocate(tensor.shape, steps, dtype=tensor.dtype, device=device).copy_(tensor)
+
+    def numpy(tensor):
+        if tensor.is_cuda:
+            raise TypeError("a CUDA tensor is never converted implicitly")
+        return on_cpu["numpy"](tensor)
+
+    members = {
+        "device": property(device_of),
+        "is_cuda": property(lambda tensor: device_of(tensor).type == "cuda"),
+        "to": to,
+        "cpu": lambda tensor: on_cpu["clone"](tensor) if tensor.is_cuda else tensor,
+        "clone": lambda t: to(t, t.device) if t.is_cuda else on_cpu["clone"](t),
+        "numpy": numpy,
+    }
+    for name, member in members.items():
+        patch.setattr(Tensor, name, member, raising=False)
+    patch.setattr(torch, "empty_strided", allocate)
+    patch.setattr(torch.cuda, "Stream", Stream)
+    patch.setattr(torch.cuda, "stream", lambda stream: stream)
+    patch.setattr(torch.cuda, "current_stream", lambda device=None: Scope(Stream.setting.now))
+    return torch
