@@ -3,7 +3,7 @@
 import pytest
 
 import actkern as act
-from actkern.dispatch import OPS
+from actkern.dispatch import OPS, REGISTRY, Op
 from benchmarks.regression import suite
 
 
@@ -18,7 +18,13 @@ def test_speed_covers_every_op():
     speed = suite.Speed()
     speed.seconds = 0
     times, (cases,) = speed.setup_cache(), speed.params
-    assert {case.split()[0] for case in cases} == set(OPS)
+    formulas = {op.definition.formula for op in OPS.values()}
+    aliases = {
+        name
+        for name, op in REGISTRY.items()
+        if name not in OPS and isinstance(op, Op) and op.definition.formula in formulas
+    }
+    assert {case.split()[0] for case in cases} == {*REGISTRY, "fuse"} - aliases
     assert all(speed.track_time(times, case) > 0 for case in cases)
 
 
