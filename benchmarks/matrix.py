@@ -87,15 +87,15 @@ def traces() -> Rows:
 def compare(engines: Engines, copy: Call | None, seconds: float) -> list[str]:
     expected = next(iter(engines["NumPy"])).run()
     calls = {name: way.run for name, way in contenders(engines, expected, np.empty(0)).items()}
-    times = time_interleaved({peer: calls[peer] for peer in PEERS}, seconds=seconds / 4)
-    fastest = min(times, key=times.__getitem__)
+    ours = calls.pop("actkern")
     # In pairs: the shared cache takes several calls to recover from a third engine's temporaries.
-    times |= time_interleaved({name: calls[name] for name in ("actkern", fastest)}, seconds=seconds)
-    cells = [f"{times[engine] * 1e6:,.0f}" for engine in ("actkern", *PEERS)]
-    cells.append(f"{times[fastest] / times['actkern']:.2f}")
+    pairs = [time_interleaved({"ours": ours, "peer": calls[p]}, seconds=seconds) for p in PEERS]
+    closest = min(pairs, key=lambda pair: pair["peer"])
+    cells = [f"{time * 1e6:,.0f}" for time in (closest["ours"], *(p["peer"] for p in pairs))]
+    cells.append(f"{closest['peer'] / closest['ours']:.2f}")
     if copy is None:
         return [*cells, ""]
-    pair = time_interleaved({"ours": calls["actkern"], "copy": copy}, seconds=seconds / 2)
+    pair = time_interleaved({"ours": ours, "copy": copy}, seconds=seconds)
     return [*cells, f"{pair['ours'] / pair['copy']:.2f}"]
 
 
@@ -103,7 +103,7 @@ def main() -> None:
     groups = {"tril": triangles, "where": selections, "trace": traces}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups), help=", ".join(groups))
-    parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
+    parser.add_argument("--seconds", type=float, default=0.3, help="for each pair")
     options = parser.parse_args()
     if unknown := [name for name in options.groups if name not in groups]:
         parser.error(f"unknown group {', '.join(unknown)}; choose from {', '.join(groups)}")

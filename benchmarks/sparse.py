@@ -1,7 +1,8 @@
 """Sparse activations against a copy, sparse tril against SciPy's, and how both grow.
 
-The matrices are float32 with int32 indices, and sorted. Calls use one thread, make a new result and
-include every check of the structure. Each result must first agree with NumPy's or SciPy's.
+The matrices are float32 with int32 indices, and sorted unless a table says otherwise. Calls use one
+thread, make a new result and include every check of the structure. Each result must first agree
+with NumPy's or SciPy's.
 """
 
 import argparse
@@ -69,10 +70,33 @@ def triangles(seconds: float) -> None:
             _print_row(f"{name} {format}", ours * 1e3, theirs * 1e3, theirs / ours)
 
 
-def growth(seconds: float) -> None:
-    print_header(f"{10 * STORED:,} over {STORED:,} values", "time", "peak memory")
+def unsorted(seconds: float) -> None:
+    """Against what a SciPy user would write. A product of matrices is unsorted within its rows."""
+
+    def by_scipy(A: Any) -> Any:
+        A = A.copy()
+        A.sum_duplicates()
+        np.maximum(A.data, 0, out=A.data)
+        return A
+
+    print_header(f"{STORED:,} unsorted values, ms", "actkern", "SciPy", "lead")
+    csr, coo = (random_matrix(STORED, format) for format in FORMATS)
+    random = np.random.default_rng(0)
+    csr.indices = random.permutation(csr.shape[1]).astype(np.int32)[csr.indices]
+    coo.coords = tuple(random.permutation(np.stack(coo.coords), axis=1).copy("C"))
+    coo.has_canonical_format = False
+    for A in (csr, coo):
+        calls = {"ours": partial(act.relu, A), "theirs": partial(by_scipy, A)}
+        got, expected = (call() for call in calls.values())
+        assert np.array_equal(got.data, expected.data)
+        ours, theirs = time_interleaved(calls, seconds=seconds).values()
+        _print_row(f"relu {A.format}", ours * 1e3, theirs * 1e3, theirs / ours)
+
+
+def growth(seconds: float, stored: int) -> None:
+    print_header(f"{10 * stored:,} over {stored:,} values", "time", "peak memory")
     for format in FORMATS:
-        matrices = {size: random_matrix(size, format) for size in (STORED, 10 * STORED)}
+        matrices = {size: random_matrix(size, format) for size in (stored, 10 * stored)}
         functions = {"relu": act.relu, "tril": act.tril, "A.copy()": lambda A: A.copy()}
         for name, function in functions.items():
             calls = {str(size): partial(function, A) for size, A in matrices.items()}
@@ -82,10 +106,12 @@ def growth(seconds: float) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (activations, triangles, growth)}
+    tables = {table.__name__: table for table in (activations, triangles, unsorted)}
+    tables["growth"] = lambda seconds: growth(seconds, options.grow_from)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
+    parser.add_argument("--grow-from", type=int, default=STORED, help="stored values")
     options = parser.parse_args()
     if unknown := [name for name in options.tables if name not in tables]:
         parser.error(f"unknown table {', '.join(unknown)}; choose from {', '.join(tables)}")

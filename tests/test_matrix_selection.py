@@ -181,6 +181,16 @@ def test_a_python_integer_that_does_not_fit(dtype, number):
         act.where([True], np.ones(1, dtype), number)
 
 
+@pytest.mark.parametrize("number", [0, -0.0, 2**24 + 1, 2**60, 0.1, 1e-42, 1e39, -np.inf, np.nan])
+def test_a_python_number_is_rounded_to_the_other_branch(number):
+    cond, x = np.array([True, False]), np.float32([1, 2])
+    with np.errstate(all="ignore"):
+        rounded = np.float32(number)
+    with np.errstate(all="raise"):
+        assert_identical(act.where(cond, x, number), np.where(cond, x, rounded))
+        assert_identical(act.where(cond, number, x), np.where(cond, rounded, x))
+
+
 def test_the_largest_integers_that_fit():
     assert act.where(False, np.ones(1, "u8"), 2**64 - 1)[0] == 2**64 - 1
     assert act.where(False, np.ones(1, "i1"), -128)[0] == -128

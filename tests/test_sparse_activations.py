@@ -60,6 +60,13 @@ def test_a_cell_stored_twice():
 
 
 @pytest.mark.parametrize("format", NATIVE)
+def test_duplicates_are_added_in_the_order_of_a_dense_copy(format):
+    random = np.random.default_rng(0)
+    A = assemble(format, (5, 5), random.integers(0, 5, (2, 999)), random.normal(size=999))
+    assert_array_equal(act.abs(A).toarray(), abs(A.toarray()))
+
+
+@pytest.mark.parametrize("format", NATIVE)
 @pytest.mark.parametrize("per_row", [1, 7, 512, 700])
 def test_one_duplicate_is_found_wherever_it_is(format, per_row):
     count = 1400
@@ -226,8 +233,8 @@ def test_a_tensor_with_dense_axes():
     assert torch.equal(act.square_bwd(x, A).to_dense(), 2 * x * x)
 
 
-def test_more_cells_than_an_integer_can_count():
-    last = 2**40 - 1
+@pytest.mark.parametrize("last", [2**31 - 1, 2**40 - 1])
+def test_about_as_many_cells_as_an_integer_can_count(last):
     coordinates = np.array([[last, 5, last], [last, last, last]])
     A = assemble("coo", (last + 1,) * 2, coordinates, np.array([1.0, 2, 3]), "i8")
     result = act.square_bwd(A.T, A)

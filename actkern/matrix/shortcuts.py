@@ -5,6 +5,7 @@ After megabytes have passed through the cache, the general route costs a fifth a
 
 from collections.abc import Callable
 from functools import cache, lru_cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from . import packed
 from .arguments import within
 from .loops import ADDED_TYPES, SHORT_ROW, add_rows
 
-BOOL = np.dtype(bool)
+BOOL, WIDE_FLOATS = np.dtype(bool), (dtypes.FLOAT32, dtypes.FLOAT64)
 
 
 def triangle(x: Any, k: int, lower: bool) -> ndarray | None:
@@ -47,12 +48,26 @@ def _triangle_plan(
 
 
 def where(cond: Any, x: Any, y: Any) -> ndarray | None:
-    if not (type(cond) is type(x) is type(y) is ndarray and cond.dtype is BOOL and cond.ndim):
+    if type(cond) is not ndarray or cond.dtype is not BOOL or not cond.ndim:
         return None
-    if x.dtype is not y.dtype or not cond.shape == x.shape == y.shape:
+    if not (type(x) is type(y) is ndarray and cond.shape == x.shape == y.shape):
+        x, y = _as_branch(x, y, cond.shape), _as_branch(y, x, cond.shape)
+        if x is None or y is None:
+            return None
+    if x.dtype is not y.dtype or default_target.get() == "cuda":
         return None
-    ufunc = default_target.get() != "cuda" and _where_ufunc(x.dtype, x.dtype.char)
-    return ufunc(cond, x, y) if ufunc and x.size < shared_from(ufunc) else None
+    ufunc = _where_ufunc(x.dtype, x.dtype.char)
+    return ufunc(cond, x, y) if ufunc and cond.size < shared_from(ufunc) else None
+
+
+def _as_branch(value: Any, other: Any, shape: tuple[int, ...]) -> ndarray | None:
+    """An array of the full shape, or a Python number that the `other` array's type can take."""
+    if type(value) is ndarray:
+        return value if value.shape == shape else None
+    if not (dtypes.is_weak(value) and type(other) is ndarray and other.dtype in WIDE_FLOATS):
+        return None
+    size = abs(value)
+    return np.array(value, other.dtype) if size in (0, inf) or 1e-37 < size < 2**53 else None
 
 
 @cache

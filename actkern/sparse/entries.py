@@ -11,7 +11,7 @@ from ..containers.kinds import is_on_gpu, is_sparse
 from ..routing import Routine
 from ..targets.device_array import as_array, view
 from .libraries import Entries, overwrite, put_together, take_apart
-from .pattern import Pattern, sort_keys
+from .pattern import Pattern, sort_keys, sorted_with_order
 
 
 def gather(
@@ -58,8 +58,8 @@ def sample(name: str, operand: Any, model: Any, pattern: Pattern) -> Any:
     if pattern.equals(other):
         return values
     wanted, stored = sort_keys(pattern.shape, pattern.coordinates(), other.coordinates())
-    order = np.argsort(stored, kind="stable")
-    first, last = (np.searchsorted(stored[order], wanted, side) for side in ("left", "right"))
+    stored, order = sorted_with_order(stored)
+    first, last = (np.searchsorted(stored, wanted, side) for side in ("left", "right"))
     starts = np.concatenate([[0], np.cumsum(last - first)])
     places = np.arange(starts[-1]) + np.repeat(first - starts[:-1], last - first)
     return gather(name, values, (order[places],), starts)

@@ -31,8 +31,7 @@ class Pattern:
         """With the order that sorts the entries, and where each run of duplicates starts."""
         step = -1 if self.format == "csc" else 1
         (keys,) = sort_keys(self.shape[::step], self.coordinates()[::step])
-        order = np.argsort(keys, kind="stable")
-        keys = keys[order]
+        keys, order = sorted_with_order(keys)
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
         first = order[starts[:-1]]
         if self.format == "coo":
@@ -71,6 +70,19 @@ def sort_keys(shape: Sequence[int], *sets: Indices) -> list[np.ndarray]:
     cells = np.concatenate([np.stack(coordinates, 1) for coordinates in sets])
     ranks = np.unique(cells, axis=0, return_inverse=True)[1].ravel()
     return np.split(ranks, np.cumsum([len(coordinates[0]) for coordinates in sets[:-1]], dtype=int))
+
+
+def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Keys that are not negative, sorted, and where each was. Equal ones keep their order."""
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = np.argsort(keys, kind="stable")
+        return keys[order], order
+    # NumPy's plain sort is vectorised and its stable one is not, so the place joins the key.
+    joined = keys << bits
+    joined |= np.arange(len(keys))
+    joined.sort()
+    return joined >> bits, joined & ((1 << bits) - 1)
 
 
 def checked(
