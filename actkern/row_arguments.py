@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,9 @@ def float_operands(
 ) -> tuple[dict[str, Any], np.dtype]:
     """The operands as arrays that a row kernel can read, and the type of the result."""
     values = {key: as_numbers(name, key, value) for key, value in given.items()}
-    storage = dtypes.as_float(dtypes.promote([getattr(v, "dtype", v) for v in values.values()]))
-    if dtype is not None:
+    if dtype is None:
+        storage = _promoted(*[getattr(value, "dtype", value) for value in values.values()])
+    else:
         storage = _float_type(name, dtype)
     converts = storage == dtypes.compute_type(storage)
 
@@ -31,6 +33,11 @@ def float_operands(
         return rounded(value, storage)
 
     return {key: readable(value) for key, value in values.items()}, storage
+
+
+@lru_cache(maxsize=256, typed=True)
+def _promoted(*kinds: np.dtype | float) -> np.dtype:
+    return dtypes.as_float(dtypes.promote(kinds))
 
 
 def _float_type(name: str, dtype: DTypeLike) -> np.dtype:
@@ -57,6 +64,8 @@ def row_axis(name: str, axis: Any, shape: tuple[int, ...], causal: Any = False) 
 
 
 def rounded_scale(name: str, scale: Any, compute: np.dtype) -> np.ndarray:
+    if dtypes.is_weak(scale) and 1e-30 < abs(scale) < 1e30:  # no cast of these can warn
+        return np.array(scale, compute)
     scale = as_numbers(name, "scale", scale)
     if getattr(scale, "ndim", 0):
         raise TypeError(f"{name}: scale must be a scalar, not an array of shape {scale.shape}")

@@ -43,6 +43,7 @@ PROBLEMS = (
     Problem((64, 50257), 1.3),
     Problem((100_000, 10), 1),
     Problem((12, 1024, 1024), 2, mask="causal"),
+    Problem((128, 10)),
     Problem((16, 12, 50, 50), mask="padding"),
     Problem((256, 3072), axis=0),
     Problem((8, 21, 4096), axis=1),

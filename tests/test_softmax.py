@@ -72,6 +72,14 @@ def test_the_error_does_not_grow_with_the_row(name):
         check(name, x[:400_000].reshape(-1, 20), axis=0)
 
 
+@pytest.mark.cpu_only
+def test_a_row_of_more_terms_than_float32_can_count():
+    x = np.full(2**26, -0.37, np.float32)
+    exact = 1 / (1 + (x.size - 1) * np.exp(float(x[0])))
+    x[0] = 0
+    assert abs(act.softmax(x, out=x)[0] - exact) <= 8 * np.spacing(np.float32(exact))
+
+
 @forward
 @wide_types
 @pytest.mark.parametrize("scale", [1, 0.125, 0.3, -1, -1.702, 10, 0, -0.0, 1e-30])
@@ -200,7 +208,7 @@ def rearranged(x):
 
 
 @every_op
-@pytest.mark.parametrize("length", [3, 14, 40, 64, 200, 700])
+@pytest.mark.parametrize("length", [3, 14, 40, 64, 200, 700, 4200])
 def test_bits_do_not_depend_on_layout_or_neighbours(name, length):
     op, arrays = getattr(act, name), operands(name, (70, length))
     expected = op(*arrays)

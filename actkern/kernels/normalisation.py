@@ -7,7 +7,7 @@ from operator import and_
 import numpy as np
 
 from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, where
-from ..targets.row import Row, Value
+from ..targets.row import Row, Value, two_sum
 from .math.exact import exact_product
 from .math.exponential import LIFT, exp, lifted_exp, vanishing_point
 from .math.logarithm import log1p
@@ -36,9 +36,7 @@ def log_softmax(row: Row) -> None:
     def other_weight() -> Lanes:
         # The exponent is in two parts: the peak's result is only as accurate as these weights.
         score = x()
-        gap = score - peak
-        taken = gap - score
-        gap_low = (score - (gap - taken)) - (peak + taken)
+        gap, gap_low = two_sum(score, -peak)
         t, low = exact_product(gap, rate)
         left_out = (t < vanishing_point(t)) | (score == peak)
         return where(left_out, 0, lifted_exp(1, t, fma(gap_low, rate, low)))

@@ -17,6 +17,7 @@ from ..lanes import Lanes, maximum, where
 
 Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
 Combine = Callable[[Lanes, Lanes], Lanes]
+SETTLE_EVERY = 32  # terms
 
 
 class RowKernel(NamedTuple):
@@ -51,18 +52,36 @@ class Variable:
             self.builder.store(part, place)
 
 
+def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded sum and its error, whichever of the two is larger."""
+    rounded = a + b
+    taken = rounded - a
+    return rounded, (a - (rounded - taken)) + (b - taken)
+
+
 class Total:
     """A running sum whose rounding errors are summed too, so its error does not grow with it."""
 
     def __init__(self, model: Lanes) -> None:
         self.rounded, self.error = Variable(model.like(0)), Variable(model.like(0))
+        self.count = cgutils.alloca_once_value(model.builder, cgutils.int32_t(0))
 
     def add(self, term: Lanes) -> None:
-        old = self.rounded.get()
-        new = old + term
-        self.rounded.set(new)
-        taken = new - old
-        self.error.set(self.error.get() + ((old - (new - taken)) + (term - taken)))
+        rounded, error = two_sum(self.rounded.get(), term)
+        self.rounded.set(rounded)
+        self.error.set(self.error.get() + error)
+        if term.dtype == np.float32:
+            self._settle_now_and_then()
+
+    def _settle_now_and_then(self) -> None:
+        """Past a million terms, the errors would grow until their own rounding showed."""
+        builder, number = self.rounded.builder, cgutils.int32_t
+        count = builder.urem(builder.add(builder.load(self.count), number(1)), number(SETTLE_EVERY))
+        builder.store(count, self.count)
+        with builder.if_then(cgutils.is_null(builder, count), likely=False):
+            error = two_sum(self.rounded.get(), self.error.get())[1]
+            self.rounded.set(self.get())
+            self.error.set(error)
 
     def get(self) -> Lanes:
         rounded = self.rounded.get()

@@ -24,6 +24,8 @@ from .row import Combine, Row, Total, Value, Variable
 from .row_memory import Frame, Matrix, first_lanes, greatest, least
 from .storage import decode, encode
 
+NEXT_SEGMENTS = 8192  # bytes
+
 
 @contextmanager
 def counting(
@@ -182,7 +184,12 @@ class Along(VectorRow):
             return
         builder, frame = self.builder, self.frame
         for matrix, ahead in (*((source, rows) for source in frame.inputs), (frame.output, 0)):
-            distance = builder.mul(matrix.row_stride, INDEX(ahead))
+            # A sparse array's rows are segments of one, so there is no stride to tell the distance.
+            distance = builder.select(
+                cgutils.is_null(builder, matrix.row_stride),
+                INDEX(NEXT_SEGMENTS),
+                builder.mul(matrix.row_stride, INDEX(ahead)),
+            )
             address = builder.gep(self._place(matrix)[0], [distance])
             memory.prefetch(builder, address, self.group.size.constant * matrix.dtype.itemsize)
 
