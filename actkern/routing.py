@@ -22,6 +22,7 @@ class Route:
 
     def __init__(self, name: str, layouts: tuple[str, ...]) -> None:
         self.__name__, self.layouts = name, layouts
+        self.replays: dict[Any, Any] = {}  # of launches on a GPU
 
     def accepts(self, dtype: np.dtype) -> bool:
         return dtypes.is_real(dtype)
@@ -44,7 +45,7 @@ class Route:
         if on_gpu or target == "cuda":
             from .targets.cuda import placement  # the only way in, so the CPU never pays for it
 
-            return placement.call(self.__name__, self.on_arrays, arguments, out, options)
+            return placement.call(self, arguments, out, options)
         return self.on_arrays(host, arguments, out, options)
 
     def on_arrays(self, home: Any, arguments: Arguments, out: Any, options: Settings) -> Any:

@@ -60,6 +60,33 @@ def test_overlap_is_as_if_the_input_had_been_copied(library):
     assert_same_bits(library.get(a), np.concatenate([x[:1], np.square(x[:-1])]))
 
 
+def test_a_repeated_call_sees_new_arrays_alignments_and_overlaps(library):
+    for seed, (source, target) in enumerate(
+        [(0, 1000), (0, 1000), (1000, 0), (1, 1000), (0, 0), (0, 0), (0, 4), (496, 0), (500, 0)]
+    ):
+        expected = normal(1500, seed=seed)
+        a, x = library.put(expected), expected[source : source + 500].copy()
+        assert_same_bits(library.get(act.square(a[source : source + 500])), x * x)
+        act.square(a[source : source + 500], out=a[target : target + 500])
+        expected[target : target + 500] = x * x
+        assert_same_bits(library.get(a), expected)
+
+
+def test_a_repeated_call_sees_new_scalars_and_which_arrays_are_one(library):
+    x, y = normal(9), normal(9, seed=1)
+    a, b = library.put(x), library.put(y)
+    for first, second, expected in [(a, a, x * x), (a, b, x * y), (b, b, y * y), (b, a, x * y)]:
+        assert_same_bits(library.get(multiply(first, second)), expected)
+    for alpha in range(2, 6):
+        assert_same_bits(library.get(act.linear(a, alpha=alpha / 2)), x * (alpha / 2))
+    for _ in range(2):
+        np.testing.assert_allclose(library.get(act.softmax(a)), special.softmax(x), 1e-5)
+        np.testing.assert_allclose(library.get(act.glu_bwd(a, b, a)[1]), x * special.expit(y), 1e-5)
+    act.soft_relu(a, alpha=b)
+    with pytest.raises(ValueError, match="must not be 0"):
+        act.soft_relu(a, alpha=library.put(0 * y))
+
+
 def test_matrix_ops_softmax_and_two_results(library):
     x = normal((3, 9, 9))
     a = library.put(x)
@@ -149,6 +176,17 @@ class TestWhatTheDriverIsAsked:
         with gpu.recording() as record:
             act.swish(a, out=a, alpha=1.702)
         assert len(record) == len(record.launches) == 1
+
+    def test_a_call_keeps_no_memory(self, gpu, monkeypatch):
+        a = CuPy(gpu, monkeypatch).put(normal((9, 9), np.float16))
+        gc.collect()
+        gc.disable()
+        try:
+            with gpu.recording() as record:
+                act.square(a), act.square(a), act.square(a, dtype="f4"), act.tril(a)
+            assert record.allocations and not {*record.allocations} & {*gpu.memory.allocations}
+        finally:
+            gc.enable()
 
     def test_a_second_gpu(self, gpu, library):
         x = normal(9)

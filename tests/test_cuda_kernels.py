@@ -15,7 +15,10 @@ from tests.reference.inputs import FLOAT_TYPES, parameter_sets
 pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
 
 ARCHITECTURES = ("sm_90", "sm_80")  # those of the emulator's two devices
-EVERY_TYPE = [*map(np.dtype, FLOAT_TYPES), *map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 c8 c16".split())]
+EVERY_TYPE = [
+    *map(np.dtype, FLOAT_TYPES),
+    *map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 c8 c16".split()),
+]
 OTHER_CALLS = {
     "where": lambda x: act.where(x != 0, x, x),
     "where_bwd": lambda x: act.where_bwd(x, x != 0, x.shape, x.shape[1:]),

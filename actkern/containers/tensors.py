@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -61,13 +61,14 @@ def each(convert: Callable[[Any], Any], out: Any) -> Any:
 
 
 def numpy_type(name: str, dtype: Any) -> Any:
+    """NumPy's name for a type of PyTorch's. Anything else is left as it is."""
     torch = sys.modules.get("torch")
-    is_torch = torch is not None and isinstance(dtype, torch.dtype)
-    return (
-        to_numpy(name, torch.empty(0, dtype=dtype, device="cpu")).dtype
-        if torch and is_torch
-        else dtype
-    )
+    return _numpy_type(name, dtype) if torch and isinstance(dtype, torch.dtype) else dtype
+
+
+@cache
+def _numpy_type(name: str, dtype: Any) -> np.dtype:
+    return to_numpy(name, sys.modules["torch"].empty(0, dtype=dtype, device="cpu")).dtype
 
 
 def check_writable(name: str, out: Any) -> None:

@@ -4,13 +4,14 @@ import pickle
 from collections.abc import Sequence
 from functools import cache
 from importlib.metadata import version
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from numba import types
 from numba.core import cgutils
 from numba.core.compiler_lock import global_compiler_lock
 
 from ..cache import cached
+from ..device_array import DeviceArray
 from .runtime import numba_cuda
 from .thread import BLOCK, Thread
 
@@ -25,10 +26,22 @@ class Program(Protocol):
     def emit(self, thread: Thread) -> None: ...
 
 
-def start(program: Program, words: Sequence[int], threads: int, stream: int) -> None:
-    """Launch, and do not wait. All of a kernel's arguments are 64-bit `words`."""
+class Launch(NamedTuple):
+    """All of a kernel's arguments are 64-bit words. An array among them stands for its address."""
+
+    kernel: Any
+    words: Sequence[int | DeviceArray]
+    threads: int
+
+
+def prepare(program: Program, words: Sequence[int | DeviceArray], threads: int) -> Launch:
+    capability = tuple(numba_cuda().get_current_device().compute_capability)
+    return Launch(compiled(program, len(words), capability), words, threads)
+
+
+def start(kernel: Any, words: Sequence[int], threads: int, stream: int) -> None:
+    """Launch, and do not wait."""
     cuda = numba_cuda()
-    kernel = compiled(program, len(words), tuple(cuda.get_current_device().compute_capability))
     # Not through the dispatcher, which would warn about a small grid, and type the words again.
     queue = cuda.cudadrv.driver._to_core_stream(cuda.external_stream(stream))
     kernel.launch((words,), (-(-threads // BLOCK), 1, 1), (BLOCK, 1, 1), queue)

@@ -14,8 +14,10 @@ from ..kernel import Kernel
 from ..overlap import is_entangled
 from ..row import RowKernel
 from . import elementwise, rows
+from .compiler import Launch, start
 from .jobs import Cast, Formula, Gather, Job
 from .memory import DeviceMemory, repeated, unrepeated
+from .replays import Started
 
 BOOL = np.dtype(bool)
 
@@ -87,9 +89,8 @@ class Device(DeviceMemory):
         ends = [self._passed(np.asarray(end, np.int64)) for end in span]
         with self._writing([out], preserving=False) as (result,):
             inputs = [self._apart(self.upload(array), [result]) for array in inputs]
-            rows.launch(
-                self.owner.stream, kernel, inputs, ends, np.asarray(scale, kernel.compute), result
-            )
+            factor = np.asarray(scale, kernel.compute)
+            self._start(rows.launch(kernel, inputs, ends, factor, result))
 
     def _launch(
         self,
@@ -105,7 +106,16 @@ class Device(DeviceMemory):
             passed = [self._passed(a) for a in (inputs if mask is None else [*inputs, mask])]
             if not fresh:
                 passed = [self._apart(array, results) for array in passed]
-            elementwise.launch(self.owner.stream, job, passed, results, mask is not None)
+            self._start(elementwise.launch(job, passed, results, mask is not None))
+
+    def _start(self, launch: Launch) -> None:
+        words: list[Any] = [*launch.words]
+        owners = {}
+        for i, word in enumerate(launch.words):
+            if isinstance(word, DeviceArray):
+                words[i], owners[i] = word.address, id(word.native)
+        self.log.append(Started(launch.kernel, words, launch.threads, owners))
+        start(launch.kernel, words, launch.threads, self.owner.stream)
 
     def _as(self, array: Any, dtype: np.dtype) -> Any:
         if array.dtype == dtype:

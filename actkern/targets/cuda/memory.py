@@ -29,6 +29,7 @@ def repeated(array: DeviceArray, model: Any) -> DeviceArray:
 class DeviceMemory:
     def __init__(self, name: str, owner: Numba) -> None:
         self.name, self.owner = name, owner
+        self.log: list[Any] = []  # each allocation, download and launch of this call
 
     def adopt(self, memory: Memory) -> DeviceArray:
         array, size = DeviceArray(self, *memory), memory.dtype.itemsize
@@ -46,9 +47,9 @@ class DeviceMemory:
         """An array laid out as a ufunc would lay out its result for the inputs `like`."""
         shape = tuple(shape)
         strides = dense_strides(shape, dtype.itemsize, _outermost_first(shape, like, order.upper()))
-        return DeviceArray(
-            self, *self.owner.memory_of(self.name, self.owner.empty(shape, strides, dtype))
-        )
+        native = self.owner.empty(shape, strides, dtype)
+        self.log.append(id(native))
+        return DeviceArray(self, *self.owner.memory_of(self.name, native))
 
     def upload(self, array: Any) -> DeviceArray:
         if isinstance(array, DeviceArray):
@@ -69,6 +70,7 @@ class DeviceMemory:
 
     def download(self, array: DeviceArray) -> np.ndarray:
         """A host array with the same strides, unless those have gaps."""
+        self.log.append("download")
         is_writeable = array.writeable
         if array.inspect(_has_gaps):
             array = repeated(unrepeated(array).astype(array.dtype), array)
