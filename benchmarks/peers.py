@@ -24,15 +24,11 @@ import numpy as np
 
 from actkern.dispatch import OPS
 from benchmarks.engines import ours
-from benchmarks.engines.case import SIZE, Array, Case, Way, make_case
+from benchmarks.engines.case import SIZE, TRANSCENDENTAL, Array, Case, Way, make_case
 from benchmarks.timing import time_interleaved
 from tests.reference import ulp_error
 
 PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla")
-TRANSCENDENTAL = (
-    "exp", "log", "logistic", "tanh", "elu", "soft_relu", "swish", "mish", "gelu_tanh", "gelu_erf",
-    "pow",
-)  # fmt: skip
 
 # float64 is judged by mpmath, which is slow.
 _ERROR_SAMPLE = {"float16": SIZE, "bfloat16": SIZE, "float32": SIZE, "float64": 512}

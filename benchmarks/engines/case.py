@@ -12,6 +12,10 @@ from actkern.dispatch import OPS
 Array = NDArray[Any]
 
 SIZE = 262_144
+TRANSCENDENTAL = (
+    "exp", "log", "logistic", "tanh", "elu", "soft_relu", "swish", "mish", "gelu_tanh", "gelu_erf",
+    "pow",
+)  # fmt: skip
 _PAGE_BYTES = 4096
 _NEED_POSITIVE_INPUT = {"log", "log1p", "sqrt", "pow"}
 _SET_PARAMETERS = {"exponent": 1.7, "low": -1.0, "high": 1.0}

@@ -1,0 +1,47 @@
+"""The manual's examples run, its links lead somewhere, and its tables are up to date."""
+
+import doctest
+import re
+
+import pytest
+
+from actkern.dispatch import OPS
+from tools.manual.pages import PAGES, filled
+from tools.manual.results import INSTRUCTION_SETS, errors
+
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.cuda] * (page.stem == "cuda"))
+        for page in PAGES
+        if "```pycon" in page.read_text()
+    ],
+)
+def test_the_examples_give_what_they_show(page):
+    failed, tried = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+    assert tried and not failed
+
+
+@each_page
+def test_the_tables_match_the_registry_and_the_stored_results(page):
+    assert page.read_text() == filled(page.read_text()), "run make manual"
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    for path, heading in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
+        text = (page.parent / (path or page.name)).read_text()
+        headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)]
+        assert not heading or heading in headings
+
+
+@pytest.mark.parametrize("instructions", INSTRUCTION_SETS)
+def test_the_published_sweep_is_a_full_one(instructions):
+    rows = errors(instructions)
+    assert rows.keys() == OPS.keys()
+    for row in rows.values():
+        assert row["float32"]["inputs"] == 2**32 and row["float64"]["inputs"] >= 10**6
+        assert max(row["float32"]["max_ulp"], row["float64"]["max_ulp"]) <= row["bound"]

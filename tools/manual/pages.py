@@ -1,0 +1,176 @@
+"""Each table stands between ``<!-- table: NAME -->`` and ``<!-- end -->`` in its page."""
+
+import inspect
+import re
+from collections.abc import Iterable, Sequence
+from statistics import geometric_mean
+from typing import Any
+
+import numpy as np
+
+import actkern as act
+from actkern.dispatch import OPS, REGISTRY, Op
+from tools.manual.results import (
+    BACKWARD,
+    ENGINES,
+    FORWARD,
+    INSTRUCTION_SETS,
+    ROOT,
+    errors,
+    load,
+)
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REST = [name for name in OPS if name not in (*FORWARD, *BACKWARD)]
+Rows = Iterable[Sequence[str]]
+
+
+def filled(text: str) -> str:
+    def replacement(match: re.Match[str]) -> str:
+        return f"{match[1]}\n{TABLES[match[2]]()}\n<!-- end -->"
+
+    return re.sub(r"(<!-- table: (\w+) -->).*?<!-- end -->", replacement, text, flags=re.S)
+
+
+def markdown(titles: Sequence[str], rows: Rows, text_columns: int = 1) -> str:
+    rule = ["---"] * text_columns + ["--:"] * (len(titles) - text_columns)
+    cells = ([cell.replace("|", r"\|") for cell in row] for row in (titles, rule, *rows))
+    return "\n".join(f"| {' | '.join(row)} |" for row in cells)
+
+
+def call_of(name: str) -> str:
+    """The signature, without what every op has."""
+    shown, is_positional = [], True
+    for each in inspect.signature(getattr(act, name)).parameters.values():
+        if each.name in ("out", "options", "target"):
+            continue
+        if is_positional and each.kind is each.KEYWORD_ONLY:
+            shown.append("*")
+            is_positional = False
+        default = "1/6" if each.default == 1 / 6 else repr(each.default).removesuffix(".0")
+        shown.append(each.name if each.default is each.empty else f"{each.name}={default}")
+    return f"`{name}({', '.join(shown)})`"
+
+
+def summary_of(name: str) -> str:
+    return getattr(act, name).__doc__.splitlines()[0].replace("``", "`")
+
+
+def activations() -> str:
+    def slope(name: str) -> str:
+        formula = summary_of(name).partition(": ")[2] if name in OPS else "none"
+        return formula.removeprefix("the slope is ") or "its derivative"
+
+    def row(name: str) -> list[str]:
+        from_output = f"{name}_bwd_use_dst"
+        slopes = [slope(f"{name}_bwd"), slope(from_output) if from_output in OPS else ""]
+        return [call_of(name), summary_of(name), *(each.rstrip(".") for each in slopes)]
+
+    names = sorted(name for name in OPS if "_bwd" not in name)
+    return markdown(["Call", "Value", "Slope", "Slope from the output"], map(row, names), 4)
+
+
+def _others(are_elementwise: bool) -> str:
+    names = [
+        name
+        for name in sorted(REGISTRY)
+        if name not in OPS and "_bwd" not in name and not name.startswith("eltwise")
+        if isinstance(REGISTRY[name], Op) == are_elementwise
+    ]
+    rows = (
+        [call_of(name), summary_of(name), call_of(bwd) if (bwd := f"{name}_bwd") in REGISTRY else ""]
+        for name in names
+    )
+    return markdown(["Call", "Value", "Gradient"], rows, 3)
+
+
+def ulp(error: float) -> str:
+    return f"{error:.1f}" if error < 100 else f"{error:.0e}".replace("e+0", "e").replace("e+", "e")
+
+
+def sweep() -> str:
+    def cells(name: str, dtype: str) -> list[str]:
+        results = [errors(each)[name][dtype] for each in INSTRUCTION_SETS]
+        worst = max(results, key=lambda result: result["max_ulp"])
+        figures = dict.fromkeys(f"{result['max_ulp']:.2f}" for result in results)
+        at = str(np.dtype(dtype).type(worst["worst_input"])) if worst["max_ulp"] else ""
+        return [" / ".join(figures), at]
+
+    rows = (
+        [f"`{name}`", f"{errors('avx512')[name]['bound']:g}"]
+        + [cell for dtype in ("float32", "float64") for cell in cells(name, dtype)]
+        for name in sorted(OPS)
+    )
+    return markdown(["Op", "Bound", "float32", "at", "float64", "at"], rows)
+
+
+def _by_engine(show: Any) -> str:
+    ops = load("avx512", "float32")["ops"]
+    rows = (
+        [f"`{name}`", *(show(score) if (score := ops[name]["engines"].get(e)) else "" for e in ENGINES)]
+        for name in (*FORWARD, *BACKWARD)
+    )
+    return markdown(["Op", *ENGINES], rows)
+
+
+def _spread(instructions: str, kind: str, names: Sequence[str]) -> str:
+    ops = load(instructions, kind)["ops"]
+    ratios = {name: ops[name]["speedup"] for name in names if ops[name]["speedup"]}
+    least = min(ratios, key=ratios.__getitem__)
+    return f"{geometric_mean(ratios.values()):.2f}× (least {ratios[least]:.2f}×, `{least}`)"
+
+
+def speed_summary(headline: bool = False) -> str:
+    lines = [
+        (f"{dtype} {direction}", dtype, names)
+        for dtype in ("float32", "float64", "float16", "bfloat16")[: 2 if headline else None]
+        for direction, names in (("forward", FORWARD), ("backward", BACKWARD))
+    ]
+    if not headline:
+        lines += [
+            ("float32, the other ops", "float32", REST),
+            ("float32 forward, 2²⁴ elements", "float32-large", FORWARD),
+            ("float32 backward, 2²⁴ elements", "float32-large", BACKWARD),
+            ("float32, the other ops, 2²⁴ elements", "float32-large", REST),
+        ]
+    rows = ([title, *(_spread(i, *rest) for i in INSTRUCTION_SETS)] for title, *rest in lines)
+    return markdown(["", *INSTRUCTION_SETS.values()], rows, 3)
+
+
+def speed_by_op() -> str:
+    kinds = {"float32": "f32", "float32-large": "f32 2²⁴", "float64": "f64"}
+    kinds |= {"float16": "f16", "bfloat16": "bf16"}
+
+    def cell(name: str, kind: str) -> str:
+        ratios = [load(i, kind)["ops"].get(name, {}).get("speedup") for i in INSTRUCTION_SETS]
+        return " / ".join(f"**{r:.2f}**" if round(r, 2) < 1 else f"{r:.2f}" for r in ratios if r)
+
+    def row(name: str) -> list[str]:
+        copies = (load(i, "float32-large")["ops"][name]["copies"] for i in INSTRUCTION_SETS)
+        cells = [cell(name, kind) for kind in kinds]
+        return [f"`{name}`", *cells, " / ".join(f"{each:.2f}" for each in copies)]
+
+    titles = ["Op", *kinds.values(), "copies at 2²⁴"]
+    return markdown(titles, map(row, (*FORWARD, *BACKWARD, *sorted(REST))))
+
+
+def versions() -> str:
+    run = load("avx512", "float32")
+    hardware = run["hardware"]
+    listed = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
+    processor = f"{hardware['processor']} ({hardware['microarchitecture']})"
+    return f"{processor}, {hardware['cores']} virtual cores; {listed}."
+
+
+TABLES = {
+    "activations": activations,
+    "other_names": lambda: _others(are_elementwise=True),
+    "routines": lambda: _others(are_elementwise=False),
+    "sweep": sweep,
+    "peer_errors": lambda: _by_engine(lambda score: ulp(score["max_ulp_error"])),
+    "peer_times": lambda: _by_engine(lambda score: f"{score['ns_per_element']:.3f}"),
+    "headline": lambda: speed_summary(headline=True),
+    "speed_summary": speed_summary,
+    "speed_by_op": speed_by_op,
+    "versions": versions,
+}

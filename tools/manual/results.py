@@ -1,0 +1,22 @@
+"""The stored results of `benchmarks.peers` and `tools.accuracy`."""
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from benchmarks.engines.case import TRANSCENDENTAL
+
+ROOT = Path(__file__).parents[2]
+FORWARD, BACKWARD = TRANSCENDENTAL, tuple(f"{name}_bwd" for name in TRANSCENDENTAL)
+INSTRUCTION_SETS = {"avx512": "AVX-512", "avx2": "AVX2"}
+ENGINES = ("actkern", "NumPy/SciPy", "PyTorch", "oneDNN", "ONNX Runtime", "XLA")
+
+
+@cache
+def load(instructions: str, kind: str) -> dict[str, Any]:
+    return json.loads((ROOT / f"benchmarks/results/{instructions}-{kind}.json").read_text())
+
+
+def errors(instructions: str) -> dict[str, dict[str, Any]]:
+    return {row["op"]: row for row in load(instructions, "accuracy")["ops"]}
