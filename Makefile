@@ -1,13 +1,22 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench bench-regress accuracy
+.PHONY: demo test test-cuda gpu lint bench bench-regress results accuracy manual
 
 demo: .venv/has-examples
 	$(BIN)/python examples/train_digits.py
 
 test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses auto
+
+test-cuda: .venv/has-test
+	$(BIN)/python -m pytest --numprocesses auto -m cuda
+
+# For a machine with a GPU and the dependencies already. Each worker holds a CUDA context.
+gpu:
+	$(PYTHON) -m actkern
+	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 -m cuda
+	$(PYTHON) -m benchmarks.gpu
 
 lint: .venv/has-test
 	$(BIN)/ruff check
@@ -22,8 +31,29 @@ REF ?= HEAD
 bench-regress: .venv/has-test
 	$(BIN)/python -m benchmarks.regression.compare $(REF) $(if $(OPS),--ops $(OPS))
 
+# The manual's figures come from a machine with AVX-512, which can also be held to AVX2.
+AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= ONEDNN_MAX_CPU_ISA=AVX2 \
+	ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
+	NPY_DISABLE_CPU_FEATURES=X86_V4,AVX512_ICL,AVX512_SPR
+ISA ?= $(shell grep -q avx512f /proc/cpuinfo && echo avx512 || echo avx2)
+RUN := $(if $(filter avx2,$(ISA)),$(AVX2)) $(BIN)/python -m
+STORE := --json benchmarks/results/$(ISA)
+# ONNX Runtime cannot be held to AVX2.
+PEERS := --peers numpy_scipy pytorch onednn xla $(if $(filter avx512,$(ISA)),onnx_runtime)
+
+results: .venv/has-bench
+	$(RUN) benchmarks.peers $(PEERS) $(STORE)-float32.json
+	$(RUN) benchmarks.peers $(PEERS) --dtype float64 $(STORE)-float64.json
+	$(RUN) benchmarks.peers --peers pytorch --dtype float16 $(STORE)-float16.json
+	$(RUN) benchmarks.peers --peers pytorch --dtype bfloat16 $(STORE)-bfloat16.json
+	$(RUN) benchmarks.peers $(PEERS) --size 16777216 $(STORE)-float32-large.json
+
 accuracy: .venv/has-test
-	$(BIN)/python -m tools.accuracy --stride 1 --samples 1000000 --results .venv/accuracy.json
+	$(RUN) tools.accuracy --stride 1 --samples 1000000 --results .venv/accuracy.json \
+		$(STORE)-accuracy.json
+
+manual: .venv/has-bench
+	$(BIN)/python -m tools.manual
 
 .venv/has-%: pyproject.toml | .venv
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -15,6 +15,7 @@ from tests.reference.inputs import (
     parameter_sets,
     samples,
 )
+from tools.manual import results
 
 SWEEP_STRIDE = 4099  # Odd, so that the low bits take every value.
 CHUNK = 2**13  # Keeps the reference's temporaries in cache.
@@ -97,6 +98,14 @@ def test_dense_samples_and_tails(name, parameters, dtype, count):
 @pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 512), (np.float64, 4)])
 def test_neighbours_of_kinks_roots_and_range_ends(name, parameters, dtype, reach):
     assert_accurate(name, landmarks(name, dtype, reach, **parameters), parameters)
+
+
+@pytest.mark.parametrize("name", OPS)
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_the_worst_inputs_of_the_full_sweep(name, dtype):
+    rows = [results.errors(instructions)[name] for instructions in results.INSTRUCTION_SETS]
+    x = np.array([float(row[dtype]["worst_input"]) for row in rows], dtype)
+    assert_accurate(name, x, parameter_sets(name)[0])
 
 
 @pytest.mark.parametrize("name", BACKWARD)

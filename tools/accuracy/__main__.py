@@ -9,6 +9,7 @@ Exits with status 1 if an op is over its bound.
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
@@ -67,7 +68,7 @@ def parse_options() -> argparse.Namespace:
     add("--stride", type=int, default=1021, help="between float32 bit patterns; 1 tries them all")
     add("--samples", type=int, default=4000, help="float64 inputs for each op; 0 skips float64")
     add("--all-parameters", action="store_true", help="also try the tests' other parameters")
-    add("--jobs", type=int, default=1, help="worker processes")
+    add("--jobs", type=int, default=os.cpu_count(), help="worker processes")
     add("--results", type=Path, help="a JSON file to save progress in and resume from")
     add("--json", type=Path, help="a file to write the summary to, with processor and versions")
     options = parser.parse_args()
