@@ -78,7 +78,11 @@ def _others(are_elementwise: bool) -> str:
         if isinstance(REGISTRY[name], Op) == are_elementwise
     ]
     rows = (
-        [call_of(name), summary_of(name), call_of(bwd) if (bwd := f"{name}_bwd") in REGISTRY else ""]
+        [
+            call_of(name),
+            summary_of(name),
+            call_of(bwd) if (bwd := f"{name}_bwd") in REGISTRY else "",
+        ]
         for name in names
     )
     return markdown(["Call", "Value", "Gradient"], rows, 3)
@@ -107,7 +111,10 @@ def sweep() -> str:
 def _by_engine(show: Any) -> str:
     ops = load("avx512", "float32")["ops"]
     rows = (
-        [f"`{name}`", *(show(score) if (score := ops[name]["engines"].get(e)) else "" for e in ENGINES)]
+        [
+            f"`{name}`",
+            *(show(score) if (score := ops[name]["engines"].get(e)) else "" for e in ENGINES),
+        ]
         for name in (*FORWARD, *BACKWARD)
     )
     return markdown(["Op", *ENGINES], rows)

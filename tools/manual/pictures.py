@@ -48,7 +48,9 @@ def draw_speed_against_error() -> None:
             axes.scatter(times, errors, 16, colour, label=engine, alpha=0.85, linewidths=0)
             for time, error, name in points:
                 if time < 0.95:
-                    axes.annotate(name, (time, error), (0, 5), textcoords="offset points", ha="center")
+                    axes.annotate(
+                        name, (time, error), (0, 5), textcoords="offset points", ha="center"
+                    )
         axes.axvline(1, color=COLOURS[0], linewidth=0.6)
         axes.set(xscale="log", yscale="log", xlim=(0.5, 130), title=f"float32, {title}")
         axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1×", "2×", "5×", "10×", "20×", "50×", "100×"])
