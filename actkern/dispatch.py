@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -130,7 +130,8 @@ class Op(partial[Array], Dispatcher, Generic[P]):
         return f"<actkern op {self.__name__}>"
 
 
-Decorator = Callable[[Callable[P, Array]], Op[P]]
+class Decorator(Protocol):
+    def __call__(self, function: Callable[P, Array], /) -> Op[P]: ...
 
 
 def register(route: R) -> R:
@@ -138,7 +139,7 @@ def register(route: R) -> R:
     return route
 
 
-def op(formula: Callable[..., Any], **rules: Any) -> Decorator[P]:
+def op(formula: Callable[..., Any], **rules: Any) -> Decorator:
     """Register a public function. Its signature names the operands and the parameters.
 
     The `rules` are the optional fields of `Definition`.
@@ -157,7 +158,7 @@ def op(formula: Callable[..., Any], **rules: Any) -> Decorator[P]:
     return decorate
 
 
-def alias(original: Op[...], approximation: Op[...] | None = None, **fixed: float) -> Decorator[P]:
+def alias(original: Op[...], approximation: Op[...] | None = None, **fixed: float) -> Decorator:
     """Register another name for an op, with other defaults. It runs the same machine code."""
 
     def decorate(function: Callable[P, Array]) -> Op[P]:

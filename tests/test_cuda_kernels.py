@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
 ARCHITECTURES = ("sm_90", "sm_80")  # those of the emulator's two devices
 EVERY_TYPE = [
     *map(np.dtype, FLOAT_TYPES),
-    *map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 c8 c16".split()),
+    *map(np.dtype, ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "c8", "c16"]),
 ]
 OTHER_CALLS = {
     "where": lambda x: act.where(x != 0, x, x),

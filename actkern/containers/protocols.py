@@ -101,7 +101,7 @@ def _through_wrap(op: Apply, arguments: Sequence[Any], out: Any, options: Mappin
     owner = (
         max(subclassed, key=lambda a: a.__array_priority__, default=None) if out is None else out
     )
-    if not is_container(owner):
+    if owner is None or not is_container(owner):
         return result if out is None else out
     # A masked array ORs its inputs' masks. With the result among them, the outcome is a new
     # array of the full shape, and never the input's own mask.

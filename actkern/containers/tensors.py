@@ -74,7 +74,8 @@ def _numpy_type(name: str, dtype: Any) -> np.dtype:
 def check_writable(name: str, out: Any) -> None:
     if is_tensor(out) and (out.is_neg() or out.is_conj()):
         raise ValueError(
-            f"{name}: out is a lazily negated or conjugated view; pass out.resolve_neg().resolve_conj()"
+            f"{name}: out is a lazily negated or conjugated view; "
+            "pass out.resolve_neg().resolve_conj()"
         )
 
 

@@ -82,11 +82,13 @@ def load(kernel: Kernel | RowKernel) -> tuple[int, llvm.ExecutionEngine]:
 @cache
 def simd_ufunc(kernel: Kernel) -> np.ufunc:
     """The kernel's loop as a ufunc. Its operands must have exactly the kernel's types."""
-    return wrap_loop(*load(kernel), kernel.array_types, kernel.outputs)
+    address, engine = load(kernel)
+    return wrap_loop(address, engine, kernel.array_types, kernel.outputs)
 
 
 @cache
 def row_ufunc(kernel: RowKernel) -> np.ufunc:
     index = np.dtype(np.intp)
     dtypes = (*kernel.inputs, index, index, kernel.compute, kernel.result)
-    return wrap_loop(*load(kernel), dtypes, 1, core_signature(kernel))
+    address, engine = load(kernel)
+    return wrap_loop(address, engine, dtypes, 1, core_signature(kernel))

@@ -54,7 +54,7 @@ def run(
     mask: Any = None,
     fresh: bool = True,
 ) -> None:
-    """Write the results where `mask` is true, with any casts. `fresh` outputs are just allocated."""
+    """Write the results where `mask` is true, with any casts. `fresh` outputs are new arrays."""
     if len(outputs) > 1:  # the code below looks for overlap with the last output alone
         inputs = [a.copy() if is_entangled(a, outputs[0]) else a for a in inputs]
     ufunc, arrays = simd_ufunc(kernel), (*inputs, *outputs)

@@ -15,8 +15,7 @@ from numba.core.compiler import CompileResult
 from ..dtypes import BFLOAT16, FLOAT32
 from . import processor
 from .kernel import Kernel, Uniform, call_on_cpu
-from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand
-from .row_memory import prefetch
+from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand, prefetch
 from .storage import decode, decode_pairs, encode, encode_pairs
 
 # (context, data, dimensions, strides, auxiliary data) -> status

@@ -56,7 +56,8 @@ def wrap_loop(
     ufunc = _new_ufunc(
         None, None, None, 0, inputs, outputs, NO_IDENTITY, name, None, 0, core and core.encode()
     )
-    classes = (ct.py_object * len(dtypes))(*(ct.py_object(type(dtype)) for dtype in dtypes))
+    kinds: list[Any] = [ct.py_object(type(dtype)) for dtype in dtypes]
+    classes = (ct.py_object * len(kinds))(*kinds)
     slots = (Slot * 2)(Slot(STRIDED_LOOP, address))
     spec = MethodSpec(name, inputs, outputs, NO_CASTING, NO_FLOATINGPOINT_ERRORS, classes, slots)
     _add_loop(ufunc, spec)

@@ -50,6 +50,15 @@ class Group:
         return [builder.gep(first, [INDEX(part)]) for part in range(self.parts)]
 
 
+def prefetch(builder: ir.IRBuilder, address: ir.Value, size: int, level: int = 2) -> None:
+    """Start to bring `size` bytes into that `level` of cache. Any address is harmless."""
+    to_read, locality, is_data = map(cgutils.int32_t, (0, 4 - level, 1))
+    signature = ir.FunctionType(ir.VoidType(), [ADDRESS, *[cgutils.int32_t] * 3])
+    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
+    for offset in range(0, size, CACHE_LINE):
+        builder.call(function, [builder.gep(address, [INDEX(offset)]), to_read, locality, is_data])
+
+
 class Operand:
     def __init__(
         self,

@@ -19,7 +19,7 @@ from numba.core import cgutils
 
 from ..lanes import Lanes, maximum, where
 from . import row_memory as memory
-from .operand import CACHE_LINE, INDEX, Operand
+from .operand import CACHE_LINE, INDEX, Operand, prefetch
 from .row import Combine, Row, Total, Value, Variable
 from .row_memory import Frame, Matrix, first_lanes, greatest, least
 from .storage import decode, encode
@@ -191,7 +191,7 @@ class Along(VectorRow):
                 builder.mul(matrix.row_stride, INDEX(ahead)),
             )
             address = builder.gep(self._place(matrix)[0], [distance])
-            memory.prefetch(builder, address, self.group.size.constant * matrix.dtype.itemsize)
+            prefetch(builder, address, self.group.size.constant * matrix.dtype.itemsize)
 
     @property
     def _length(self) -> ir.Value:

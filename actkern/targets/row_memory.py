@@ -127,13 +127,6 @@ def first_lanes(model: Lanes, count: ir.Value) -> Mask:
     return replace(Lanes(builder, order, numbers, width) < limit, dtype=model.dtype)
 
 
-def prefetch(builder: ir.IRBuilder, address: ir.Value, size: int, level: int = 2) -> None:
-    """Start to bring `size` bytes into that `level` of cache. Any address is harmless."""
-    for offset in range(0, size, CACHE_LINE):
-        line = builder.gep(address, [INDEX(offset)])
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, INT32(0), INT32(4 - level), INT32(1))
-
-
 def least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.icmp_signed("<", a, b), a, b)
 

@@ -67,7 +67,8 @@ def _run_in_tiles(ufunc: np.ufunc, arrays: Sequence[np.ndarray], pattern: Shape)
     length = min(max(size // 64, NUMPY_BUFFER), LARGEST_TILE // 2)
     repeats = -(-length // period)
     whole = size - size % (repeats * period)
-    rows, rests = [], []
+    rows: list[np.ndarray] = []
+    rests = []
     for array in arrays:
         if array.size == size:
             flat = array.ravel()

@@ -9,7 +9,7 @@ import numpy as np
 from ... import dtypes
 from ...kernels.selection import bits_of, where_kernel
 from .. import host
-from ..device_array import DeviceArray, layout, view
+from ..device_array import DeviceArray, view
 from ..kernel import Kernel
 from ..overlap import is_entangled
 from ..row import RowKernel
@@ -134,10 +134,11 @@ class Device(DeviceMemory):
 
     def _apart(self, array: Any, outputs: Sequence[DeviceArray]) -> Any:
         """`array`, or a copy if one thread could overwrite what another has yet to read."""
-        if not isinstance(array, DeviceArray) or not any(
-            array.inspect(lambda a, out=out: layout(out, lambda b: is_entangled(a, b)))
-            for out in outputs
-        ):
+
+        def meets(out: DeviceArray) -> bool:
+            return array.inspect(lambda a: out.inspect(lambda b: is_entangled(a, b)))
+
+        if not isinstance(array, DeviceArray) or not any(map(meets, outputs)):
             return array
         return repeated(unrepeated(array).astype(array.dtype), array)
 

@@ -94,12 +94,16 @@ def _has_gaps(array: np.ndarray) -> bool:
     return high - low > unrepeated(array).nbytes
 
 
+def _corner(array: Any) -> Any:
+    return array[(*[slice(2)] * array.ndim, ...)]
+
+
 def _outermost_first(shape: tuple[int, ...], like: Sequence[Any], order: str) -> Sequence[int]:
     if order == "A":
         order = "F" if all(array.flags.f_contiguous for array in like) else "C"
     if order == "C" or len(shape) < 2 or (order == "K" and all(a.flags.c_contiguous for a in like)):
         return range(len(shape))
     # NumPy settles it, on a corner of each array. It looks at no element.
-    corners = [layout(a, lambda a: a[(*[slice(2)] * a.ndim, ...)]) for a in like]
+    corners = [layout(a, _corner) for a in like]
     model = host.empty([min(extent, 2) for extent in shape], np.dtype("u1"), corners, order)
     return sorted(range(len(shape)), key=lambda axis: -model.strides[axis])
