@@ -368,7 +368,7 @@ def test_pickles_by_name(name):
 
 @pytest.mark.cpu_only
 def test_avx2_code_keeps_the_bounds():
-    if "zmm" not in act.targets.processor._probe():
+    if act.targets.processor.vector_bits() < 512:
         pytest.skip("only a processor with AVX-512 has AVX2 code that the other tests miss")
     code = """
         from tests.harness import assert_same_bits, normal
