@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 from scipy import special
 
 import actkern as act
+from tests.cluster import local_client
 from tests.harness import assert_same_bits, normal
 
 X, DY = normal((40, 30)), normal((40, 30), seed=1)
@@ -18,17 +18,7 @@ X, DY = normal((40, 30)), normal((40, 30), seed=1)
 
 @pytest.fixture(scope="module")
 def client():
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=2,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_client(workers=2) as client:
         yield client
 
 

@@ -13,13 +13,13 @@ import pytest
 import scipy.sparse
 import torch
 import xarray as xr
-from distributed import Client, LocalCluster
 from numba import njit
 from scipy import special
 
 import actkern as act
 from actkern.targets import cpu, processor
 from actkern.targets.kernel import Kernel, Stream
+from tests.cluster import local_client
 from tests.harness import assert_same_bits, normal
 from tests.reference.inputs import FLOAT_TYPES
 
@@ -229,16 +229,7 @@ def test_dask_workers_need_nothing_but_actkern():
     doubled = formula(x, BIAS)
     namespace["factor"] = 3
     others = formula(x, BIAS), act.softmax(x, causal=True), act.prelu_bwd(x, x, BIAS)[0]
-    with (
-        LocalCluster(
-            n_workers=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with local_client(workers=1) as client:
         doubled, tripled, weights, dx = client.compute([doubled, *others], sync=True)
     rectified = np.maximum(X * 0.1 + BIAS, 0)
     assert_same_bits([doubled, tripled], [rectified * 2, rectified * 3])
