@@ -48,6 +48,8 @@ def slower(
         "ACTKERN_CACHE_DIR": str(Path(".asv/kernels").resolve()),
     }
     command = [*ASV, "continuous", "--interleave-rounds", "--show-stderr", f"--factor={FACTOR}"]
+    if sys.platform == "linux":  # otherwise each case starts a new Python, which takes a second
+        command.append("--launch-method=forkserver")
     command += [*(f"--bench={pattern}" for pattern in patterns), before, after]
     run = subprocess.run(
         command,
