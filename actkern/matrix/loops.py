@@ -94,6 +94,21 @@ def mask_rows(
         row = row + 1 if row + 1 < rows else 0
 
 
+@intrinsic
+def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
+    """It never faults, so the element need not exist."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        array = context.make_array(matrix)(context, builder, values[0])
+        element = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
+        word, address = cgutils.int32_t, builder.bitcast(element, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(3), word(1)])  # to read, soon, data
+
+    return types.void(matrix, types.intp, types.intp), emit
+
+
 @cached_njit
 def add_rows(terms: Input, zero: Any, sums: np.ndarray) -> None:
     """Add each row from left to right, in the type of `zero`."""
@@ -106,5 +121,6 @@ def add_rows(terms: Input, zero: Any, sums: np.ndarray) -> None:
                     total += terms[row, column]
         else:
             for column in range(columns):
+                _prefetch(terms, row + 1, column)  # the processor loses track at each row's end
                 total += terms[row, column]
         sums[row] = total
