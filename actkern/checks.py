@@ -28,7 +28,7 @@ def check_options(op: Definition, options: Mapping[str, Any]) -> None:
             raise TypeError(f"{op.name}: there is no keyword {name!r}; it takes {known}")
         if name == "dtype" and isinstance(value, str):
             try:
-                np.dtype(value)
+                dtypes.named(value)
             except TypeError:
                 raise TypeError(
                     f"{op.name}: dtype={value!r} is not a type; it takes {dtypes.ACCEPTED}"

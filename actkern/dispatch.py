@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import checks, containers, dense, shortcuts
+from . import checks, containers, dense, dtypes, shortcuts
 from .annotations import Array
 from .containers import tensors
 from .definition import Definition
@@ -195,4 +195,4 @@ def supports(name: str, dtype: DTypeLike, layout: str = "dense", target: str = "
             f"supports: layout={layout!r} is not one of {', '.join(map(repr, ALL_LAYOUTS))}"
         )
     route = REGISTRY.get(getattr(name, "__name__", name))
-    return route is not None and layout in route.layouts and route.accepts(np.dtype(dtype))
+    return route is not None and layout in route.layouts and route.accepts(dtypes.named(dtype))

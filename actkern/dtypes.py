@@ -1,20 +1,42 @@
 """Which types the ops take, and which they give."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 FLOAT16, FLOAT32, FLOAT64 = np.dtype("f2"), np.dtype("f4"), np.dtype("f8")
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
-FLOATS = (FLOAT16, BFLOAT16, FLOAT32, FLOAT64)
 ACCEPTED = "float16, bfloat16, float32, float64, integers and bool"
 NUMBERS = "bool, integers, float16, bfloat16, float32, float64, complex64 and complex128"
 
 
+@cache
+def bfloat16() -> np.dtype:
+    import ml_dtypes  # on demand: it takes longer to import than Numba does
+
+    return np.dtype(ml_dtypes.bfloat16)
+
+
+def is_bfloat16(dtype: np.dtype) -> bool:
+    return dtype.type.__name__ == "bfloat16" and dtype == bfloat16()
+
+
+def is_16_bit_float(dtype: np.dtype) -> bool:
+    return dtype == FLOAT16 or is_bfloat16(dtype)
+
+
+def is_float(dtype: np.dtype) -> bool:
+    return dtype in (FLOAT32, FLOAT64) or is_16_bit_float(dtype)
+
+
+def named(dtype: Any) -> np.dtype:
+    """What a caller means by `dtype`. NumPy knows the name "bfloat16" only after the import."""
+    return bfloat16() if isinstance(dtype, str) and dtype == "bfloat16" else np.dtype(dtype)
+
+
 def is_real(dtype: np.dtype) -> bool:
-    return dtype.kind in "biu" or native(dtype) in FLOATS
+    return dtype.kind in "biu" or is_float(native(dtype))
 
 
 def is_number(dtype: np.dtype) -> bool:
@@ -39,22 +61,22 @@ def promote(values: Sequence[np.dtype | complex]) -> np.dtype:
     if len(values) == 1 and type(values[0]) is int and 2**63 <= values[0] < 2**64:
         return np.dtype("u8")  # alone, a number is not weak
     numbers = [type(value)() for value in values if not isinstance(value, np.dtype)]
-    result = np.result_type(*(FLOAT16 if d == BFLOAT16 else d for d in dtypes), *numbers)
-    if result == FLOAT16 and BFLOAT16 in dtypes:
-        return FLOAT32 if FLOAT16 in dtypes else BFLOAT16
+    result = np.result_type(*(FLOAT16 if is_bfloat16(d) else d for d in dtypes), *numbers)
+    if result == FLOAT16 and any(map(is_bfloat16, dtypes)):
+        return FLOAT32 if FLOAT16 in dtypes else bfloat16()
     return result
 
 
 def as_float(dtype: np.dtype) -> np.dtype:
-    return dtype if dtype in FLOATS else np.result_type(dtype, FLOAT32)
+    return dtype if is_float(dtype) else np.result_type(dtype, FLOAT32)
 
 
 def compute_type(storage: np.dtype) -> np.dtype:
-    return FLOAT32 if storage in (FLOAT16, BFLOAT16) else storage
+    return FLOAT32 if is_16_bit_float(storage) else storage
 
 
 def can_cast(have: np.dtype, want: np.dtype, casting: Any) -> bool:
     """`np.can_cast`, except that ml_dtypes does not count bfloat16 and float16 as one kind."""
     if casting == "same_kind":
-        have, want = (FLOAT16 if native(d) == BFLOAT16 else d for d in (have, want))
+        have, want = (FLOAT16 if is_bfloat16(native(d)) else d for d in (have, want))
     return np.can_cast(have, want, casting)

@@ -142,7 +142,7 @@ class RowOp(Routine):
                 )
             # The kernel rounds to any float type, but only once.
             is_writable = out.dtype == storage or (
-                storage == compute and out.dtype in dtypes.FLOATS
+                storage == compute and dtypes.is_float(out.dtype)
             )
             result = out if is_writable else home.empty(shape, storage)
         if result.size:

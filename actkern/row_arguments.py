@@ -42,8 +42,8 @@ def _promoted(*kinds: np.dtype | float) -> np.dtype:
 
 def _float_type(name: str, dtype: DTypeLike) -> np.dtype:
     with suppress(TypeError):
-        dtype = dtypes.native(np.dtype(dtype))
-        if dtype in dtypes.FLOATS:
+        dtype = dtypes.native(dtypes.named(dtype))
+        if dtypes.is_float(dtype):
             return dtype
     raise TypeError(
         f"{name}: dtype={dtype} is not possible; it takes float16, bfloat16, float32 and float64"

@@ -56,13 +56,13 @@ def choose_types(
     op: Definition, operands: Sequence[Any], parameters: dict[str, Any], dtype: DTypeLike | None
 ) -> tuple[np.dtype, np.dtype]:
     """The type of the result and the type to compute in."""
-    wanted = dtypes.promote(operands) if dtype is None else dtypes.native(np.dtype(dtype))
+    wanted = dtypes.promote(operands) if dtype is None else dtypes.native(dtypes.named(dtype))
     if op.by_name and wanted in BYTES:
         return wanted, dtypes.FLOAT32
     keeps_integers = op.integers and all(map(_suits_integers, parameters, parameters.values()))
     if wanted.kind in "iu" and keeps_integers:
         return wanted, wanted
-    if dtype is not None and wanted not in dtypes.FLOATS:
+    if dtype is not None and not dtypes.is_float(wanted):
         raise TypeError(
             f"{op.name}: dtype={wanted} is not possible with these arguments; "
             "it takes float16, bfloat16, float32 and float64"
@@ -92,7 +92,7 @@ def _is_constant(value: Any, constant: Any) -> bool:
 
 def _operand(op: Definition, name: str, value: Any, storage: np.dtype, casting: str) -> Any:
     if dtypes.is_weak(value):
-        if storage in dtypes.FLOATS:
+        if dtypes.is_float(storage):
             return rounded(value, storage)
         if type(value) is int and storage.kind in "iu":
             if clamped(value, storage) != value:
@@ -114,7 +114,7 @@ def _parameter(
         return Constant(absent_bound(name, compute)), None
     if _is_constant(value, op.usual.get(name)):
         return Constant(float(value)), None
-    dtype = storage if op.is_bound(name) and storage in dtypes.FLOATS else compute
+    dtype = storage if op.is_bound(name) and dtypes.is_float(storage) else compute
     if dtype.kind in "iu" and getattr(value, "size", 1) > SMALL:
         return Stream(dtypes.native(value.dtype)), value  # the kernel saturates it as it reads
     if dtype.kind in "iu":
@@ -133,7 +133,7 @@ def _parameter(
 def rounded(value: Any, dtype: np.dtype) -> Any:
     if type(value) in (np.ndarray, DeviceArray) and value.dtype is dtype:
         return value
-    if type(value) is int and dtype in dtypes.FLOATS:
+    if type(value) is int and dtypes.is_float(dtype):
         value = float(value) if value.bit_length() < 1024 else inf if value > 0 else -inf
     with np.errstate(all="ignore"):
         return as_array(value).astype(dtype)

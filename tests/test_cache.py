@@ -40,10 +40,24 @@ def test_import_compiles_nothing_and_loads_no_library_that_numba_does_not(tmp_pa
         {listing}
     """
     extra = set(run_python(code, ACTKERN_CACHE_DIR=tmp_path).split()) - set(numba_alone.split())
-    allowed = {*sys.stdlib_module_names, "actkern", "llvmlite", "ml_dtypes", "numba", "numpy"}
+    allowed = {*sys.stdlib_module_names, "actkern", "llvmlite", "numba", "numpy"}
     assert {name for name in extra if name.split(".")[0] not in allowed} == set()
     assert not any(name.startswith("numba.cuda") for name in extra)
     assert not files_in(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        "print(act.square([1.5], dtype='bfloat16').dtype)",
+        "print(act.softmax([1.5], dtype='bfloat16').dtype)",
+        "print(act.trace(np.eye(2), dtype='bfloat16').dtype)",
+        "print('bfloat16' * act.supports('relu', 'bfloat16'))",
+        "import torch; print(act.square(torch.ones(1, dtype=torch.bfloat16)).dtype)",
+    ],
+)
+def test_bfloat16_works_though_nobody_has_imported_ml_dtypes(first_use):
+    assert run_python(first_use).endswith("bfloat16")
 
 
 def test_a_second_process_compiles_nothing_unless_the_file_is_truncated(tmp_path):

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..dtypes import ACCEPTED, BFLOAT16
+from ..dtypes import ACCEPTED, bfloat16, is_bfloat16
 from .bound import Apply
 
 
@@ -34,7 +34,7 @@ def to_numpy(name: str, value: Any) -> Any:
         raise TypeError(f"{name}: it takes dense CPU tensors, not {value.layout} on {value.device}")
     value = value.resolve_neg().resolve_conj()
     if value.dtype == torch.bfloat16:
-        return value.view(torch.int16).numpy().view(BFLOAT16)
+        return value.view(torch.int16).numpy().view(bfloat16())
     try:
         return value.numpy()
     except TypeError:
@@ -43,7 +43,7 @@ def to_numpy(name: str, value: Any) -> Any:
 
 def from_numpy(result: Any) -> Any:
     torch, array = sys.modules["torch"], np.asarray(result)
-    if array.dtype == BFLOAT16:
+    if is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

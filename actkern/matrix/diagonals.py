@@ -88,7 +88,7 @@ def _as_dtype(dtype: Any) -> np.dtype | None:
     if dtype is None:
         return None
     with suppress(TypeError):
-        dtype = dtypes.native(np.dtype(tensors.numpy_type("trace", dtype)))
+        dtype = dtypes.native(dtypes.named(tensors.numpy_type("trace", dtype)))
         if dtypes.is_number(dtype):
             return dtype
     raise TypeError(f"trace: dtype={dtype} is not possible; it takes {dtypes.NUMBERS}")

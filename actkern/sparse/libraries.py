@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..containers import tensors
-from ..dtypes import BFLOAT16, FLOAT16
+from ..dtypes import is_16_bit_float
 from .pattern import Pattern, checked
 
 NATIVE = ("coo", "csr", "csc")
@@ -41,7 +41,7 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     if tensors.is_tensor(model):
         return _to_torch(model, pattern, values)
     values = tensors.to_numpy(name, values)
-    if values.dtype in (FLOAT16, BFLOAT16) and values.dtype != model.dtype:
+    if is_16_bit_float(values.dtype) and values.dtype != model.dtype:
         raise TypeError(
             f"{name}: dtype={values.dtype} is not possible with a {type(model).__name__}; "
             "it takes float32 and float64"

@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.core.compiler import CompileResult
 
-from ..dtypes import BFLOAT16, FLOAT32
+from ..dtypes import FLOAT32, is_bfloat16
 from . import processor
 from .kernel import Kernel, Uniform, call_on_cpu
 from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand, prefetch
@@ -62,7 +62,7 @@ def define_body(
         if isinstance(argument, Uniform)
     }
     streams = {argument.dtype for argument in kernel.inputs if not isinstance(argument, Uniform)}
-    in_pairs = streams | {kernel.result} == {BFLOAT16} and kernel.compute == FLOAT32
+    in_pairs = all(map(is_bfloat16, {*streams, kernel.result})) and kernel.compute == FLOAT32
     stored = Group(2 * group.width, group.parts // 2) if in_pairs else group
     # LLVM reorders a group's loads, and the processor's own prefetcher then loses the thread.
     ahead = INDEX(6144 if past_cache else 1536)  # bytes

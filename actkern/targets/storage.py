@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from llvmlite import ir
 
-from ..dtypes import BFLOAT16, FLOAT16, FLOAT32
+from ..dtypes import FLOAT16, FLOAT32, is_16_bit_float, is_bfloat16
 from ..lanes import Lanes, clamp, copysign, rint, where
 from ..lanes.values import llvm_type, widen
 from . import processor
@@ -13,14 +13,14 @@ from . import processor
 
 def carrier(dtype: np.dtype) -> np.dtype:
     """The type to load `dtype` as. Numba has no 16-bit floats, so they travel as their bits."""
-    if dtype in (FLOAT16, BFLOAT16):
+    if is_16_bit_float(dtype):
         return np.dtype("u2")
     return np.dtype("u1") if dtype.kind == "b" else dtype
 
 
 def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
     """An integer that `compute` cannot hold saturates."""
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         stored = (stored.astype("u4") << 16).view(FLOAT32)
     elif dtype == FLOAT16:
         # The fence stops LLVM from narrowing the formula to float16, which it then emulates.
@@ -33,9 +33,9 @@ def decode(stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
 
 def encode(y: Lanes, dtype: np.dtype) -> Lanes:
     """Round to nearest even. A float that becomes an integer saturates, and NaN becomes 0."""
-    if dtype in (FLOAT16, BFLOAT16):
+    if is_16_bit_float(dtype):
         y = to_odd_float32(y)
-    if dtype == BFLOAT16:
+    if is_bfloat16(dtype):
         bits = y.view("u4")
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return where(y != y, bits.like(0x7FC0), rounded).astype("u2")

@@ -62,11 +62,11 @@ class Cast:
 
     def emit(self, thread: Thread, inputs: Sequence[Lanes]) -> list[Lanes]:
         (x,), have, want = inputs, self.have, self.want
-        if have in dtypes.FLOATS:
+        if dtypes.is_float(have):
             x = thread.decode(x, have, dtypes.compute_type(have))
         if "b" in (have.kind, want.kind):
             x = where(x != 0, 1, 0)
-        if want in dtypes.FLOATS:
+        if dtypes.is_float(want):
             # Through a type that holds the integer, so that a 16-bit result is rounded once.
             is_direct = x.dtype.kind == "f" or want.itemsize > 2
             return [thread.encode(x if is_direct else x.astype(dtypes.as_float(x.dtype)), want)]

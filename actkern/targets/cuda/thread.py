@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 
-from ...dtypes import BFLOAT16, FLOAT16, FLOAT32
+from ...dtypes import FLOAT16, FLOAT32, is_bfloat16
 from ...lanes import Lanes
 from ...lanes.values import llvm_type
 from .. import storage
@@ -73,7 +73,7 @@ class Thread:
         return storage.decode(stored, dtype, compute)
 
     def encode(self, y: Lanes, dtype: np.dtype) -> Lanes:
-        if dtype == FLOAT16 or (dtype == BFLOAT16 and self.capability >= (8, 0)):
+        if dtype == FLOAT16 or (is_bfloat16(dtype) and self.capability >= (8, 0)):
             instruction = "cvt.rn.f16.f32" if dtype == FLOAT16 else "cvt.rn.bf16.f32"
             return storage.to_odd_float32(y).ptx(instruction, storage.carrier(dtype))
         return storage.encode(y, dtype)
