@@ -111,6 +111,7 @@ def threads(seconds: float) -> None:
 def start(seconds: float) -> None:
     def python(code: str, cache: str) -> str:
         environment = {**os.environ, "ACTKERN_CACHE_DIR": cache}
+        environment.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
         return subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
 
     def timed(statement: str, cache: str, setup: str = "") -> float:

@@ -18,7 +18,6 @@ from ..definition import Definition
 from ..lanes import Lanes
 from ..lanes.jit import STRICT
 from ..selection import absent_bound, choose_types, clamped
-from .jit_arrays import on_arrays
 from .kernel import Argument, Constant, Kernel, Stream, Uniform, call_on_cpu
 from .vectorized import define
 
@@ -114,6 +113,8 @@ def _plan(op: Definition, given: dict[str, Any], out: Any) -> tuple[Any, dict[st
     }
     if out is None and not any(is_array.values()):
         return _on_scalars(kernel), converters
+    from .jit_arrays import on_arrays  # not at import: it loads Numba's array library
+
     return on_arrays(op.name, kernel, tuple(given.values()), out), converters
 
 
