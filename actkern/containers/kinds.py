@@ -14,5 +14,8 @@ def is_sparse(value: Any) -> bool:
 
 
 def is_on_gpu(value: Any) -> bool:
-    # On a tensor that requires grad, even `hasattr` raises.
-    return value.is_cuda if is_tensor(value) else hasattr(value, "__cuda_array_interface__")
+    if is_tensor(value):
+        return value.is_cuda
+    # Not `hasattr(value, ...)`: pandas and xarray would search their labels for the name.
+    name = "__cuda_array_interface__"
+    return hasattr(type(value), name) or name in getattr(value, "__dict__", ())
