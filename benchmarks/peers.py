@@ -10,7 +10,6 @@ import importlib
 import json
 import os
 import platform
-import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -57,7 +56,6 @@ def compare(case: Case, engines: list[ModuleType], seconds: float) -> tuple[Scor
             for way in ways:
                 _require_same_function(engine.TITLE, way, case, expected)
             finalists[engine.TITLE] = _fastest(ways, seconds / 4)
-            _require_one_thread(engine.TITLE, finalists[engine.TITLE])
 
     calls = {title: way.run for title, way in finalists.items()}
     calls["copy"] = partial(np.copyto, case.out, case.operands[-1])
@@ -96,16 +94,6 @@ def _require_same_function(title: str, way: Way, case: Case, expected: Array) ->
             f"{title} ({way.label}) and actkern disagree on {case.name} at "
             f"{case.operands[-1][at]}: {got[at]} against {expected[at]}"
         )
-
-
-def _require_one_thread(title: str, way: Way) -> None:
-    # Against this thread's CPU time, since on a busy machine wall time would hide a second thread.
-    own_start, process_start = time.thread_time(), time.process_time()
-    while time.thread_time() - own_start < 0.02:
-        way.run()
-    threads = (time.process_time() - process_start) / (time.thread_time() - own_start)
-    if threads > 1.2:
-        raise RuntimeError(f"{title} ({way.label}) used the CPU time of {threads:.1f} threads")
 
 
 def _max_ulp_error(way: Way, case: Case) -> float:
@@ -217,6 +205,8 @@ def _parse_options() -> argparse.Namespace:
 
 def main() -> None:
     options = _parse_options()
+    # XLA hands some work to a second thread whatever it is told, so leave it only one core.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     engines = [ours, *(importlib.import_module(f"benchmarks.engines.{p}") for p in options.peers)]
     titles = [engine.TITLE for engine in engines]
 

@@ -7,6 +7,7 @@ from ..annotations import Array, Operand, Options
 from ..dispatch import op
 from ..lanes import Lanes, copysign, fma, rint, scalar, square_root, where
 from .math.exact import tamed
+from .math.root import over_twice_root
 
 
 @scalar
@@ -36,7 +37,7 @@ def _sqrt(x: Lanes) -> Lanes:
 
 @scalar
 def _sqrt_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy / (2 * square_root(x))
+    return over_twice_root(dy, x)
 
 
 @scalar

@@ -1,5 +1,6 @@
 """The description of one thing to compile, whatever the target."""
 
+import dis
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -68,6 +69,17 @@ class Kernel(NamedTuple):
         if self.disguise is None:
             return dtypes
         return tuple(self.disguise if dtype == self.result else dtype for dtype in dtypes)
+
+    @property
+    def ignored(self) -> set[int]:
+        """The inputs that the formula never mentions, such as the x of `linear_bwd`."""
+        code = self.formula.py_func.__code__
+        mentioned = {
+            name for each in dis.get_instructions(code) for name in each.argrepr.split(", ")
+        }
+        pairs = zip(code.co_varnames[: code.co_argcount], self.arguments, strict=False)
+        names = [name for name, argument in pairs if not isinstance(argument, Constant)]
+        return {i for i, name in enumerate(names) if name not in mentioned}
 
     def compile_formula(self, width: int = 1, parts: int = 1) -> CompileResult:
         lanes = (LanesType(self.compute, width, parts),) * (len(self.arguments) - self.scaled)

@@ -73,8 +73,9 @@ def define_body(
                 inputs.append(decode(uniform[i], argument.dtype, kernel.compute))
                 continue
             address = builder.gep(source, [builder.mul(index, step)])
-            size = group.size.constant * argument.dtype.itemsize
-            prefetch(builder, builder.gep(address, [ahead]), size, level=1)
+            if i not in kernel.ignored:
+                size = group.size.constant * argument.dtype.itemsize
+                prefetch(builder, builder.gep(address, [ahead]), size, level=1)
             x = stored.load(builder, address, argument.dtype)
             inputs.append(
                 decode_pairs(x) if in_pairs else decode(x, argument.dtype, kernel.compute)
