@@ -1,6 +1,6 @@
 """Straight between two kinks and flat outside them: the clips and the hard functions."""
 
-from math import inf
+from math import inf, nan
 from typing import Unpack
 
 from ..annotations import Array, Operand, Options
@@ -11,19 +11,28 @@ from .math.exact import tamed
 
 @scalar
 def _clip(x: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    return keep_nan(low, keep_nan(high, clamp(x, low, high)))
+    return keep_nan(keep_nan(low, high), clamp(x, low, high))
+
+
+@scalar
+def _reachable(bound: Lanes) -> Lanes:
+    """NaN, which no x reaches, for a bound that never clips."""
+    return where(bound == -inf, nan, bound)
+
+
+@scalar
+def _unless_flat(flat: Mask, dy: Lanes, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
+    return keep_nan(x, keep_nan(keep_nan(low, high), where(flat, 0, dy)))
 
 
 @scalar
 def _clip_bwd(dy: Lanes, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    flat = ((x <= low) & (low > -inf)) | (x > high)
-    return keep_nan(low, keep_nan(high, keep_nan(x, where(flat, 0, dy))))
+    return _unless_flat((x <= _reachable(low)) | (x > high), dy, x, low, high)
 
 
 @scalar
 def _clip_v2_bwd(dy: Lanes, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    flat = ((x <= low) & (low > -inf)) | ((x >= high) & (high < inf))
-    return keep_nan(low, keep_nan(high, keep_nan(x, where(flat, 0, dy))))
+    return _unless_flat((x <= _reachable(low)) | (x >= -_reachable(-high)), dy, x, low, high)
 
 
 @scalar
