@@ -15,6 +15,7 @@ test-cuda: .venv/has-test
 # For a machine with a GPU and the dependencies already. Each worker holds a CUDA context.
 gpu:
 	$(PYTHON) -m actkern
+	$(PYTHON) -c "import actkern; actkern.relu(0.0, target='cuda')"
 	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 -m cuda
 	$(PYTHON) -m benchmarks.gpu
 

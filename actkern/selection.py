@@ -87,7 +87,8 @@ def _is_constant(value: Any, constant: Any) -> bool:
     shape = getattr(value, "shape", ())
     if not isinstance(constant, float) or shape or type(value) is DeviceArray:
         return False
-    return bool(value == constant) and copysign(1, value) == copysign(1, constant)
+    number = value.item() if hasattr(value, "item") else value  # or a signalling NaN would warn
+    return number == constant and copysign(1, number) == copysign(1, constant)
 
 
 def _operand(op: Definition, name: str, value: Any, storage: np.dtype, casting: str) -> Any:

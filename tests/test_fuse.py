@@ -235,3 +235,11 @@ def test_dask_workers_need_nothing_but_actkern():
     assert_same_bits([doubled, tripled], [rectified * 2, rectified * 3])
     assert_same_bits(weights, act.softmax(X, causal=True))
     assert_same_bits(dx, np.where(X > 0, X, X * BIAS))
+
+
+@pytest.mark.parametrize("dtype", [np.float16, "bfloat16", np.float32, np.float64])
+@pytest.mark.parametrize("bits", [0x7F800001, 0x7FFFFFFF, 0xFFFFFFFF])
+def test_any_nan_in_a_parameter_stays_nan_and_is_silent(dtype, bits):
+    filled = act.fuse(lambda x, filler=1.0: act.where(x < 0, filler, x))
+    y = filled([-1.0, 2.0], np.uint32(bits).view(np.float32), dtype=dtype)
+    np.testing.assert_array_equal(y.astype(float), [np.nan, 2])

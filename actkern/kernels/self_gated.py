@@ -75,9 +75,9 @@ def swish_bwd(
     alpha: Operand = 1.0,
     **options: Unpack[Options],
 ) -> Array:
-    """`dy` times the slope of `swish`: ``s + t * s * (1 - s)``.
+    """`dy` times the slope of `swish`.
 
-    Here ``s = logistic(t)`` and ``t = alpha * x``.
+    That is ``s + t * s * (1 - s)``, with ``s = logistic(t)`` and ``t = alpha * x``.
     """
     return swish_bwd.apply((dy, x, alpha), out, options)
 

@@ -13,6 +13,7 @@ from numba.core import cgutils
 from numba.core.compiler import CompileResult
 
 from ..dtypes import FLOAT32, is_bfloat16
+from ..lanes import keep_nan
 from . import processor
 from .kernel import Kernel, Uniform, call_on_cpu
 from .operand import ADDRESS, BUFFER_LENGTH, CACHE_LINE, INDEX, Group, Operand, prefetch
@@ -70,7 +71,8 @@ def define_body(
         inputs = []
         for i, (argument, source, step) in enumerate(sources):
             if i in uniform:
-                inputs.append(decode(uniform[i], argument.dtype, kernel.compute))
+                x = decode(uniform[i], argument.dtype, kernel.compute)
+                inputs.append(keep_nan(x, x) if in_pairs else x)  # a NaN that pairs can encode
                 continue
             address = builder.gep(source, [builder.mul(index, step)])
             if i not in kernel.ignored:

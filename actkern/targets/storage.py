@@ -60,7 +60,7 @@ def decode_pairs(stored: Lanes) -> Lanes:
 def encode_pairs(y: Lanes) -> Lanes:
     """Undoes `decode_pairs`, and rounds as 16-bit integers: twice as many to an instruction.
 
-    A NaN must have a bit set in the upper half of its mantissa, as a formula's do.
+    A NaN must have a bit set in the upper half of its mantissa, as any does that arithmetic made.
     """
     bits, half = y.view("u4"), len(y.parts) // 2
     even, odd = replace(bits, parts=bits.parts[:half]), replace(bits, parts=bits.parts[half:])
