@@ -242,4 +242,4 @@ def test_dask_workers_need_nothing_but_actkern():
 def test_any_nan_in_a_parameter_stays_nan_and_is_silent(dtype, bits):
     filled = act.fuse(lambda x, filler=1.0: act.where(x < 0, filler, x))
     y = filled([-1.0, 2.0], np.uint32(bits).view(np.float32), dtype=dtype)
-    np.testing.assert_array_equal(y.astype(float), [np.nan, 2])
+    assert np.isnan(y[0]) and y[1] == 2

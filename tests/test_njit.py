@@ -124,7 +124,7 @@ def test_wrong_shapes_are_refused_before_any_write():
         (lambda x: act.relu(x[0] * 1j), TypeError, "relu: x has type complex128.*float32"),
         (lambda x: act.relu(x, alpha=None), TypeError, "relu: alpha has type none"),
         (lambda x: act.relu([1.0]), TypeError, "relu: x has type list.*arrays"),
-        (lambda x: act.relu(x, where=True), TypeError, "relu: there is no where=.*alpha, out"),
+        (lambda x: act.relu(x, where=True), TypeError, "relu: there is no where=.*out, alpha"),
         (lambda x: act.relu(x, x.view(np.int64)), TypeError, "relu: cannot cast.*int64"),
         (lambda x: act.relu(x, np.broadcast_to(x, (2,))), ValueError, "relu: out is read-only"),
         (lambda x: act.soft_relu(x[0], alpha=0), ValueError, "soft_relu: alpha must not be 0"),
