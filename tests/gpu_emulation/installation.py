@@ -4,6 +4,8 @@ import ctypes
 import sys
 from functools import wraps
 
+from actkern.targets.cuda.runtime import numba_cuda
+
 from .driver import Driver
 from .gpu import GPU
 
@@ -30,6 +32,7 @@ def install(*capabilities: tuple[int, int], multiprocessors: int = 2) -> GPU:
         if has_real_driver():
             raise RuntimeError("a real CUDA driver is already loaded")
         _forget_that_there_was_no_driver()
+        numba_cuda()  # imported as actkern does it, which NumPy 2.5 needs
         _remember_ptx_of_cubins(driver.gpu)
         _explain_failed_launches(driver)
         _installed = driver
