@@ -14,9 +14,8 @@ from .targets.overlap import overlaps_itself
 CHOICES = {
     "casting": ("no", "equiv", "safe", "same_kind", "unsafe"),
     "order": ("K", "A", "C", "F", None),
-    "target": ("cpu", "cuda", None),
 }
-KEYWORDS = ("where", "dtype", *CHOICES)
+KEYWORDS = ("where", "dtype", *CHOICES, "target")  # `Route.apply` checks the last
 
 
 def check_options(op: Definition, options: Mapping[str, Any]) -> None:
@@ -55,6 +54,18 @@ def unwrapped_output(op: Definition, out: Any) -> Any:
     if isinstance(out, Number | np.generic) and "alpha" in {*op.parameters} - {*op.fixed}:
         raise TypeError(f"{op.name}: out must be an array, not {out}; did you mean alpha={out}?")
     return out
+
+
+def as_rectangular(op: str, name: str, value: Any) -> Any:
+    try:
+        return as_array(value)
+    except ValueError as error:
+        raise ValueError(f"{op}: {name} must be a rectangular array: {error}") from None
+
+
+def check_numbers(op: str, name: str, dtype: np.dtype) -> None:
+    if not dtypes.is_number(dtype):
+        raise TypeError(f"{op}: {name} has type {dtype}; it takes {dtypes.NUMBERS}")
 
 
 def as_mask(name: str, where: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from . import dtypes
+from . import checks, dtypes
 from .definition import BOUNDS, Definition, Omitted
 from .targets.device_array import DeviceArray, as_array
 from .targets.kernel import Argument, Constant, Kernel, Stream, Uniform
@@ -20,10 +20,7 @@ def as_numbers(op: str, name: str, value: Any) -> Any:
     """An array of an accepted type, or a Python number, which has no type yet."""
     if dtypes.is_weak(value) or type(value) is Omitted:
         return value
-    try:
-        array = as_array(value)
-    except ValueError as error:
-        raise ValueError(f"{op}: {name} must be a rectangular array: {error}") from None
+    array = checks.as_rectangular(op, name, value)
     if not dtypes.is_real(array.dtype):
         found = type(value).__name__ if array.dtype == object and not array.ndim else array.dtype
         raise TypeError(f"{op}: {name} has type {found}; it takes {dtypes.ACCEPTED}")

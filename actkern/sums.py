@@ -47,9 +47,8 @@ def sum_to_shape(home: Any, x: Any, shape: Sequence[int], dtype: np.dtype | None
     """Undo broadcasting from `shape`, for a gradient. `x` is a new array, and may be returned."""
     if x.shape == tuple(shape) and (dtype is None or dtype == x.dtype):
         return x
-    padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
     dtype = sum_type(x.dtype) if dtype is None else dtype
-    summed = [axis for axis in range(x.ndim) if padded[axis] != x.shape[axis]]
+    summed = _broadcast_axes(x, shape)
     for axis in reversed(summed):
         rows = view(x, partial(np.moveaxis, source=axis, destination=-1))
         x = sum_rows(home, rows, dtype if axis == summed[0] else wide_type(dtype))
@@ -62,6 +61,10 @@ def sum_lazily(x: Any, shape: Sequence[int]) -> Any:
     """`sum_to_shape` by the array's own library."""
     if x.shape == tuple(shape):
         return x
-    padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
-    axes = tuple(axis for axis in range(x.ndim) if padded[axis] != x.shape[axis])
+    axes = _broadcast_axes(x, shape)
     return x.sum(axes, dtype=wide_type(x.dtype)).astype(sum_type(x.dtype)).reshape(shape)
+
+
+def _broadcast_axes(x: Any, shape: Sequence[int]) -> tuple[int, ...]:
+    padded = (1,) * (x.ndim - len(shape)) + tuple(shape)
+    return tuple(axis for axis in range(x.ndim) if padded[axis] != x.shape[axis])

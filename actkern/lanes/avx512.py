@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from .values import Lanes, llvm_type
+from .values import Lanes, call_named, llvm_type
 
 ROWS = 32
 CURRENT_ROUNDING = cgutils.int32_t(4)
@@ -50,6 +50,4 @@ def after(earlier: Lanes, x: Lanes) -> Lanes:
 
 
 def _call(builder: ir.IRBuilder, name: str, *operands: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(operands[0].type, [operand.type for operand in operands])
-    name = f"llvm.x86.avx512.{name}.512"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), operands)
+    return call_named(builder, f"llvm.x86.avx512.{name}.512", operands[0].type, *operands)

@@ -23,6 +23,12 @@ def llvm_type(dtype: np.dtype, count: int = 1) -> ir.Type:
     return widen(floats.get(dtype.char) or ir.IntType(8 * dtype.itemsize), count)
 
 
+def call_named(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    """Call an intrinsic or a C function, which is declared from its arguments' types."""
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
 @dataclass(frozen=True, eq=False)
 class Registers:
     """Several machine vectors of `width` lanes each.
@@ -116,11 +122,8 @@ class Lanes(Registers):
         """Apply one of LLVM's floating-point intrinsics."""
         kind = llvm_type(self.dtype, self.width)
         suffix = f"v{self.width}" * (self.width > 1) + f"f{self.precision}"
-        signature = ir.FunctionType(kind, [kind] * (1 + len(others)))
-        function = cgutils.get_or_insert_function(
-            self.builder.module, signature, f"llvm.{intrinsic}.{suffix}"
-        )
-        return self.map(lambda *parts: self.builder.call(function, parts), *map(self.like, others))
+        call = partial(call_named, self.builder, f"llvm.{intrinsic}.{suffix}", kind)
+        return self.map(call, *map(self.like, others))
 
     @property
     def is_on_gpu(self) -> bool:

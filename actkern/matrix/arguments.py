@@ -8,25 +8,12 @@ import numpy as np
 
 from .. import checks, dtypes
 from ..targets.choice import require
-from ..targets.device_array import as_array
-
-
-def as_rectangular(op: str, name: str, value: Any) -> Any:
-    try:
-        return as_array(value)
-    except ValueError as error:
-        raise ValueError(f"{op}: {name} must be a rectangular array: {error}") from None
 
 
 def as_numbers(op: str, name: str, value: Any) -> Any:
-    array = as_rectangular(op, name, value)
-    check_numbers(op, name, array)
+    array = checks.as_rectangular(op, name, value)
+    checks.check_numbers(op, name, array.dtype)
     return array
-
-
-def check_numbers(op: str, name: str, array: Any) -> None:
-    if not dtypes.is_number(array.dtype):
-        raise TypeError(f"{op}: {name} has type {array.dtype}; it takes {dtypes.NUMBERS}")
 
 
 def check_out(op: str, out: Any, shape: tuple[int, ...], dtype: np.dtype) -> None:
@@ -72,7 +59,7 @@ def is_dask(value: Any) -> bool:
 
 def check_lazy(op: str, name: str, array: Any, out: Any, target: Any) -> None:
     """What would otherwise fail only when the result is computed, or not at all."""
-    check_numbers(op, name, array)
+    checks.check_numbers(op, name, array.dtype)
     if out is not None:
         raise TypeError(f"{op}: out is not possible with a {type(array).__name__}")
     require(op, target)

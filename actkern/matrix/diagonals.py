@@ -24,7 +24,6 @@ from .arguments import (
     as_numbers,
     as_shape,
     check_lazy,
-    check_numbers,
     is_dask,
     is_lazy,
     within,
@@ -122,7 +121,7 @@ def _total(home: Any, terms: Any, out: Any, dtype: np.dtype | None) -> Any:
         checks.check_output("trace", out, terms.shape[:-1], wanted, "unsafe")
         if out.shape != terms.shape[:-1]:
             raise ValueError(f"trace: out has shape {out.shape}, not {terms.shape[:-1]}")
-        check_numbers("trace", "out", out)
+        checks.check_numbers("trace", "out", out.dtype)
         if dtype is None and wide_type(out.dtype) == wide_type(wanted):
             wanted = sum_type(out.dtype)  # so that the only rounding is to the type of `out`
     if dtype is not None and terms.dtype != dtype:

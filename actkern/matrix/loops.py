@@ -9,6 +9,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from ..targets.cached_jit import Input, cached_njit
+from ..targets.operand import prefetch
 
 BLOCK = 64  # bytes
 VECTOR = ir.VectorType(ir.IntType(64), BLOCK // 8)
@@ -101,10 +102,7 @@ def _prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
         array = context.make_array(matrix)(context, builder, values[0])
         element = cgutils.get_item_pointer(context, builder, matrix, array, values[1:])
-        word, address = cgutils.int32_t, builder.bitcast(element, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, word(0), word(3), word(1)])  # to read, soon, data
+        prefetch(builder, builder.bitcast(element, cgutils.voidptr_t), 1, level=1)
 
     return types.void(matrix, types.intp, types.intp), emit
 

@@ -12,7 +12,7 @@ from ..kernels.selection import where_kernel
 from ..routing import Routine
 from ..sums import sum_lazily, sum_to_shape
 from . import shortcuts
-from .arguments import as_numbers, as_rectangular, as_shape, check_lazy, check_out, is_lazy
+from .arguments import as_numbers, as_shape, check_lazy, check_out, is_lazy
 
 
 def where(
@@ -63,7 +63,7 @@ def _where(home: Any, cond: Any, x: Any, y: Any, out: Any) -> Any:
 
 
 def _as_condition(name: str, cond: Any) -> Any:
-    cond = as_rectangular(name, "cond", cond)
+    cond = checks.as_rectangular(name, "cond", cond)
     return cond if dtypes.is_number(cond.dtype) else cond.astype(bool)
 
 

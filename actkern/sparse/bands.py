@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from .. import checks
 from ..containers import tensors
 from ..containers.kinds import is_on_gpu
 from ..targets.choice import require
@@ -30,8 +30,8 @@ def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:
     pattern, values, _ = take_apart(name, x)
     if len(pattern.shape) != 2 or x.ndim != 2:
         raise ValueError(f"{name}: a sparse array must be a matrix, not of shape {tuple(x.shape)}")
-    if not dtypes.is_number(dtype := tensors.numpy_type(name, values.dtype)):
-        raise TypeError(f"{name}: x has type {dtype}; it takes {dtypes.NUMBERS}")
+    dtype = tensors.numpy_type(name, values.dtype)
+    checks.check_numbers(name, "x", dtype)
     reach = max(pattern.shape)
     low, high = (min(max(end, -reach), reach) for end in (low, high))
     if dtype.itemsize <= 8 and not is_on_gpu(values):  # the values can travel as integers

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..lanes import Lanes
-from ..lanes.values import llvm_type
+from ..lanes.values import call_named, llvm_type
 from .storage import carrier
 
 INDEX, ADDRESS = cgutils.intp_t, cgutils.voidptr_t
@@ -53,10 +53,9 @@ class Group:
 def prefetch(builder: ir.IRBuilder, address: ir.Value, size: int, level: int = 2) -> None:
     """Start to bring `size` bytes into that `level` of cache. Any address is harmless."""
     to_read, locality, is_data = map(cgutils.int32_t, (0, 4 - level, 1))
-    signature = ir.FunctionType(ir.VoidType(), [ADDRESS, *[cgutils.int32_t] * 3])
-    function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0")
     for offset in range(0, size, CACHE_LINE):
-        builder.call(function, [builder.gep(address, [INDEX(offset)]), to_read, locality, is_data])
+        line = builder.gep(address, [INDEX(offset)])
+        call_named(builder, "llvm.prefetch.p0", ir.VoidType(), line, to_read, locality, is_data)
 
 
 class Operand:

@@ -8,7 +8,7 @@ from llvmlite import ir
 from numba.core import cgutils
 
 from ..lanes import Lanes, Mask
-from ..lanes.values import llvm_type
+from ..lanes.values import call_named, llvm_type
 from .operand import ADDRESS, CACHE_LINE, INDEX, Group, Operand
 from .row import RowKernel, Variable
 from .storage import carrier
@@ -65,13 +65,13 @@ class Frame:
         wanted = builder.mul(self.length, INDEX(rows * itemsize))
         size = least(builder, wanted, INDEX(LARGEST_STASH))
         spare = CACHE_LINE + self.group.size.constant * itemsize  # to align, and for ragged ends
-        self._memory = _call(builder, "malloc", ADDRESS, builder.add(size, INDEX(spare)))
+        self._memory = call_named(builder, "malloc", ADDRESS, builder.add(size, INDEX(spare)))
         gap = builder.neg(builder.ptrtoint(self._memory, INDEX))
         self.stash = builder.gep(self._memory, [builder.and_(gap, INDEX(CACHE_LINE - 1))])
         self.room = builder.select(cgutils.is_null(builder, self._memory), INDEX(-1), size)
 
     def free_stash(self) -> None:
-        _call(self.builder, "free", ir.VoidType(), self._memory)
+        call_named(self.builder, "free", ir.VoidType(), self._memory)
 
     def has_room(self, elements: ir.Value) -> ir.Value:
         needed = self.builder.mul(elements, INDEX(self.kernel.compute.itemsize))
@@ -146,12 +146,7 @@ def _masked(action: str, x: Lanes, address: ir.Value, count: ir.Value) -> tuple[
     def access(i: int, part: ir.Value, mask: ir.Value) -> ir.Value:
         place = x.builder.gep(address, [INDEX(i * x.width * x.dtype.itemsize)]), INT32(1), mask
         if action == "load":
-            return _call(x.builder, name, part.type, *place, part)
-        return _call(x.builder, name, ir.VoidType(), part, *place)
+            return call_named(x.builder, name, part.type, *place, part)
+        return call_named(x.builder, name, ir.VoidType(), part, *place)
 
     return tuple(map(access, range(len(x.parts)), x.parts, first_lanes(x, count).parts))
-
-
-def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)

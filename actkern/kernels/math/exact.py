@@ -3,6 +3,8 @@
 from fractions import Fraction
 from math import inf
 
+import numpy as np
+
 from ...lanes import Lanes, fma, primitive, where
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134")
@@ -10,6 +12,11 @@ SQRT_2PI = Fraction("2.506628274631000502415765284811045253006986740")
 
 # Adding -0.0 changes no bit of any number, so the compiler drops the addition. It keeps +0.0.
 NO_LOW_PART = -0.0
+
+
+def integer_rounder(like: Lanes) -> float:
+    """At this magnitude floats are integers, so adding it rounds to one, held in the low bits."""
+    return 1.5 * 2.0 ** np.finfo(like.dtype).nmant
 
 
 def two_parts(constant: Fraction, like: Lanes) -> tuple[float, float]:

@@ -24,7 +24,7 @@ from ...lanes import (
 )
 from ...lanes.avx512 import scale_512
 from .coefficients import EXP, EXPM1, TANH
-from .exact import LN2, NO_LOW_PART, two_parts
+from .exact import LN2, NO_LOW_PART, integer_rounder, two_parts
 
 Rate = Fraction | int
 
@@ -44,8 +44,7 @@ def power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
 
 def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes, Lanes]:
     """Return r / rate, and an integer whose low bits are n + offset."""
-    # At this magnitude floats are integers, so the addition itself rounds to n.
-    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + offset
+    rounder = integer_rounder(x) + offset
     rounded = fma(x, float(rate / LN2), rounder)
     n = rounded - rounder
     step, step_low = two_parts(LN2 / rate, x)
@@ -54,7 +53,7 @@ def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes
 
 def reduce_roughly(x: Lanes, rate: int) -> tuple[Lanes, Lanes]:
     """r / rate and 2^n, with ln 2 in one part: enough for a curve that flattens as n grows."""
-    rounder = 1.5 * 2.0 ** np.finfo(x.dtype).nmant + exponent_bias(x)
+    rounder = integer_rounder(x) + exponent_bias(x)
     rounded = fma(x, float(rate / LN2), rounder)
     return fma(rounded - rounder, -float(LN2 / rate), x), power_of_two(rounded.bits, x.dtype)
 
@@ -70,7 +69,7 @@ def exp(x: Lanes) -> Lanes:
     if x.width * x.precision != 512:
         return times_exp(x.like(1), x)
     # The same bits: AVX-512 has one instruction that scales by any power of two.
-    limit, rounder = float(2 * exponent_bias(x) * LN2), 1.5 * 2.0 ** np.finfo(x.dtype).nmant
+    limit, rounder = float(2 * exponent_bias(x) * LN2), integer_rounder(x)
     r, rounded = reduce(clamp(x, -limit, limit), NO_LOW_PART, 1, 0)
     return scale_512(polynomial(r, series(r, 1, precise=False)), rounded.view(x.dtype) - rounder)
 

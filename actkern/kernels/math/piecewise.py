@@ -12,6 +12,7 @@ import numpy as np
 from ...lanes import Lanes, between, clamp, fma, maximum, polynomial, rarely, where
 from ...lanes.avx512 import ROWS, after, look_up
 from ...targets import processor
+from .exact import NO_LOW_PART, integer_rounder
 
 Formula = Callable[..., Lanes]
 
@@ -51,7 +52,7 @@ def tabulated(
         def curve(t: Lanes, *low: Lanes) -> Lanes:
             if t.precision != 32 or t.is_on_gpu or processor.vector_bits() != 512:
                 return formula(t, *low)
-            core = complete(t, _evaluate(table, scale, t, *low or [t.like(-0.0)]))
+            core = complete(t, _evaluate(table, scale, t, *low or [t.like(NO_LOW_PART)]))
             return rarely(between(t, *table.tail), lambda: formula(t, *low), core)
 
         return curve
@@ -66,7 +67,7 @@ def _evaluate(table: Table, scale: float, t: Lanes, low: Lanes) -> Lanes:
         t, low = folded(t, low)
         t = maximum(t, table.reach[0])
     offset, *steps = table.steps
-    row = polynomial(t, (1.5 * 2**23 + offset, *steps)).bits  # at that size, floats are integers
+    row = polynomial(t, (integer_rounder(t) + offset, *steps)).bits
     centre, *terms = np.array(table.rows.split(), np.float32).reshape(ROWS, -1).T
     distance = (t - look_up(centre, row)) + low
     total = look_up(terms.pop() * scale, row)

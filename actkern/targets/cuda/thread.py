@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils
 
 from ...dtypes import FLOAT16, FLOAT32, is_bfloat16
 from ...lanes import Lanes
-from ...lanes.values import llvm_type
+from ...lanes.values import call_named, llvm_type
 from .. import storage
 
 WORD, I32 = ir.IntType(64), ir.IntType(32)
@@ -35,11 +34,7 @@ class Thread:
         self.number = builder.add(builder.mul(block, WORD(BLOCK)), self.rank)
 
     def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-        signature = ir.FunctionType(result, [argument.type for argument in arguments])
-        function = cgutils.get_or_insert_function(
-            self.builder.module, signature, f"llvm.nvvm.{name}"
-        )
-        return self.builder.call(function, arguments)
+        return call_named(self.builder, f"llvm.nvvm.{name}", result, *arguments)
 
     def argument(self, dtype: np.dtype) -> Lanes:
         """The next argument, which is a number that came with the launch."""
