@@ -23,6 +23,7 @@ lint: .venv/has-test
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.peers
@@ -54,6 +55,7 @@ accuracy: .venv/has-test
 		$(STORE)-accuracy.json
 
 manual: .venv/has-bench
+	$(BIN)/python -m tools.stub
 	$(BIN)/python -m tools.manual
 
 .venv/has-%: pyproject.toml | .venv

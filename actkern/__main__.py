@@ -4,7 +4,9 @@ import platform
 from importlib.metadata import version
 
 from . import __version__, get_num_threads
-from .targets import cache, processor
+from .lanes import processor
+from .lanes.features import features
+from .targets import cache
 from .targets.cuda.runtime import describe
 
 if __name__ == "__main__":
@@ -14,7 +16,7 @@ if __name__ == "__main__":
         "python": platform.python_version(),
         **{name: version(name) for name in libraries},
         "processor": processor.description()[1],
-        "vector width": f"{processor.vector_bits()} bits",
+        "vector width": f"{features().vector_bits} bits",
         "threads": get_num_threads(),
         "cache": cache.directory(),
         "CUDA": describe(),

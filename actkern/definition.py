@@ -1,60 +1,89 @@
-"""What the machinery knows about an op: its formula, its arguments and their rules."""
+"""An elementwise op as data: its formula, its arguments' roles and its gradient rule."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from inspect import Parameter
 from typing import Any, NamedTuple
 
-import numpy as np
 
-# These parameters are compared with x, so they are rounded like x. None stands for no bound.
-BOUNDS = ("low", "high")
+class Role(Enum):
+    UPSTREAM = auto()  # a gradient's `dy`
+    OPERAND = auto()  # these two decide the result's type
+    PARAMETER = auto()  # it is rounded to the type that is computed in
+    LOWER = auto()  # a bound is compared with x, so it is rounded like x. None never clips
+    UPPER = auto()
 
 
-class Omitted(float):
-    """A default that can be told from the same number passed on purpose."""
+class Default(float):
+    """A parameter's default, which can be told from the same number passed on purpose."""
+
+
+class Argument(NamedTuple):
+    name: str
+    role: Role
+    default: Any = Parameter.empty
+    is_keyword: bool = False  # and so it follows `out`
+
+    @property
+    def is_operand(self) -> bool:
+        return self.role in (Role.UPSTREAM, Role.OPERAND)
+
+    @property
+    def is_bound(self) -> bool:
+        return self.role in (Role.LOWER, Role.UPPER)
 
 
 class Forbid(NamedTuple):
     """Values of a parameter that are a ValueError."""
 
     parameter: str
-    applies: Callable[[Any], Any]
+    relation: Callable[[Any, Any], Any]  # to 0, as an operator
     reason: str
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Definition:
     name: str
-    formula: Any  # takes the operands and then the parameters, as lanes
-    operands: tuple[str, ...]  # they decide the result's type
-    parameters: Mapping[str, Any]  # with their defaults
-    usual: Mapping[str, Any]  # the values that get machine code of their own
-    fixed: tuple[str, ...] = ()  # parameters that the caller cannot set
-    outputs: int = 1
-    integers: bool = False  # integers keep their type, unless a parameter calls for floats
+    doc: str
+    formula: Any  # takes the arguments, and then the fixed ones, as lanes
+    arguments: tuple[Argument, ...]
+    fixed: Mapping[str, float] = field(default_factory=dict)  # what an alias settles for its caller
+    results: int = 1
+    keeps_integers: bool = False  # unless a parameter calls for floats
+    saturates_bytes: bool = False  # int8 and uint8 keep their type, and are computed in float32
     forbid: Forbid | None = None
-    approximation: Any = None  # the formula for ``approximate="tanh"``
-    by_name: bool = False  # as `eltwise` has it: a last parameter `scale`, and saturating bytes
+    is_alias: bool = False
+    approximation: Definition | None = None  # what ``approximate="tanh"`` means
+    gradient: Definition | None = None  # of dy and the arguments; a result for each operand
+    # The formulas of dy and the arguments that give each element's term of a parameter's gradient.
+    parameter_gradients: dict[str, Any] = field(default_factory=dict)
 
     @property
-    def arguments(self) -> tuple[str, ...]:
-        return (*self.operands, *self.parameters)
+    def operands(self) -> tuple[str, ...]:
+        return tuple(argument.name for argument in self.arguments if argument.is_operand)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        """With their defaults."""
+        return {each.name: each.default for each in self.arguments if not each.is_operand}
 
     @property
     def is_gradient(self) -> bool:
-        return self.operands[0] == "dy" and len(self.operands) > 1
+        return self.arguments[0].role is Role.UPSTREAM
 
-    def is_bound(self, name: str) -> bool:
-        return name in BOUNDS and name in self.parameters
+    @property
+    def has_one_input(self) -> bool:
+        return sum(argument.role is Role.OPERAND for argument in self.arguments) == 1
 
-    def asks_for_approximation(self, approximate: Any) -> bool:
-        if isinstance(approximate, bool | np.bool_):
-            return bool(approximate)
+    def form(self, approximate: Any = False) -> Definition:
         if isinstance(approximate, str) and approximate in ("none", "tanh"):
-            return approximate == "tanh"
-        raise ValueError(
-            f"{self.name}: approximate={approximate!r} is not one of 'none', 'tanh', False, True"
-        )
-
-    def approximated(self) -> "Definition":
-        return replace(self, formula=self.approximation, approximation=None)
+            approximate = approximate == "tanh"
+        if type(approximate).__name__ != "bool":  # NumPy's has that name too
+            raise ValueError(
+                f"{self.name}: approximate={approximate!r} is not one of "
+                "'none', 'tanh', False, True"
+            )
+        return self.approximation if approximate and self.approximation else self

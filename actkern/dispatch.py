@@ -1,187 +1,126 @@
-"""The registry of ops, and the choice of how to run a call. It knows no activation."""
+"""The registry, and the one class of public function. It knows no activation."""
 
-import inspect
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial, update_wrapper
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Protocol, TypeVar
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from inspect import Signature
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from . import checks, containers, dense, dtypes, shortcuts
-from .annotations import Array
-from .containers import tensors
+from . import dtypes
+from .annotations import Array, DType
+from .arrays import tensors
+from .calls import checks, jobs, plans
+from .calls.entry import Keywords, entry
+from .containers.bound import Arguments, Options
+from .containers.routing import plan_detour
 from .definition import Definition
-from .routing import ALL_LAYOUTS, DENSE, Arguments, Route, Settings
-from .sparse import elementwise as sparse
-from .targets import host
-from .targets.choice import check_target, default_target
-from .targets.user_jit import make_jittable
-from .targets.vectorized import make_ufunc
+from .jit import overloads
+from .jit.ufunc_like import UfuncLike
+from .targets.choice import check_target, default_target, require
+from .targets.job import Job, Plan, Values
 
-P = ParamSpec("P")
-R = TypeVar("R", bound=Route)
-OPERANDS = ("dy", "x", "y", "gate", "up")
-
-REGISTRY: dict[str, Route] = {}
-# The activations and their gradients: no alias, and nothing that takes two inputs forward.
-OPS: dict[str, "Op[...]"] = {}
+Handler = Callable[["Op", Arguments, Any, Options], Any]  # takes the arguments, `out` and options
+LAYOUTS = ("dense", "coo", "csr", "csc")
+REGISTRY: dict[str, "Op"] = {}
 
 
-class Dispatcher(Route):
-    """Runs one definition on whatever arrays it is given."""
+@dataclass(frozen=True)
+class Rules:
+    """How an op takes each kind of array."""
 
-    def __init__(self, definition: Definition) -> None:
-        has_one_input = len(definition.operands) == 1 + definition.is_gradient
-        Route.__init__(self, definition.name, ALL_LAYOUTS if has_one_input else DENSE)
-        self.definition = definition
-        self._shortcuts: dict[tuple[Any, ...], shortcuts.Shortcut] = {}
-        self._latest: shortcuts.Shortcut = shortcuts.no_shortcut
-
-    def apply(self, arguments: Arguments, out: Any, options: Settings) -> Array:
-        """Run on the operands and then the parameters. Every step here shows in a small call."""
-        if options or default_target.get():
-            return self._apply_checked(arguments, out, options)
-        if (y := self._latest(arguments, out)) is not None:
-            return y
-        if shortcut := self._shortcuts.get(shortcuts.key_of(arguments)):
-            self._latest = shortcut
-            if (y := shortcut(arguments, out)) is not None:
-                return y
-        return self._apply_checked(arguments, out, options)
-
-    def _apply_checked(self, arguments: Arguments, out: Any, options: Settings) -> Array:
-        if out is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
-            result = self.apply(arguments, None, options)
-            return np.asarray(result) if isinstance(result, np.generic) else result
-        checks.check_options(self.definition, options)
-        return Route.apply(self, arguments, checks.unwrapped_output(self.definition, out), options)
-
-    def on_arrays(self, home: Any, arguments: Arguments, out: Any, options: Settings) -> Any:
-        call = dense.Call(self.definition, arguments, out, options)
-        if (
-            home is host
-            and not options
-            and (key := shortcuts.key_of(arguments)) not in self._shortcuts
-        ):
-            if len(self._shortcuts) >= shortcuts.MOST:
-                self._shortcuts.clear()
-            if shortcut := shortcuts.shortcut_for(self.definition, arguments, call):
-                self._shortcuts[key] = shortcut
-        return call.run(home)
-
-    def on_containers(self, arguments: Arguments, out: Any, options: Settings) -> Any:
-        if tensors.among(arguments, out, options):
-            return tensors.apply(self, arguments, out, options)
-        if self.definition.outputs == 1:
-            return containers.delegate(self, arguments, out, options)
-        return containers.delegate_each(self, self.definition.outputs, arguments, out, options)
-
-    def on_sparse(self, arguments: Arguments, out: Any, options: Settings) -> Any:
-        return sparse.apply(self, self.definition, arguments, out, options)
+    arguments: tuple[str, ...]  # the data, less `where` and `out`; the rest are settings
+    dense: Callable[..., Job | Plan]  # plans, from the values and each setting by name
+    containers: Handler | None = None  # NotImplemented asks for them as plain arrays
+    sparse: Handler | None = None
+    accepts: Callable[[np.dtype], bool] = dtypes.is_real
+    integers: tuple[str, ...] = ()  # the arguments that are never arrays
+    takes_sparse: bool = True  # otherwise `sparse` only says why not
+    definition: Definition | None = None  # of an elementwise op
+    job: Callable[..., Job] | None = None  # as `dense`, for a user's compiled code
 
 
-class Approximated(Dispatcher):
-    def __init__(self, exact: "Op[...]") -> None:
-        super().__init__(exact.definition.approximated())
-        self.exact = exact
+class Op(partial, UfuncLike):
+    """A public function. As a `partial`, it forwards a call to its `entry` without a frame."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Op.form, (self.exact, True)
+    def __new__(cls, name: str, doc: str | None, signature: Signature, rules: Rules) -> "Op":
+        return super().__new__(cls, entry(name, signature, rules.arguments))
 
+    def __init__(self, name: str, doc: str | None, signature: Signature, rules: Rules) -> None:
+        self.__name__ = self.__qualname__ = name
+        self.__doc__, self.__module__, self.__signature__ = doc, "actkern", signature
+        self.rules, self.func.__globals__["op_"] = rules, self
+        self._has_mask, self._settings = Keywords.of(signature, rules.arguments)
+        self._recipe: Any = name
 
-class Op(partial[Array], Dispatcher, Generic[P]):
-    """A public function with its ufunc. As a `partial`, it forwards a call without a frame."""
+    def apply(self, arguments: Arguments, out: Any, options: Options) -> Array:
+        """The call, with its arguments in their order."""
+        values = (*arguments, *[options.get("where", True)] * self._has_mask, out)
+        settings = [options.get(name, default) for name, default in self._settings.items()]
+        return self.run(values, (*settings, options.get("target") or default_target.get()))
 
-    if TYPE_CHECKING:
+    def spelled_out(self, values: Values, settings: plans.Settings) -> tuple[Any, Any, Options]:
+        """What `apply` would take."""
+        defaults = self._settings | {"target": None}
+        given = zip(defaults.items(), settings, strict=True)
+        options = {name: value for (name, default), value in given if value is not default}
+        if self._has_mask and values[-2] is not True:
+            options["where"] = values[-2]
+        return values[: len(self.rules.arguments)], values[-1], options
 
-        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Array: ...
+    def run(self, values: Values, settings: plans.Settings) -> Array:
+        return plans.planned(Op._plan, self, values, settings)(values)
 
-    def __new__(cls, function: Callable[P, Array], definition: Definition) -> "Op[P]":
-        return super().__new__(cls, function)
+    def planned(self, values: Values, settings: plans.Settings) -> Plan:
+        return plans.planned(Op._plan, self, values, settings)
 
-    def __init__(self, function: Callable[P, Array], definition: Definition) -> None:
-        Dispatcher.__init__(self, definition)
-        update_wrapper(self, function)
-        self.__module__ = "actkern"
-        self.operands, self.parameters = definition.operands, definition.parameters
-        self._approximated = definition.approximation and Approximated(self)
-        make_jittable(self, definition)
+    def refuse(self, unknown: Mapping[str, Any]) -> None:
+        operands, keyword = getattr(self, "operands", ()), next(iter(unknown))
+        known = ", ".join(name for name in self.__signature__.parameters if name not in operands)
+        raise TypeError(f"{self.__name__}: there is no keyword {keyword!r}; it takes {known}")
 
-    def form(self, approximate: Any) -> Dispatcher:
-        return self._approximated if self.definition.asks_for_approximation(approximate) else self
+    def _plan(self, values: Values, *settings: Any) -> Plan:
+        name, target = self.__name__, settings[-1]
+        if target is not None:
+            check_target(name, target)
+        if detour := plan_detour(self, values, settings):
+            return detour
+        require(name, target)
+        pairs = zip(self._settings, settings, strict=False)
+        named = {key: tensors.numpy_type(name, value) for key, value in pairs}
+        plan = self.rules.dense(values, **named, target=target)
+        return jobs.plan(plan, values) if isinstance(plan, Job) else plan
 
     @property
-    def ufunc(self) -> np.ufunc:
-        """The `numpy.ufunc` from `@vectorize`: float32 and float64, every parameter positional."""
-        # Not `cached_property`: in Python 3.11 it holds a lock, which a forked child would inherit.
+    def _numba_type_(self) -> Any:
         known = vars(self)
-        return known.get("_ufunc") or known.setdefault("_ufunc", make_ufunc(self.definition))
+        return self.rules.job and (
+            known.get("_type") or known.setdefault("_type", overloads.typed(self))
+        )
 
-    def __get__(self, instance: Any, owner: Any = None) -> "Op[P]":
+    def __get__(self, instance: Any, owner: Any = None) -> "Op":
         # Never binds, like a ufunc; and having this makes `help` show the signature.
         return self
 
     def __reduce__(self) -> Any:
-        return self.__name__
+        return self._recipe
+
+    def pickled_as(self, make: Callable[..., "Op"], *arguments: Any) -> "Op":
+        """For an op that is not in the registry."""
+        self._recipe = make, arguments
+        return self
 
     def __repr__(self) -> str:
         return f"<actkern op {self.__name__}>"
 
 
-class Decorator(Protocol):
-    def __call__(self, function: Callable[P, Array], /) -> Op[P]: ...
+def register(op: Op) -> Op:
+    REGISTRY[op.__name__] = op
+    return op
 
 
-def register(route: R) -> R:
-    REGISTRY[route.__name__] = route
-    return route
-
-
-def op(formula: Callable[..., Any], **rules: Any) -> Decorator:
-    """Register a public function. Its signature names the operands and the parameters.
-
-    The `rules` are the optional fields of `Definition`.
-    """
-
-    def decorate(function: Callable[P, Array]) -> Op[P]:
-        operands, parameters = _declared(function)
-        definition = Definition(
-            function.__name__, formula, operands, parameters, parameters, **rules
-        )
-        registered = register(Op(function, definition))
-        if registered.layouts is ALL_LAYOUTS:
-            OPS[definition.name] = registered
-        return registered
-
-    return decorate
-
-
-def alias(original: Op[...], approximation: Op[...] | None = None, **fixed: float) -> Decorator:
-    """Register another name for an op, with other defaults. It runs the same machine code."""
-
-    def decorate(function: Callable[P, Array]) -> Op[P]:
-        definition = replace(
-            original.definition,
-            name=function.__name__,
-            parameters=_declared(function)[1] | fixed,
-            fixed=tuple(fixed),
-            approximation=approximation and approximation.definition.formula,
-        )
-        return register(Op(function, definition))
-
-    return decorate
-
-
-def _declared(function: Callable[..., Any]) -> tuple[tuple[str, ...], dict[str, Any]]:
-    declared = inspect.signature(function).parameters
-    operands = tuple(name for name in declared if name in OPERANDS)
-    others = (*operands, "out", "approximate", "options")
-    return operands, {name: p.default for name, p in declared.items() if name not in others}
-
-
-def supports(name: str, dtype: DTypeLike, layout: str = "dense", target: str = "cpu") -> bool:
+def supports(name: str, dtype: DType, layout: str = "dense", target: str = "cpu") -> bool:
     """Is the function `name` implemented for this input? No GPU need be present to ask.
 
     `layout` is ``"dense"``, ``"coo"``, ``"csr"`` or ``"csc"``.
@@ -190,9 +129,8 @@ def supports(name: str, dtype: DTypeLike, layout: str = "dense", target: str = "
     (True, False)
     """
     check_target("supports", target)
-    if layout not in ALL_LAYOUTS:
-        raise ValueError(
-            f"supports: layout={layout!r} is not one of {', '.join(map(repr, ALL_LAYOUTS))}"
-        )
-    route = REGISTRY.get(getattr(name, "__name__", name))
-    return route is not None and layout in route.layouts and route.accepts(dtypes.named(dtype))
+    checks.check_choice("supports", "layout", layout, LAYOUTS)
+    if (op := REGISTRY.get(getattr(name, "__name__", name))) is None:
+        return False
+    takes_layout = layout == "dense" or (op.rules.sparse is not None and op.rules.takes_sparse)
+    return takes_layout and op.rules.accepts(dtypes.named(dtype))

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from .dispatch import REGISTRY, Op
+from .dispatch import REGISTRY
 
 
 def __getattr__(name: str) -> np.ufunc:
-    if isinstance(op := REGISTRY.get(name), Op):
+    if (op := REGISTRY.get(name)) and op.rules.definition:
         return op.ufunc
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

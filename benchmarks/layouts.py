@@ -19,7 +19,7 @@ from functools import partial
 import numpy as np
 
 import actkern as act
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
 from benchmarks.engines.case import Array, Case, make_case, page_aligned
 from benchmarks.timing import Call, time_interleaved
 

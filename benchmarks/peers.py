@@ -21,11 +21,11 @@ import llvmlite.binding as llvm
 import ml_dtypes
 import numpy as np
 
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
 from benchmarks.engines import ours
 from benchmarks.engines.case import SIZE, TRANSCENDENTAL, Array, Case, Way, make_case
 from benchmarks.timing import time_interleaved
-from tests.reference import ulp_error
+from reference import ulp_error
 
 PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla")
 

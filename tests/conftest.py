@@ -5,6 +5,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import actkern as act
+from actkern.calls import plans
+from actkern.targets.cpu import runtime
 from tests import gpu_emulation
 
 # The same examples on every run. No deadline, because the first example compiles.
@@ -18,9 +20,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ON_BOTH_TARGETS = {
-    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "gated", "matrix_errors",
-    "matrix_selection", "matrix_sums", "softmax", "sparse_activations", "sparse_bands",
-    "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
+    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "gated", "gradient_range",
+    "matrix_errors", "matrix_selection", "matrix_sums", "softmax", "sparse_activations",
+    "sparse_bands", "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
 }  # fmt: skip
 has_real_gpu = cache(gpu_emulation.has_real_driver)
 
@@ -59,3 +61,15 @@ def target(request):
     else:
         with act.target(name):
             yield name
+
+
+@pytest.fixture
+def eager_threads(monkeypatch):
+    """Four threads, which share even a small call."""
+    monkeypatch.setattr(runtime, "picoseconds", lambda *_: 10**6)
+    before = act.get_num_threads()
+    act.set_num_threads(4)
+    plans.PLANS.clear()
+    yield
+    act.set_num_threads(before)
+    plans.PLANS.clear()

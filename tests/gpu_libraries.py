@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import pytest
 
-from actkern.containers import tensors
+from actkern.containers.torch import from_numpy, to_numpy
 from actkern.targets.cuda.runtime import numba_cuda
 from tests.gpu_emulation import stand_ins
 
@@ -76,11 +76,11 @@ class PyTorch:
             pytest.skip("this PyTorch was built without CUDA")
 
     def put(self, values, device=0):
-        return tensors.from_numpy(values).to(self.torch.device("cuda", device))
+        return from_numpy(values).to(self.torch.device("cuda", device))
 
     def get(self, array):
         assert array.is_cuda
-        return tensors.to_numpy("get", array.cpu())
+        return to_numpy("get", array.cpu())
 
     @contextmanager
     def side_stream(self):

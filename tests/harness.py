@@ -29,14 +29,15 @@ def assert_same_bits(got, expected):
     )
 
 
-def start_python(code, root=ROOT, **variables):
-    """Start `code` on the package under `root`. A variable given as None is unset."""
-    paths = os.pathsep.join(map(str, (root, ROOT)))
+def start_python(code, root=ROOT, first="", **variables):
+    """Start `code` on the package in `first` or `root`. A variable given as None is unset."""
+    paths = os.pathsep.join(map(str, (first, root, ROOT, os.environ.get("PYTHONPATH", ""))))
     environment = {**os.environ, "PYTHONPATH": paths, **variables}
     return subprocess.Popen(
         [sys.executable, "-c", "import numpy as np, actkern as act\n" + dedent(code)],
         cwd=root,
         env={name: str(value) for name, value in environment.items() if value is not None},
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -4,9 +4,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from actkern.dispatch import OPS
-from tests.reference import FORMULAS, bound, ulp_error
-from tests.reference.inputs import (
+from actkern.ops.activations import OPS
+from reference import FORMULAS, bound, ulp_error
+from reference.inputs import (
     FLOAT_TYPES,
     HALF_TYPES,
     apply,

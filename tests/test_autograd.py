@@ -77,7 +77,7 @@ def test_gated_units(name, keywords, activation):
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(
     ("axis", "scale", "masks"),
-    [(-1, 1, {}), (1, -0.7, {}), (-1, 0.125, {"where": MASK}), (-1, 2, {"causal": True})],
+    [(-1, 1, {}), (1, -0.7, {}), (-1, 0.125, {"where": MASK}), (-1, 2, {"causal": "upper_left"})],
 )
 def test_softmax(name, axis, scale, masks):
     admitted = np.tri(6, 40, dtype=bool) if "causal" in masks else masks.get("where", True)

@@ -2,14 +2,19 @@
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sparse
 import torch
 import xarray as xr
 from pandas.testing import assert_frame_equal, assert_series_equal
+from polars.testing import assert_series_equal as assert_polars_equal
+from torch._subclasses import FakeTensorMode
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import actkern as act
-from tests.harness import assert_same_bits, normal
+from tests.harness import assert_same_bits, normal, run_python
 
 X = np.float32([-2, 0, 3])
 
@@ -231,3 +236,135 @@ def test_tensors_that_are_refused(keywords, message):
 def test_containers_give_the_bits_of_a_plain_array(wrap):
     x = normal(1000)
     assert_same_bits(np.asarray(act.gelu_erf(wrap(x))).ravel(), act.gelu_erf(x))
+
+
+@pytest.mark.parametrize("name", ["sqrt", "log", "log1p", "tanh"])
+def test_a_masked_array_gets_the_mask_that_numpy_gives_it(name):
+    x = np.ma.array([-2.0, 0, 4, 16, np.nan, 0.5], mask=[0, 0, 0, 1, 0, 0])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, name)(x)
+    for got in (getattr(act, name)(x), getattr(act, name)(own := x.copy(), own)):
+        assert got.mask.tolist() == expected.mask.tolist()
+        np.testing.assert_allclose(got.filled(7), expected.filled(7), 1e-14)
+    assert x.mask.sum() == 1
+
+
+def test_where_leaves_the_rest_of_a_masked_out_as_it_was():
+    out = np.ma.array([5.0, 6, 7], mask=[True, True, False])
+    act.sqrt(np.ma.array([4.0, 9, -1]), out=out, where=[False, True, False])
+    assert (out.tolist(), out.data[0]) == ([None, 3, 7], 5)
+
+
+def test_where_beside_a_table_as_out():
+    for mask in (X > 0, series(X > 0, bool)[::-1]):
+        out = series([7, 7, 7])
+        assert act.square(series(X), out=out, where=mask) is out
+        assert_series_equal(out, series([7, 7, 9]))
+    out = pd.DataFrame(np.full((3, 2), 7.0))
+    act.square(pd.DataFrame(np.full((3, 2), 2.0)), out=out, where=[False, True])
+    assert out.to_numpy().tolist() == [[7, 4]] * 3
+
+
+def test_where_matches_by_label():
+    x = xr.DataArray([[1, -2], [3, 4]], dims=["a", "b"])
+    xr.testing.assert_identical(act.where((x > 0).T, x, 0).transpose(*x.dims), x.where(x > 0, 0))
+    assert_series_equal(act.where((series(X) > 0)[::-1], series(X), 9), series([9, 9, 3]))
+
+
+def test_polars_keeps_its_names_types_and_gaps():
+    x = pl.Series("signal", [-2, None, 3], pl.Int16)
+    assert_polars_equal(act.relu(x), pl.Series("signal", [0, None, 3], pl.Int16))
+    expected = pl.Series("signal", [-1, None, 3], pl.Float32)
+    assert_polars_equal(act.relu(x, alpha=0.5), expected)
+    table = pl.DataFrame([x, pl.Series("up", [2, 2, None], pl.Float32)])
+    assert_polars_equal(table.select(act.relu(pl.col("signal"), alpha=0.5)).to_series(), expected)
+    product = table.lazy().select(act.exp_bwd_use_dst(pl.col("signal"), pl.col("up")))
+    assert product.collect_schema().dtypes() == [pl.Float32]
+    assert product.collect().to_series().to_list() == [-4, None, None]
+    assert act.glu_bwd(1, x * 0, 4)[0].to_list() == [1, None, 1]
+    assert act.abs(pl.Series([True, False])).to_list() == [1, 0]
+    with pytest.raises(TypeError, match="tanh: x has type datetime64"):
+        act.tanh(pl.Series([1], dtype=pl.Date))
+
+
+def test_jax_arrays_on_the_cpu():
+    code = """
+        import jax, jax.numpy as jnp
+        x = jnp.array([[0.0, 1.0], [2.0, 2.0]])
+        results = act.square(x), act.softmax(x)[1], act.tril(x), act.glu_bwd(x, x * 0, 4)[0]
+        print(all(isinstance(r, jax.Array) for r in results), [r.sum().item() for r in results])
+    """
+    assert run_python(code) == "True [9.0, 1.0, 4.0, 5.0]"
+
+
+def test_apply_is_one_call_and_keeps_its_arguments(monkeypatch):
+    x, calls, run = series(X), [], act.relu.run
+    monkeypatch.setattr(act.relu, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
+    assert_series_equal(x.apply(act.relu, alpha=0.5), series([-1, 0, 3]))
+    assert len(calls) == 1
+    table = x.to_frame()
+    assert_frame_equal(table.apply(act.relu), series([0, 0, 3]).to_frame())
+    assert_frame_equal(table.apply(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame())
+    assert_frame_equal(table.apply(act.clip, args=(-1, 1)), series([-1, 0, 1]).to_frame())
+    assert_frame_equal(table.transform(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame())
+
+
+def test_a_wide_table_of_interleaved_types():
+    types = ["f4", "f8", "Float32", "i2"] * 5
+    x = pd.DataFrame(normal((3, 20)).round()).astype(dict(enumerate(types)))
+    expected = (x * x).astype(dict.fromkeys(range(3, 20, 4), "f4"))
+    assert_frame_equal(act.exp_bwd_use_dst(x, x), expected)
+
+
+def test_a_tensor_is_left_as_it_was():
+    x, A = torch.tensor(X), torch.tensor(X).to_sparse()
+    act.relu(x), act.softmax(x), act.square(x, x), act.relu(A)
+    assert x.resize_(9)[:3].tolist() == [4, 0, 9]
+    assert A._values().resize_(9).shape == A._indices().resize_(9).shape
+
+
+def test_a_parameter_under_no_grad_is_a_plain_tensor():
+    with torch.no_grad():
+        y = act.square(torch.nn.Parameter(torch.tensor(X)))
+    assert (type(y), y.requires_grad, y.tolist()) == (torch.Tensor, False, [4, 0, 9])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_coo, torch.sparse_csr])
+def test_a_result_is_on_its_inputs_device_whatever_the_default(layout):
+    x = torch.tensor(X)[None]
+    x = x if layout == torch.strided else x.to_sparse(layout=layout)
+    with torch.device("meta"):
+        results = act.relu(x), act.triu(x, 1)
+    assert [y.to_dense().tolist() for y in results] == [[[0, 0, 3]]] * 2
+
+
+def _dual(op, x):
+    with forward_ad.dual_level():
+        return op(forward_ad.make_dual(x, x))
+
+
+def _fake(op, x):
+    with FakeTensorMode() as mode:
+        return op(mode.from_tensor(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("op", [act.exp, act.softmax, act.tril])
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        (torch.jit.trace, "a tracer would record"),
+        (lambda op, x: make_fx(op)(x), "a tracer would record"),
+        (_dual, "forward-mode AD"),
+        (lambda op, x: torch.func.jvp(op, (x,), (x,)), "torch.func"),
+        (lambda op, x: torch.func.vmap(op)(x), "torch.func"),
+        (lambda op, x: torch.func.grad(lambda x: op(x).sum())(x), "torch.func"),
+        (lambda op, x: torch.func.functionalize(op)(x), "torch.func"),
+        (_fake, "not a FakeTensor"),
+    ],
+)
+def test_what_pytorch_must_see_is_an_error_and_not_a_constant(op, transform, message):
+    op(x := torch.ones(2, 2))
+    with pytest.raises(TypeError, match=f"{op.__name__}: .*{message}"):
+        transform(lambda x: op(x), x)

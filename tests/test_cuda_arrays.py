@@ -9,9 +9,9 @@ from ml_dtypes import bfloat16
 from scipy import special
 
 import actkern as act
+from reference import bound, ulp_error
 from tests.gpu_libraries import CuPy, Numba, PyTorch, each_library
 from tests.harness import assert_same_bits, normal
-from tests.reference import bound, ulp_error
 
 pytestmark = pytest.mark.cuda
 library = each_library(Numba, CuPy, PyTorch)

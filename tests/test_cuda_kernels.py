@@ -6,11 +6,12 @@ import numpy as np
 import pytest
 
 import actkern as act
-from actkern.dispatch import OPS, REGISTRY, Op
+from actkern.dispatch import REGISTRY
+from actkern.ops.activations import OPS
 from actkern.targets.cuda.runtime import numba_cuda
+from reference.inputs import FLOAT_TYPES, parameter_sets
 from tests.gpu_emulation import KernelFault
 from tests.harness import assert_same_bits, normal
-from tests.reference.inputs import FLOAT_TYPES, parameter_sets
 
 pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
 
@@ -36,7 +37,7 @@ def call(name, x):
     if name in OTHER_CALLS:
         return OTHER_CALLS[name](x)
     function = getattr(act, name)
-    count = len(function.operands) if isinstance(function, Op) else 1
+    count = len(function.operands) if function.rules.definition else 1
     return function(*[x] * count, **parameter_sets(name)[0] if name in OPS else {})
 
 

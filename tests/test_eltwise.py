@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import actkern as act
+from reference import exact
 from tests.harness import assert_same_bits, normal
-from tests.reference import exact
 
 NAMES = (
     *("relu", "linear", "soft_relu", "logistic", "tanh", "elu", "square", "sqrt", "abs", "exp"),

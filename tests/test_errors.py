@@ -5,8 +5,8 @@ import pytest
 from numpy.lib.stride_tricks import as_strided
 
 import actkern as act
-from actkern.dispatch import OPS
-from tests.reference.inputs import parameter_sets
+from actkern.ops.activations import OPS
+from reference.inputs import parameter_sets
 
 X = np.ones(4, np.float32)
 
@@ -27,7 +27,7 @@ def assert_refused(error, words, op, *arguments, **keywords):
 def test_every_argument_is_checked_for_type_and_shape(name):
     op = OPS[name]
     good = dict.fromkeys(op.operands, X) | parameter_sets(name)[0]
-    for argument in op.definition.arguments:
+    for argument in op.rules.arguments:
         words = [f"{argument} has type complex128", "float32"]
         assert_refused(TypeError, words, op, **good | {argument: 1j})
         if len(good | {argument: None}) > 1:

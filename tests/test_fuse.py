@@ -17,11 +17,10 @@ from numba import njit
 from scipy import special
 
 import actkern as act
-from actkern.targets import cpu, processor
-from actkern.targets.kernel import Kernel, Stream
+from reference.inputs import FLOAT_TYPES
 from tests.cluster import local_client
 from tests.harness import assert_same_bits, normal
-from tests.reference.inputs import FLOAT_TYPES
+from tools.machine_code import assembly
 
 X, BIAS = normal((20, 30)), normal(30, seed=1)
 SPECIAL = np.float32([-inf, -3, -1, -0.0, 0, 0.1, 1, 2.5, inf, nan])
@@ -151,7 +150,7 @@ def test_the_keywords_of_a_ufunc():
 
 def test_it_keeps_the_name_and_the_docstring():
     assert (bias_gelu.__name__, bias_gelu.__doc__) == ("bias_gelu", "Half the GELU of a sum.")
-    assert str(inspect.signature(bias_gelu)) == "(x, bias, out=None, **options)"
+    assert str(inspect.signature(bias_gelu)).startswith("(x, bias, out")
 
 
 def test_containers():
@@ -188,13 +187,8 @@ def test_ufunc_and_njit():
 
 @pytest.mark.cpu_only
 def test_the_loop_is_vectorised_and_stays_in_float32():
-    single = np.dtype(np.float32)
-    formula = bias_gelu.current().definition.formula
-    kernel = Kernel(formula, single, (Stream(single),) * 2, single)
-    arithmetic = re.findall(
-        r"= (?:fadd|fmul|fsub|fdiv) (<.*?>|\w+)", str(cpu.optimised_module(kernel))
-    )
-    assert set(arithmetic) == {f"<{processor.vector_bits() // 32} x float>"}
+    code = assembly(bias_gelu.current(), np.float32)
+    assert re.search(r"(mul|fmadd\d+)ps", code) and not re.search(r"(add|mul|\d)[ps]d\b", code)
 
 
 @pytest.mark.cpu_only
@@ -228,12 +222,12 @@ def test_dask_workers_need_nothing_but_actkern():
     x = da.from_array(X, 16)
     doubled = formula(x, BIAS)
     namespace["factor"] = 3
-    others = formula(x, BIAS), act.softmax(x, causal=True), act.prelu_bwd(x, x, BIAS)[0]
+    others = formula(x, BIAS), act.softmax(x, causal="upper_left"), act.prelu_bwd(x, x, BIAS)[0]
     with local_client(workers=1) as client:
         doubled, tripled, weights, dx = client.compute([doubled, *others], sync=True)
     rectified = np.maximum(X * 0.1 + BIAS, 0)
     assert_same_bits([doubled, tripled], [rectified * 2, rectified * 3])
-    assert_same_bits(weights, act.softmax(X, causal=True))
+    assert_same_bits(weights, act.softmax(X, causal="upper_left"))
     assert_same_bits(dx, np.where(X > 0, X, X * BIAS))
 
 

@@ -92,9 +92,10 @@ def test_it_is_traced_once_while_nothing_changes(monkeypatch):
 @pytest.mark.cpu_only
 def test_the_cache_on_disk_is_never_stale(tmp_path):
     code = """
-        from actkern.targets import cpu
-        compiled, generate = [], cpu.generate
-        cpu.generate = lambda *arguments: compiled.append(1) or generate(*arguments)
+        from actkern.targets.cpu import compiler
+        act.relu(1.0)
+        compiled, generate = [], compiler._generate
+        compiler._generate = lambda *arguments: compiled.append(1) or generate(*arguments)
         @act.fuse
         def formula(x): return x * {}
         print(formula(1.0), len(compiled))

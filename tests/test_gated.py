@@ -14,9 +14,9 @@ import torch
 from numba import njit
 
 import actkern as act
+from reference import bound, ulp_error
+from reference.inputs import HALF_TYPES, samples
 from tests.harness import assert_same_bits, normal
-from tests.reference import bound, ulp_error
-from tests.reference.inputs import HALF_TYPES, samples
 
 # Each activation, with the unit that it gates and that unit's keywords.
 UNITS = {

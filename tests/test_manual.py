@@ -1,11 +1,16 @@
 """The manual's examples run, its links lead somewhere, and its tables are up to date."""
 
 import doctest
+import inspect
 import re
+from operator import attrgetter
 
+import numpy as np
 import pytest
 
-from actkern.dispatch import OPS
+import actkern as act
+from actkern.ops.activations import OPS
+from tools import stub
 from tools.manual.pages import PAGES, filled
 from tools.manual.results import INSTRUCTION_SETS, errors
 
@@ -45,3 +50,15 @@ def test_the_published_sweep_is_a_full_one(instructions):
     for row in rows.values():
         assert row["float32"]["inputs"] == 2**32 and row["float64"]["inputs"] >= 10**6
         assert max(row["float32"]["max_ulp"], row["float64"]["max_ulp"]) <= row["bound"]
+
+
+@pytest.mark.parametrize("name", [*act.__all__, *(f"sparse.{n}" for n in act.sparse.__all__)])
+def test_the_examples_in_a_docstring_give_what_they_show(name):
+    names = {"np": np, **vars(act), **(vars(act.sparse) if "." in name else {})}
+    text = inspect.getdoc(attrgetter(name)(act))
+    examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
+    assert text and not doctest.DocTestRunner().run(examples).failed
+
+
+def test_the_stub_has_the_real_signatures():
+    assert stub.PATH.read_text() == stub.stub(), "run make manual"

@@ -33,7 +33,8 @@ def test_a_labelled_array_gets_what_numpy_gives_it(name, kind):
     got, expected = (CALLS[name](library, LABELLED[kind](X)) for library in (act, np))
     if (name, kind) == ("trace", "masked"):
         expected = expected.astype(X.dtype)  # np.ma makes any trace float64, even a complex one
-    assert type(got) is type(expected)
+    is_labelled = name == "where" and kind != "masked"
+    assert type(got) is (LABELLED[kind] if is_labelled else type(expected))
     assert_identical(got, expected)
 
 
@@ -111,8 +112,7 @@ def test_pydata_sparse_stays_sparse(name):
 
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("shape", [(701, 333), (7, 101, 130), (30_001, 3, 3), (40_001, 3)])
-def test_threads_change_nothing(shape, monkeypatch):
-    monkeypatch.setattr("actkern.targets.threads.WORTH_SHARING", 1e-12)
+def test_threads_change_nothing(shape, eager_threads):
     x, cond, terms = any_bits(shape, "f4"), any_bits(shape, bool), small_numbers(shape, "f4")
     before = act.get_num_threads()
     act.set_num_threads(3)
@@ -128,3 +128,11 @@ def test_threads_change_nothing(shape, monkeypatch):
         assert_identical(act.triu(x, out=x), expected)
     finally:
         act.set_num_threads(before)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("k", [100, 50, -100])
+def test_pydata_sparse_with_narrow_coordinates(k):
+    A = sparse.COO(np.uint8([[200, 250], [250, 150]]), np.float32([1, 2]), (255, 255))
+    for ours, numpys in ((act.triu, np.triu), (act.tril, np.tril), (act.trace, np.trace)):
+        assert_identical(ours(A, k).todense(), numpys(A.todense(), k))

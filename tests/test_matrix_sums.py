@@ -107,7 +107,7 @@ def test_any_integer_is_an_offset(offset):
 @pytest.mark.parametrize("have", ["?", "u1", "i8", "f2", "f8"])
 @pytest.mark.parametrize("want", ["?", "i1", "u8", "f2", "f4", "c16"])
 def test_dtype_casts_each_element_first(have, want):
-    x = np.random.default_rng(0).uniform(0, 100, (5, 5, 3)).astype(have)
+    x = np.random.default_rng(0).uniform(0, 100, (5, 5, 3)).astype("f4").astype(have)
     is_float = np.dtype(want).kind in "fc"
     expected = in_double(np.trace, x.astype(want)) if is_float else np.trace(x, dtype=want)
     assert_identical(act.trace(x, dtype=want), expected)

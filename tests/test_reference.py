@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.reference import FORMULAS, bound, exact, ulp_error
-from tests.reference.arithmetic import Multiprecision, mp
-from tests.reference.error import rounded_parameters
-from tests.reference.inputs import FLOAT_TYPES, landmarks, parameter_sets, samples
+from reference import FORMULAS, bound, exact, ulp_error
+from reference.arithmetic import Multiprecision, mp
+from reference.error import rounded_parameters
+from reference.inputs import FLOAT_TYPES, landmarks, parameter_sets, samples
 
 SMOOTH_POINTS = (-7.3, -2.1, -0.9, -0.04, 0.22, 0.8, 2.6, 5.5)
 

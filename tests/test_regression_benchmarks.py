@@ -3,7 +3,8 @@
 import pytest
 
 import actkern as act
-from actkern.dispatch import OPS, REGISTRY, Op
+from actkern.dispatch import REGISTRY
+from actkern.kernels import DEFINITIONS
 from benchmarks.regression import suite
 
 
@@ -18,12 +19,7 @@ def test_speed_covers_every_op():
     speed = suite.Speed()
     speed.seconds = 0
     times, (cases,) = speed.setup_cache(), speed.params
-    formulas = {op.definition.formula for op in OPS.values()}
-    aliases = {
-        name
-        for name, op in REGISTRY.items()
-        if name not in OPS and isinstance(op, Op) and op.definition.formula in formulas
-    }
+    aliases = {name for name, definition in DEFINITIONS.items() if definition.is_alias}
     assert {case.split()[0] for case in cases} == {*REGISTRY, "fuse"} - aliases
     assert all(speed.track_time(times, case) > 0 for case in cases)
 

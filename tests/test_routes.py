@@ -10,9 +10,9 @@ import pytest
 from numba import njit
 
 import actkern as act
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
+from reference.inputs import parameter_sets
 from tests.harness import assert_same_bits, normal, run_python
-from tests.reference.inputs import parameter_sets
 
 each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -134,3 +134,31 @@ def test_an_op_does_not_bind_as_a_method():
         activation = act.square
 
     assert Layer().activation(3.0) == 9
+
+
+def test_an_op_has_a_ufuncs_attributes():
+    assert (act.relu.nin, act.pow.nin, act.glu_bwd.nin, act.glu_bwd.nout) == (1, 2, 3, 2)
+    assert act.tanh_bwd.types == ["ee->e", "ff->f", "dd->d"] and "b->b" in act.abs.types
+    assert isinstance(act.tanh, np.ufunc) and not isinstance(act.softmax, np.ufunc)
+
+
+@pytest.mark.parametrize("indices", [[0, 0, 2], (slice(None), [1, 1, -1]), np.eye(3, dtype=bool)])
+@pytest.mark.parametrize("dtype", ["f2", "f8", "i4"])
+def test_at_applies_an_op_for_each_mention(indices, dtype):
+    got, expected = (np.arange(1, 10, dtype=dtype).reshape(3, 3).T for _ in range(2))
+    act.square.at(got, indices)
+    np.square.at(expected, indices)
+    assert_same_bits(got, expected)
+
+
+@each_type
+def test_the_ufunc_in_place_strided_and_feeding_back(dtype):
+    x, alpha = normal(5000, dtype), normal(5000, dtype, seed=1)
+    for slope in (dtype(0), dtype(0.5), alpha):
+        expected = act.relu(x, alpha=slope)
+        assert_same_bits(act.relu.ufunc(own := x.copy(), slope, out=own), expected)
+        out = np.empty_like(x)[::-1]
+        assert_same_bits(act.relu.ufunc(x.repeat(2)[::2], slope, out=out), expected)
+    factors, product = 1 + x / 1000, act.exp_bwd_use_dst.ufunc
+    assert_same_bits(product.accumulate(factors), np.cumprod(factors))
+    assert_same_bits(product.reduce(factors), np.cumprod(factors)[-1])

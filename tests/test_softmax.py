@@ -11,9 +11,9 @@ from numpy.testing import assert_array_equal
 from scipy import special
 
 import actkern as act
+from reference.inputs import FLOAT_TYPES, HALF_TYPES
+from reference.softmax import assert_backward, assert_forward
 from tests.harness import assert_same_bits, normal, run_python
-from tests.reference.inputs import FLOAT_TYPES, HALF_TYPES
-from tests.softmax_reference import assert_backward, assert_forward
 
 FORWARD, BACKWARD = ("softmax", "log_softmax"), ("softmax_bwd", "log_softmax_bwd")
 MASKED = {"softmax": 0, "log_softmax": -inf}
@@ -139,16 +139,20 @@ def test_masks(name, shape):
 
 @forward
 @pytest.mark.parametrize("shape", [(1, 1), (3, 9, 9), (2, 70, 70), (30, 20), (5, 600), (530, 530)])
-def test_causal_is_the_mask_of_tril(name, shape):
+@pytest.mark.parametrize("causal", ["upper_left", "lower_right"])
+def test_causal_is_the_mask_of_tril(name, shape, causal):
     op, x, mask = getattr(act, name), normal(shape), random_mask(shape[-1])
-    below = np.tri(*shape[-2:], dtype=bool)
-    expected = check(name, x, causal=True)
+    below = np.tri(*shape[-2:], (shape[-1] - shape[-2]) * (causal == "lower_right"), bool)
+    expected = check(name, x, causal=causal)
     assert_same_bits(op(x, where=below), expected)
-    assert_same_bits(op(np.where(below, x, nan), causal=True), expected)
-    assert_same_bits(op(np.asfortranarray(x), causal=True), expected)
-    check(name, x, axis=-2, causal=True)
+    assert_same_bits(op(np.where(below, x, nan), causal=causal), expected)
+    assert_same_bits(op(np.asfortranarray(x), causal=causal), expected)
+    assert_same_bits(op(x, (-2, -1), causal=causal), op(x, (-2, -1), where=below))
+    check(name, x, axis=-2, causal=causal)
     if name == "softmax":
-        check(name, x, causal=True, where=mask)
+        check(name, x, causal=causal, where=mask)
+    if shape[-1] == shape[-2]:
+        assert_same_bits(op(x, causal=True), expected)
 
 
 @forward
@@ -246,7 +250,7 @@ def test_out_may_be_the_transpose_of_x():
 @layouts
 def test_nothing_beside_out_is_written(shape):
     frame = np.full((shape[0] + 2, shape[1] + 2), 7, np.float32)
-    act.softmax(normal(shape), causal=True, out=frame[1:-1, 1:-1])
+    act.softmax(normal(shape), causal="upper_left", out=frame[1:-1, 1:-1])
     assert (frame == 7).sum() == frame.size - shape[0] * shape[1]
 
 
@@ -336,8 +340,11 @@ def test_no_floating_point_warning():
     ("settings", "kind", "message"),
     [
         ({"axis": 2}, np.exceptions.AxisError, "axis 2 is out of bounds"),
-        ({"axis": None}, TypeError, "axis must be an integer"),
-        ({"axis": (0, 1)}, TypeError, "axis must be an integer"),
+        ({"axis": 1.0}, TypeError, "axis must be an integer"),
+        ({"axis": (0, -2)}, ValueError, "axis=.* names an axis twice"),
+        ({"where": [0.0, -inf, 0.0]}, TypeError, "where has type float64; .* additive mask"),
+        ({"causal": True}, ValueError, "causal=True needs as many .*'lower_right'.*'upper_left'"),
+        ({"causal": "lower"}, ValueError, "causal='lower' is not one of"),
         ({"where": np.ones(3)}, TypeError, "where has type float64; it takes bool"),
         ({"where": np.ones(4, bool)}, ValueError, r"these shapes .* x \(2, 3\), where \(4,\)"),
         ({"causal": np.ones((2, 3), bool)}, TypeError, "causal must be True or False"),
@@ -368,17 +375,39 @@ def test_pickles_by_name(name):
 
 @pytest.mark.cpu_only
 def test_avx2_code_keeps_the_bounds():
-    if act.targets.processor.vector_bits() < 512:
+    if act.lanes.features.features().vector_bits < 512:
         pytest.skip("only a processor with AVX-512 has AVX2 code that the other tests miss")
     code = """
         from tests.harness import assert_same_bits, normal
-        from tests.softmax_reference import assert_forward
+        from reference.softmax import assert_forward
         for name, dtype in (("softmax", np.float32), ("log_softmax", np.float64)):
             for length in (3, 21, 32, 77, 600):
                 x, mask = normal((37, length), dtype), normal(length, seed=1) > -1
                 y = getattr(act, name)(x, where=mask)
                 assert_forward(name, y, x, where=mask)
                 assert_same_bits(getattr(act, name)(x.T.copy(), 0, where=mask[:, None]), y.T)
-        print(act.targets.processor.vector_bits())
+        print(act.lanes.features.features().vector_bits)
     """
     assert run_python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="") == "256"
+
+
+@pytest.mark.parametrize("axis", [None, (0, 1, 2), (1, 2), (2, 0), (0, 1), (-2,), ()])
+@pytest.mark.parametrize("order", "CF")
+def test_several_axes_as_one(axis, order):
+    x, mask = np.asarray(normal((4, 5, 30)), order=order), random_mask(30)
+    for where in (True, mask, mask.astype(np.int64), mask.astype(int).tolist()):
+        expected = special.softmax(np.where(where, x.astype(float), -1e9), axis) * where
+        np.testing.assert_allclose(y := act.softmax(x, axis, where=where), expected, 1e-5)
+    assert_same_bits(act.softmax(x[::-1].copy()[::-1], axis, where=mask, out=x.copy("F")), y)
+    dx = expected * (x - (x * expected).sum(axis, keepdims=True))
+    np.testing.assert_allclose(act.softmax_bwd(x, y, axis), dx, 1e-4, 1e-6)
+
+
+def test_a_decoding_step_sees_every_key():
+    assert act.softmax(np.zeros((1, 4)), causal="lower_right").tolist() == [[0.25] * 4]
+
+
+@pytest.mark.parametrize("code", "lqLQ")
+def test_long_and_long_long(code):
+    x = np.ones((2, 2), code)
+    assert (act.softmax(x)[0, 0], act.trace(x), act.where_bwd(x, x, (), ())[0]) == (0.5, 2, 4)

@@ -10,10 +10,11 @@ import sparse
 import torch
 import xarray as xr
 from pandas.testing import assert_frame_equal, assert_series_equal
+from scipy import special
 
 import actkern as act
+from reference.softmax import assert_backward, assert_forward
 from tests.harness import assert_same_bits, normal
-from tests.softmax_reference import assert_backward, assert_forward
 
 X, DY, MASK = normal((6, 5)), normal((6, 5), seed=1), normal((6, 5), seed=2) > -1
 Y = np.exp(X) / np.exp(X).sum(-1, keepdims=True)
@@ -151,7 +152,7 @@ def test_tensors(dtype):
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("axis", [0, -1])
 @pytest.mark.parametrize(
-    "settings", [{}, {"causal": True}, {"where": MASK[0], "scale": -2}, {"where": False}]
+    "settings", [{}, {"causal": "lower_right"}, {"where": MASK[0], "scale": -2}, {"where": False}]
 )
 def test_dask_arrays_stay_lazy(axis, settings):
     with refusing_to_compute():
@@ -174,7 +175,7 @@ def test_dask_chunks_stay_small_and_only_equal_calls_share_a_key():
 
 
 @pytest.mark.cpu_only
-@pytest.mark.parametrize("settings", [{"axis": 0}, {"axis": 1}, {"causal": True}])
+@pytest.mark.parametrize("settings", [{"axis": 0}, {"axis": 1}, {"causal": "lower_right"}])
 def test_dask_inside_other_containers(settings):
     with refusing_to_compute():
         labelled = act.softmax(xr.DataArray(da.from_array(X, 2)), **settings)
@@ -184,3 +185,17 @@ def test_dask_inside_other_containers(settings):
     for y in (labelled, frame):
         assert_forward("softmax", y.compute(scheduler="sync"), X, **settings)
     assert_forward("softmax", masked.compute(scheduler="sync").filled(0), X, where=MASK, **settings)
+
+
+def test_a_sparse_column_stays_one():
+    x = pd.Series(pd.arrays.SparseArray([-3.0, 2, -3], fill_value=-3.0))
+    y = act.softmax(x)
+    assert isinstance(y.dtype, pd.SparseDtype)
+    np.testing.assert_allclose(y, special.softmax([-3.0, 2, -3]), 1e-14)
+
+
+@pytest.mark.parametrize("axis", [None, (1, 0)])
+@pytest.mark.parametrize("wrap", [pd.DataFrame, xr.DataArray, np.ma.array, torch.tensor, da.array])
+def test_several_axes_as_one(wrap, axis):
+    x = da.from_array(X, 2) if wrap is da.array else wrap(X)
+    np.testing.assert_allclose(np.asarray(act.softmax(x, axis)), special.softmax(X), 1e-5)

@@ -12,7 +12,7 @@ from hypothesis.extra import numpy as hnp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import actkern as act
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
 from tests.sparse_inputs import NATIVE, as_tensor, assemble, assert_kin, parts_of, state_of, untidy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")

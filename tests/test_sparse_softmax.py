@@ -8,8 +8,8 @@ import scipy.sparse as sp
 import torch
 
 import actkern as act
+from reference.softmax import assert_backward, assert_forward
 from tests.harness import assert_same_bits, normal
-from tests.softmax_reference import assert_backward, assert_forward
 
 # Neighbouring rows are computed together, so their lengths differ widely.
 LENGTHS = np.array([0, 1, 700, 2, 17, 0, 0, 64, 65, 3, 130, 16, 5, 0, 9])
@@ -128,3 +128,10 @@ def test_errors():
     A.indptr[3] = 10**6
     with pytest.raises(ValueError, match="malformed"):
         act.sparse.softmax(A)
+
+
+def test_unaligned_values_from_a_record_array():
+    records = np.zeros(100_000, [("flag", "u1"), ("value", "f4")])
+    A = sp.csr_array((50_000, 2), dtype="f4")
+    A.data, A.indices, A.indptr = records["value"], np.arange(100_000) % 2, np.arange(0, 100_001, 2)
+    assert (act.sparse.softmax(A).data == 0.5).all()

@@ -7,9 +7,9 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from actkern.dispatch import OPS
-from tests.reference import bound, exact, ulp_error
-from tests.reference.inputs import FLOAT_TYPES, apply, label, parameter_sets
+from actkern.ops.activations import OPS
+from reference import bound, exact, ulp_error
+from reference.inputs import FLOAT_TYPES, apply, label, parameter_sets
 
 REPEATS = 1031  # Prime, so the array has whole vectors and a remainder at any width.
 

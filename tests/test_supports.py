@@ -29,7 +29,7 @@ def runs(name, dtype, layout):
         x = ones.to_sparse(layout=getattr(torch, f"sparse_{layout}"))
     elif layout != "dense":
         x = assemble(layout, (2, 2), np.indices((2, 2)).reshape(2, -1), x.ravel())
-    op = getattr(act if layout == "dense" or not hasattr(act.sparse, name) else act.sparse, name)
+    op = getattr(act, name)
     declared = inspect.signature(op).parameters.values()
     required = [p.name for p in declared if p.default is p.empty and p.kind != p.VAR_KEYWORD]
     try:
@@ -54,7 +54,15 @@ def test_every_type(name):
     for layout in ("dense", "csr"):
         for dtype in (*TYPES, np.dtype("g"), np.dtype("G")):
             assert act.supports(name, dtype, layout) is runs(name, dtype, layout), (dtype, layout)
-            assert act.supports(name, dtype, layout, "cuda") is act.supports(name, dtype, layout)
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("name", ["relu", "abs_bwd", "tril", "where", "trace", "softmax"])
+@pytest.mark.parametrize("layout", ["dense", "csr"])
+def test_on_cuda(name, layout):
+    for dtype in map(np.dtype, ("?", "i2", "f2", "f4", "c8", "G")):
+        with act.target("cuda"):
+            assert act.supports(name, dtype, layout, "cuda") is runs(name, dtype, layout), dtype
 
 
 def test_questions_that_have_no_answer():

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from numpy.typing import NDArray
 
-from actkern.dispatch import OPS
-from tests import reference
-from tests.reference.arithmetic import Float64
-from tests.reference.inputs import apply, landmarks, samples
+import reference
+from actkern.ops.activations import OPS
+from reference.arithmetic import Float64
+from reference.inputs import apply, landmarks, samples
 from tools.accuracy import __main__ as command
 from tools.accuracy import elementary, screens, sweep
 

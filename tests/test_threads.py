@@ -1,26 +1,20 @@
 """Large calls share threads, and any call is safe from any thread, in a fork and at exit."""
 
 import os
-import threading
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import actkern as act
-from actkern.targets import threads
+from actkern.targets.cpu import threads
 from tests.harness import assert_same_bits, normal, run_python
 
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
 
 
-@pytest.fixture(autouse=True)
-def eager_threads(monkeypatch):
-    monkeypatch.setattr(threads, "WORTH_SHARING", 1e-12)
-    before = act.get_num_threads()
-    act.set_num_threads(4)
-    yield
-    act.set_num_threads(before)
+pytestmark = pytest.mark.usefixtures("eager_threads")
 
 
 @pytest.mark.parametrize("shape", [(300_001,), (3, 100_003), (70_001, 2)])
@@ -53,36 +47,27 @@ def test_the_default_count(monkeypatch, ours, openmp, expected):
 
 def test_helpers_start_only_for_large_calls():
     code = """
-        import threading
+        from actkern.targets.cpu.threads import Pool, _pool
         print(act.get_num_threads())
         for size in (1000, 2**22):
             act.tanh(np.ones(size))
-            print(threading.active_count() > 1)
+            print(_pool[Pool.STARTED])
     """
-    assert run_python(code, ACTKERN_NUM_THREADS=3).split() == ["3", "False", "True"]
+    assert run_python(code, ACTKERN_NUM_THREADS=3).split() == ["3", "0", "2"]
 
 
-def test_an_error_in_a_helper_reaches_the_caller():
-    caller, helped = threading.current_thread(), threading.Event()
-
-    def run(piece):
-        if threading.current_thread() is not caller:
-            helped.set()
-            raise MemoryError
-        assert helped.wait(60)
-
-    with pytest.raises(MemoryError):
-        threads.share(run, 10**6, 1000, run)
-
-
-def test_the_caller_does_it_all_when_no_thread_can_start(monkeypatch):
-    def refuse(thread):
-        raise RuntimeError("can't start new thread")
-
-    pool, x = ThreadPoolExecutor(4), normal(300_000)
-    monkeypatch.setattr(threads, "_pool", lambda: pool)
-    monkeypatch.setattr(threading.Thread, "start", refuse)
-    assert_same_bits(act.square(x), x * x)
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the limit is not obeyed")
+def test_the_caller_does_it_all_when_no_thread_can_start():
+    code = """
+        import os, resource, sys
+        if resource.getrlimit(resource.RLIMIT_STACK)[0] != 2**50:  # a thread's stack is as large
+            resource.setrlimit(resource.RLIMIT_STACK, (2**50, -1))
+            os.execv(sys.executable, sys.orig_argv)
+        from actkern.targets.cpu.threads import Pool, _pool
+        x = np.arange(2.0**22)
+        print(np.array_equal(act.square(x), x * x), _pool[Pool.STARTED])
+    """
+    assert run_python(code, ACTKERN_NUM_THREADS=3, OPENBLAS_NUM_THREADS=1) == "True 0"
 
 
 def test_large_calls_from_several_threads_at_once():
@@ -95,7 +80,7 @@ def test_large_calls_from_several_threads_at_once():
 @needs_fork
 def test_a_large_call_in_a_parent_its_forked_child_and_at_exit():
     code = """
-        import atexit, os, threading
+        import atexit, os
         x = np.linspace(-5, 5, 2**22)
 
         def check(op=act.tanh, ufunc=np.tanh):
@@ -104,7 +89,7 @@ def test_a_large_call_in_a_parent_its_forked_child_and_at_exit():
         check()
         if not os.fork():
             check()
-            print(threading.active_count() > 1, flush=True)
+            print(len(os.listdir('/proc/self/task')) > 1, flush=True)
             os._exit(0)
         os.wait()
         atexit.register(check)

@@ -5,10 +5,9 @@ import pytest
 from ml_dtypes import bfloat16
 
 import actkern as act
-from actkern.dense import Call
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
+from reference.inputs import FLOAT_TYPES, parameter_sets
 from tests.harness import assert_same_bits, normal
-from tests.reference.inputs import FLOAT_TYPES, parameter_sets
 
 INTEGERS = [np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)]
 KEEP_INTEGERS = {"abs", "square", "round", "relu", "clip", "clip_v2"}
@@ -25,7 +24,7 @@ def planned_type(op, dtype):
     """The result's type, without compiling a kernel for every op and type."""
     parameters = op.parameters | parameter_sets(op.__name__)[0]
     arguments = [np.ones(2, dtype)] * len(op.operands) + list(parameters.values())
-    return Call(op.definition, arguments, None, {}).kernel.result
+    return op.rules.job((*arguments, True, None)).outputs[0].dtype
 
 
 @pytest.mark.parametrize("name", OPS)

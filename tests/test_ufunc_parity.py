@@ -21,12 +21,8 @@ multiply = act.exp_bwd_use_dst
 
 
 @pytest.fixture(params=[1, 3], ids="{} threads".format)
-def threads(request, monkeypatch):
-    monkeypatch.setattr("actkern.targets.threads.WORTH_SHARING", 1e-12)
-    before = act.get_num_threads()
+def threads(request, eager_threads):
     act.set_num_threads(request.param)
-    yield
-    act.set_num_threads(before)
 
 
 @st.composite
@@ -53,6 +49,7 @@ def memory_of(array):
     return array if array.base is None else array.base
 
 
+@pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning:tests")  # NumPy's own
 @settings(max_examples=600)
 @given(st.data())
 def test_any_layout_with_any_keywords(data):

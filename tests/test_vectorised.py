@@ -8,32 +8,29 @@ import pytest
 from ml_dtypes import bfloat16
 
 import actkern as act
-from actkern.dense import Call
-from actkern.dispatch import OPS
-from actkern.targets import processor
-from actkern.targets.cpu import assembly
+from actkern.lanes.features import features
+from actkern.ops.activations import OPS
+from reference import bound, ulp_error
+from reference.inputs import apply, parameter_sets
 from tests.harness import assert_same_bits, normal, run_python
-from tests.reference import bound, ulp_error
-from tests.reference.inputs import apply, parameter_sets
+from tools.machine_code import assembly
 
 pytestmark = pytest.mark.skipif(
     platform.machine() not in ("x86_64", "AMD64"), reason="it reads x86 assembly"
 )
 
 REGISTERS = {128: "xmm", 256: "ymm", 512: "zmm"}
-ARITHMETIC = r"v?(?:add|sub|mul|div|sqrt|min|max|round|rndscale|cmp\w*|u?comi|fn?m(?:add|sub)\d+)"
+# Not `ucomiss`, which is a branch on a scalar parameter.
+ARITHMETIC = r"v?(?:add|sub|mul|div|sqrt|min|max|round|rndscale|cmp\w*|fn?m(?:add|sub)\d+)"
 
 
 def body_of(op, dtype):
     # With the defaults, some ops would be a mere copy.
-    parameters = op.parameters | parameter_sets(op.__name__)[:2][-1]
-    arguments = [np.ones(2, dtype)] * len(op.operands) + list(parameters.values())
-    text = assembly(Call(op.definition, arguments, None, {}).kernel)
-    return re.search(r"^_?body\S*:.*?\.Lfunc_end", text, re.M | re.S)[0]
+    return assembly(op, dtype, **parameter_sets(op.__name__)[:2][-1])
 
 
 def loop_of(op, dtype):
-    """The instructions that the function `body` repeats for each group of elements."""
+    """The instructions that the kernel repeats."""
     body = body_of(op, dtype)
     assert not re.search(r"\bcall", body)
     repeated = re.findall(r"^(\.LBB\w+):(?=(.*\sj\w+\s+\1\n))", body, re.M | re.S)
@@ -50,9 +47,9 @@ def assert_vectorised(op, dtype, register):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("name", OPS)
 def test_the_loop_is_packed_and_calls_nothing(name, dtype):
-    if processor.vector_bits() == 128:
+    if features().vector_bits == 128:
         pytest.skip("a processor this old needs only right values")
-    assert_vectorised(OPS[name], dtype, REGISTERS[processor.vector_bits()])
+    assert_vectorised(OPS[name], dtype, REGISTERS[features().vector_bits])
 
 
 def on_processor(name, check):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.reference import FORMULAS, exact
+from reference import FORMULAS, exact
 
 TARGET = Path(__file__).parents[1] / "actkern/kernels/math/tables.py"
 ROWS, TERMS = 32, 7

@@ -1,31 +1,28 @@
-"""NumPy's two protocols for ufuncs: `__array_ufunc__`, and `__array_wrap__` for subclasses."""
+"""NumPy's two protocols for ufuncs: `__array_ufunc__`, and `__array_wrap__` for the rest."""
 
-import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from . import arrow, frames, tensors
-from .bound import Apply, BoundOp
-
-PLAIN = {np.ndarray, float, int, bool, type(None), list, tuple}
-
-
-def is_container(value: Any) -> bool:
-    kind = type(value)
-    return kind not in PLAIN and (hasattr(kind, "__array_ufunc__") or tensors.is_tensor(value))
+from ..arrays.kinds import is_container, is_instance
+from . import columns, tables
+from .bound import Apply, Arguments, BoundOp, Options
 
 
-def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
-    """Run a call in which some array `is_container`."""
-    everything = (*arguments, out, options.get("where"))
-    overriding = [value for value in everything if _overrides(value)]
+def delegate(op: Apply, arguments: Arguments, out: Any, options: Options) -> Any:
+    """Run an elementwise call in which some array `is_container`."""
+    mask = options.get("where", True)
+    overriding = [value for value in (*arguments, out, mask) if overrides(value)]
     if not overriding:
         return _through_wrap(op, arguments, out, options)
-    if out is not None and not any(map(_overrides, (*arguments, out))):
+    if out is not None and not any(map(overrides, (*arguments, out))):
         # Only the mask is left, which its library would hand back as it is, for ever.
-        return op.apply(arguments, out, {**options, "where": np.asarray(options["where"])})
+        return op.apply(arguments, out, {**options, "where": np.asarray(mask)})
+    if tables.is_table(out) and mask is not True:
+        result = op.apply(arguments, None, {**options, "where": True})
+        return columns.write_masked(out, result, mask)
 
     keywords: dict[str, Any]
     if out is None:
@@ -35,14 +32,14 @@ def delegate(op: Apply, arguments: tuple[Any, ...], out: Any, options: Mapping[s
         bound = BoundOp(op, arguments, {**options, "where": True})
         keywords = {"out": (out,)} | {k: v for k, v in options.items() if k == "where"}
     inputs = bound.inputs(arguments, options)
-    if out is None and frames.needs_columns(inputs):
-        return frames.by_column(bound, inputs)
-    if out is None and arrow.has_arrow(inputs):
-        return arrow.apply(bound, inputs)
-    if _is_for_dask(inputs):
-        # Dask would find the type by a trial on zeros, which a parameter may forbid, and would
-        # hide the reason for any error. Empty arrays have the same types and no values.
-        keywords["dtype"] = bound(*(np.empty(0, array.dtype) for array in inputs)).dtype
+    if out is None and (result := columns.apply(bound, inputs)) is not NotImplemented:
+        return result
+    others = [array for array in inputs if not isinstance(array, np.ndarray)]
+    if out is not None and all(is_instance(a, "polars", "Series") for a in others) and others:
+        return bound(*map(np.asarray, inputs), **keywords)
+    if others and all(is_instance(array, "dask.array", "Array") for array in others):
+        # Dask would find the type by a trial on zeros, and would hide the reason for any error.
+        keywords["dtype"] = bound.result_type([array.dtype for array in inputs])
     for container in _subclasses_first(overriding):
         method = type(container).__array_ufunc__
         result = method and method(container, bound, "__call__", *inputs, **keywords)
@@ -56,30 +53,26 @@ class OneResult:
     def __init__(self, op: Apply, position: int) -> None:
         self.op, self.position, self.__name__ = op, position, op.__name__
 
-    def apply(self, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]) -> Any:
+    def apply(self, arguments: Arguments, out: Any, options: Options) -> Any:
         if any(map(is_container, (*arguments, options.get("where")))):
             return delegate(self, arguments, None, options)
         return self.op.apply(arguments, None, options)[self.position]
 
 
-def delegate_each(
-    op: Apply, count: int, arguments: tuple[Any, ...], out: Any, options: Mapping[str, Any]
-) -> tuple[Any, ...]:
+def delegate_each(op: Apply, count: int, arguments: Arguments, out: Any, options: Options) -> Any:
     """`delegate` for an op with `count` results. Dask takes no foreign ufunc with more than one."""
-    if out is not None:
+    if count == 1:
+        return delegate(
+            op, arguments, out[0] if type(out) is tuple and len(out) == 1 else out, options
+        )
+    if any(each is not None for each in (out if type(out) is tuple else [out])):
         raise TypeError(f"{op.__name__}: out is possible only with plain arrays and tensors")
     return tuple(OneResult(op, i).apply(arguments, None, options) for i in range(count))
 
 
-def _overrides(value: Any) -> bool:
+def overrides(value: Any) -> bool:
     default = np.ndarray.__array_ufunc__
     return getattr(type(value), "__array_ufunc__", default) is not default
-
-
-def _is_for_dask(inputs: Sequence[Any]) -> bool:
-    dask = sys.modules.get("dask.array")
-    others = [array for array in inputs if not isinstance(array, np.ndarray)]
-    return dask is not None and bool(others) and all(isinstance(a, dask.Array) for a in others)
 
 
 def _subclasses_first(containers: Sequence[Any]) -> list[Any]:
@@ -91,22 +84,62 @@ def _subclasses_first(containers: Sequence[Any]) -> list[Any]:
     return ordered
 
 
-def _through_wrap(op: Apply, arguments: Sequence[Any], out: Any, options: Mapping[str, Any]) -> Any:
-    def plain(value: Any) -> Any:
-        return np.asarray(value) if isinstance(value, np.ndarray) else value
+def plain(value: Any) -> Any:
+    return np.asarray(value) if is_container(value) else value
 
-    plain_options = {name: plain(value) for name, value in options.items()}
-    result = op.apply(tuple(map(plain, arguments)), plain(out), plain_options)
-    subclassed = [value for value in arguments if is_container(value)]
-    owner = (
-        max(subclassed, key=lambda a: a.__array_priority__, default=None) if out is None else out
-    )
-    if owner is None or not is_container(owner):
-        return result if out is None else out
-    # A masked array ORs its inputs' masks. With the result among them, the outcome is a new
-    # array of the full shape, and never the input's own mask.
-    inputs = (*subclassed, np.asarray(result))
-    context = (BoundOp(op, inputs, {}), inputs, 0)
-    if out is not None:
-        return out.__array_wrap__(out, context, False)
-    return owner.__array_wrap__(inputs[-1], context, not np.ndim(result))
+
+def _through_wrap(op: Apply, arguments: Arguments, out: Any, options: Options) -> Any:
+    wrapping = [value for value in arguments if is_container(value)]
+    owner: Any = max(wrapping, key=lambda a: getattr(a, "__array_priority__", 0), default=None)
+    owner = owner if out is None else out
+    if is_container(out) and not isinstance(out, np.ndarray):
+        raise TypeError(f"{op.__name__}: out must be an array or None, not {type(out).__name__}")
+    options = {**options, "where": plain(options["where"])} if "where" in options else options
+    is_masked = is_instance(owner, "numpy.ma", "MaskedArray")
+    hidden = is_masked and _hidden(op, arguments, options)  # before x is overwritten
+    result = op.apply(tuple(map(plain, arguments)), plain(out), options)
+    if out is None and is_masked:
+        wrapped = owner.__array_wrap__(np.asarray(result))
+        wrapped.mask = np.broadcast_to(hidden, wrapped.shape)
+        return np.ma.masked if not wrapped.ndim and hidden else wrapped
+    if is_masked:
+        out.mask = np.where(options.get("where", True), hidden, np.ma.getmaskarray(out))
+    elif is_container(owner):
+        inputs = (*wrapping, np.asarray(result) if out is None else out)
+        return in_kind(owner, inputs[-1], (BoundOp(op, inputs, {}), inputs, 0), out is None)
+    return result if out is None else out
+
+
+def in_kind(model: Any, array: np.ndarray, context: Any = None, is_new: bool = True) -> Any:
+    if hasattr(model, "__array_wrap__"):
+        return model.__array_wrap__(array, context, is_new and not array.ndim)
+    return model.__array_namespace__().asarray(array)
+
+
+def _hidden(op: Apply, arguments: Arguments, options: Options) -> Any:
+    """Where an operand is masked, or lies outside the domain of NumPy's function of this name."""
+    masks = [np.ma.getmask(value) for value in arguments]
+    domain = np.ma.core.ufunc_domain.get(getattr(np, op.__name__, None))  # type: ignore[attr-defined]
+    if domain and len(arguments) == 1 and np.asarray(arguments[0]).dtype.kind in "biuf":
+        with np.errstate(all="ignore"):
+            masks.append(
+                domain(np.asarray(arguments[0])) & np.asarray(options.get("where", True), bool)
+            )
+    return reduce(np.logical_or, masks)
+
+
+def in_namespace(arguments: Arguments, result: Any) -> Any:
+    """A plain `result` as an array of the arguments' library, if that is one such as JAX."""
+    for value in arguments:
+        if (
+            is_container(value)
+            and not isinstance(value, np.ndarray)
+            and hasattr(value, "__array_namespace__")
+        ):
+            library = value.__array_namespace__()
+            return (
+                tuple(map(library.asarray, result))
+                if type(result) is tuple
+                else library.asarray(result)
+            )
+    return result

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
+from ..arrays.kinds import is_instance
 
 
 def is_table(value: Any) -> bool:
-    pandas = sys.modules.get("pandas")
-    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+    return is_instance(value, "pandas", "Series", "DataFrame")
 
 
 def column_types(table: Any) -> list[Any]:
@@ -19,8 +19,9 @@ def column_types(table: Any) -> list[Any]:
 
 
 def element_type(column_type: Any) -> np.dtype:
-    """What a NumPy, nullable or Arrow column holds."""
-    kind = getattr(column_type, "numpy_dtype", column_type)
+    """What a NumPy, nullable, Arrow or sparse column holds."""
+    kind = column_type.subtype if _is_sparse(column_type) else column_type
+    kind = getattr(kind, "numpy_dtype", kind)
     return kind if isinstance(kind, np.dtype) else np.dtype(object)
 
 
@@ -35,8 +36,8 @@ def as_array(table: Any) -> np.ndarray:
         return table.to_numpy(dtype)
     values, missing = np.empty(table.shape, dtype, "F"), np.zeros(table.shape, bool, "F")
     for place, column in _columns(table):
-        if isinstance(column.dtype, np.dtype):
-            values[place] = column
+        if isinstance(column.dtype, np.dtype) or _is_sparse(column.dtype):
+            values[place] = column.to_numpy()
         else:
             values[place] = column.to_numpy(dtype, na_value=dtype.type(0))
             missing[place] = column.isna()
@@ -58,6 +59,34 @@ def like(model: Any, values: np.ndarray, types: Sequence[np.dtype]) -> Any:
     return result.set_axis(model.columns, axis=1).__finalize__(model)
 
 
+def polars_values(series: Any) -> np.ndarray:
+    """A missing value is 1, which no parameter forbids."""
+    is_real = (
+        series.dtype.is_float()
+        or series.dtype.is_integer()
+        or series.dtype == sys.modules["polars"].Boolean
+    )
+    return (
+        series.fill_null(strategy="one") if is_real and series.has_nulls() else series
+    ).to_numpy()
+
+
+def like_polars(models: Sequence[Any], values: np.ndarray) -> Any:
+    """A Series with the first model's name, and missing wherever any of them is."""
+    if values.ndim != 1:
+        raise ValueError(f"a result of shape {values.shape} does not fit a Polars Series")
+    result = type(models[0])(models[0].name, values)
+    for model in models:
+        if model.has_nulls():
+            missing = np.broadcast_to(model.is_null().to_numpy(), values.shape)
+            result = result.scatter(np.flatnonzero(missing), None)
+    return result
+
+
+def _is_sparse(column_type: Any) -> bool:
+    return is_instance(column_type, "pandas", "SparseDtype")
+
+
 def _columns(table: Any) -> list[tuple[Any, Any]]:
     if table.ndim == 1:
         return [(..., table)]
@@ -72,6 +101,8 @@ def _column(values: np.ndarray, kind: Any, dtype: np.dtype) -> Any:
         return pandas.arrays.ArrowExtensionArray(
             sys.modules["pyarrow"].array(numbers, mask=missing)
         )
+    if _is_sparse(kind) and not missing.any():
+        return pandas.arrays.SparseArray(numbers)
     if isinstance(kind, np.dtype) and not missing.any():
         return numbers
     # There is no nullable type of 16 bits.

@@ -7,10 +7,10 @@ from types import FunctionType
 from typing import Any
 
 import numpy as np
-from numba.core.registry import cpu_target
 
 from ..annotations import Array
-from .snapshot import Snapshot, public_signature, snapshot
+from ..dispatch import Op
+from .snapshot import public_signature, snapshot
 from .surroundings import Surroundings
 from .tracing import trace
 
@@ -41,12 +41,12 @@ class Fused:
         update_wrapper(self, formula)
         self._formula = formula
         self.__signature__ = public_signature(_own_signature(formula))
-        self._latest: tuple[Surroundings, Snapshot] | None = None
+        self._latest: tuple[Surroundings, Op] | None = None
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Array:
         return self.current()(*arguments, **keywords)
 
-    def current(self) -> Snapshot:
+    def current(self) -> Op:
         """The op for the formula as it stands: traced again unless nothing can have changed."""
         latest, formula = self._latest, self._formula
         if latest is None or not latest[0].are_unchanged():
@@ -62,9 +62,7 @@ class Fused:
 
     @property
     def _numba_type_(self) -> Any:
-        op = self.current()
-        cpu_target.typing_context.refresh()
-        return cpu_target.typing_context.resolve_value_type(op)
+        return self.current()._numba_type_
 
     def __reduce__(self) -> Any:
         return self.current().__reduce__()

@@ -8,12 +8,12 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import dtypes
+from ..calls.jobs import _narrowed, is_huge
+from ..calls.promotion import absent_bound
 from ..containers.bound import BoundOp
 from ..containers.protocols import OneResult
 from ..definition import Definition
 from ..kernels.powers import pow
-from ..matrix.select import WHERE
-from ..selection import absent_bound, rounded
 
 HEADER = "from math import inf, nan\nfrom actkern.lanes import full_like, scalar, where"
 # What NumPy calls when one of its scalars stands to the left of an operator.
@@ -59,8 +59,8 @@ class Tape:
         if isinstance(value, int | float | np.generic | np.ndarray):
             if np.ndim(value):
                 raise Unsupported("an array must be passed as an argument")
-            if type(value) is int or dtypes.is_real(np.asarray(value).dtype):
-                return self.emit(f"full_like(a0, {float(rounded(value, dtypes.FLOAT64))})").name
+            if isinstance(value, int | float) or dtypes.is_real(np.asarray(value).dtype):
+                return self.emit(f"full_like(a0, {float(_real(value))})").name
         raise Unsupported(f"a value must be one real number, not {type(value).__name__}")
 
     def mask(self, value: Any) -> str:
@@ -83,17 +83,18 @@ class Tape:
 
     def call(self, op: Definition, arguments: Sequence[Any], index: str = "") -> "Symbol":
         values = {
-            name: absent_bound(name, dtypes.FLOAT64)
-            if value is None and op.is_bound(name)
+            each.name: absent_bound(each.role, dtypes.FLOAT64)
+            if value is None and each.is_bound
             else value
-            for name, value in zip(op.arguments, arguments, strict=True)
-        }
-        scale = values.pop("scale") if op.by_name else None
-        name, module = op.formula.__name__, op.formula.__module__
-        self.needs.setdefault(getattr(op.formula, "source", f"from {module} import {name}"))
+            for each, value in zip(op.arguments, arguments, strict=True)
+        } | dict(op.fixed)
+        scale = values.pop("scale") if op.saturates_bytes else None
+        formula = op.formula.keywords["formula"] if op.saturates_bytes else op.formula
+        name, module = formula.__name__, formula.__module__
+        self.needs.setdefault(getattr(formula, "source", f"from {module} import {name}"))
         y = self.emit(f"{name}({', '.join(map(self.number, values.values()))}){index}")
         if op.forbid:
-            forbidden = op.forbid.applies(values[op.forbid.parameter])
+            forbidden = op.forbid.relation(values[op.forbid.parameter], 0)
             if isinstance(forbidden, Symbol):  # a kernel cannot raise
                 y = self.emit(f"where({forbidden.name}, nan, {y.name})")
             elif forbidden:
@@ -108,6 +109,10 @@ class Tape:
         text = "\n    ".join([f"({arguments}):", *body, f"return {last}"])
         name = f"fused_{sha256(repr((text, *self.needs)).encode()).hexdigest()[:32]}"
         return "\n".join([*self.needs, "@scalar", f"def {name}{text}", f"formula = {name}"])
+
+
+def _real(value: Any) -> Any:
+    return _narrowed(value, dtypes.FLOAT64) if is_huge(value) else value
 
 
 def _are_truths(*values: Any) -> bool:
@@ -185,15 +190,19 @@ class Symbol:
                 return tape.binary(OPERATORS[ufunc], *inputs)
             raise Unsupported(f"np.{ufunc.__name__} cannot be fused; use actkern's ops")
         op: Any = ufunc.op
-        if keywords or ufunc.masked or ufunc.options.keys() - {"target"}:
+        if keywords or ufunc.masked or ufunc.options.keys() - {"target", "approximate"}:
             raise Unsupported(f"{op.__name__} takes only its operands and parameters here")
         arguments = ufunc.arguments(inputs)
-        if op is WHERE:
+        if op.__name__ == "where":
             condition, *branches = arguments
             return tape.emit(
                 f"where({tape.mask(condition)}, {', '.join(map(tape.number, branches))})"
             )
         if isinstance(op, OneResult):
             whole: Any = op.op
-            return tape.call(whole.definition, arguments, f"[{op.position}]")
-        return tape.call(op.definition, arguments)
+            return tape.call(
+                whole.definition.form(ufunc.options.get("approximate", False)),
+                arguments,
+                f"[{op.position}]",
+            )
+        return tape.call(op.definition.form(ufunc.options.get("approximate", False)), arguments)

@@ -1,1 +1,29 @@
-"""What is computed: one file for each family of activations, over the primitives in `math`."""
+"""What is computed. Importing a family of activations declares its ops."""
+
+from . import (
+    aliases,
+    arithmetic,
+    clipped,
+    exponential_units,
+    gated,
+    gelu,
+    powers,
+    rectifiers,
+    self_gated,
+    sigmoids,
+)
+from .declaring import DEFINITIONS
+
+__all__ = [
+    "DEFINITIONS",
+    "aliases",
+    "arithmetic",
+    "clipped",
+    "exponential_units",
+    "gated",
+    "gelu",
+    "powers",
+    "rectifiers",
+    "self_gated",
+    "sigmoids",
+]

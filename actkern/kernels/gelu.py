@@ -1,11 +1,9 @@
 """The Gaussian error linear unit, exact and in its tanh form."""
 
 from fractions import Fraction
-from typing import Unpack
 
-from ..annotations import Array, Operand, Options
-from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, minimum, primitive, scalar, where
+from ..lanes import Lanes, fma, maximum, minimum, primitive, where
+from .declaring import activation
 from .math.exact import SQRT_2PI, exact_product
 from .math.exponential import decay_plus, exp_factors, with_left_tail
 from .math.normal import times_normal_cdf, times_normal_cdf_slope
@@ -22,13 +20,19 @@ SHIFT_LOW = float(SHIFT - Fraction(SHIFT_HIGH))
 GATE_CLOSED = {32: -11.683, 64: -21.599}
 
 
-@scalar
-def _gelu_erf(x: Lanes) -> Lanes:
+@activation
+def gelu_erf(x: Lanes) -> Lanes:
+    """Gaussian error linear unit: ``x * Phi(x)``, Phi being the normal CDF.
+
+    >>> gelu_erf([-1.0, 2.0]).round(4)
+    array([-0.1587,  1.9545])
+    """
     return times_normal_cdf(x)
 
 
-@scalar
-def _gelu_erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
+@gelu_erf.gradient
+def gelu_erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
+    """`dy` times the slope of `gelu_erf`: ``Phi(x) + x * phi(x)``."""
     return dy * times_normal_cdf_slope(x)
 
 
@@ -54,47 +58,17 @@ def _times_gate_slope(x: Lanes) -> Lanes:
     return where(x > 7.5, 1, gated_slope(*exp_factors(*_cubic(x), RATE), rise))
 
 
-@scalar
-def _gelu_tanh(x: Lanes) -> Lanes:
-    return _times_gate(x)
-
-
-@scalar
-def _gelu_tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * _times_gate_slope(x)
-
-
-@op(_gelu_erf)
-def gelu_erf(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
-    """Gaussian error linear unit: ``x * Phi(x)``, Phi being the normal CDF.
-
-    >>> gelu_erf([-1.0, 2.0]).round(4)
-    array([-0.1587,  1.9545])
-    """
-    return gelu_erf.apply((x,), out, options)
-
-
-@op(_gelu_erf_bwd)
-def gelu_erf_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
-    """`dy` times the slope of `gelu_erf`: ``Phi(x) + x * phi(x)``."""
-    return gelu_erf_bwd.apply((dy, x), out, options)
-
-
-@op(_gelu_tanh)
-def gelu_tanh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def gelu_tanh(x: Lanes) -> Lanes:
     """GELU's tanh form: ``x * logistic(2 * sqrt(2 / pi) * (x + 0.044715 * x**3))``.
 
     >>> gelu_tanh([-1.0, 2.0]).round(4)
     array([-0.1588,  1.9546])
     """
-    return gelu_tanh.apply((x,), out, options)
+    return _times_gate(x)
 
 
-@op(_gelu_tanh_bwd)
-def gelu_tanh_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@gelu_tanh.gradient
+def gelu_tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `gelu_tanh`."""
-    return gelu_tanh_bwd.apply((dy, x), out, options)
+    return dy * _times_gate_slope(x)

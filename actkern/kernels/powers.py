@@ -1,171 +1,107 @@
 """exp, log, their forms near zero, and pow."""
 
 from math import inf
-from typing import Unpack
 
-from ..annotations import Array, Operand, Options
-from ..dispatch import op
-from ..lanes import Lanes, full_like, rint, scalar, where
+from ..lanes import Lanes, full_like, rint, where
+from .declaring import Parameter, activation
 from .math import exponential, logarithm
-from .math.power import is_odd, times_power
+from .math.power import is_odd, mend_overflow, times_power
 
 
-@scalar
-def _exp(x: Lanes) -> Lanes:
-    return exponential.exp(x)
-
-
-@scalar
-def _exp_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * exponential.exp(x)
-
-
-@scalar
-def _exp_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
-    return dy * y
-
-
-@scalar
-def _log(x: Lanes) -> Lanes:
-    return logarithm.log(x)
-
-
-@scalar
-def _log_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy / x
-
-
-@scalar
-def _expm1(x: Lanes) -> Lanes:
-    return exponential.times_expm1(1, x)
-
-
-@scalar
-def _log1p(x: Lanes) -> Lanes:
-    return logarithm.log1p(x)
-
-
-@scalar
-def _log1p_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy / (1 + x)
-
-
-@scalar
-def _pow(x: Lanes, p: Lanes, alpha: Lanes) -> Lanes:
-    return times_power(alpha, x, p, full_like(p, 0), is_odd(p))
-
-
-@scalar
-def _pow_bwd(dy: Lanes, x: Lanes, p: Lanes, alpha: Lanes) -> Lanes:
-    # p - 1 is kept in two parts: the power multiplies its rounding error by ln x.
-    lower = p - 1
-    lower_low = where(abs(p) > 1, (p - lower) - 1, p - (lower + 1))
-    odd = (rint(p) == p) & (abs(p) < inf) & ~is_odd(p)
-    return dy * where(p == 0, 0, times_power(alpha * p, x, lower, lower_low, odd))
-
-
-@op(_exp)
-def exp(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def exp(x: Lanes) -> Lanes:
     """The exponential: ``e**x``.
 
     >>> exp([0.0, 1.0]).round(3)
     array([1.   , 2.718])
     """
-    return exp.apply((x,), out, options)
+    return exponential.exp(x)
 
 
-@op(_exp_bwd)
-def exp_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@exp.gradient
+def exp_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `exp`: ``e**x``."""
-    return exp_bwd.apply((dy, x), out, options)
+    return exponential.times_steep(dy, exp(x), x > 0, x)
 
 
-@op(_exp_bwd_use_dst)
-def exp_bwd_use_dst(
-    dy: Operand, y: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@exp.gradient_from_output()
+def exp_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
     """`exp_bwd` from the output: the slope is `y`."""
-    return exp_bwd_use_dst.apply((dy, y), out, options)
+    return dy * y
 
 
-@op(_log)
-def log(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def log(x: Lanes) -> Lanes:
     """The natural logarithm: ``ln(x)``.
 
     >>> log([0.0, 1.0, 10.0]).round(3)
     array([ -inf, 0.   , 2.303])
     """
-    return log.apply((x,), out, options)
+    return logarithm.log(x)
 
 
-@op(_log_bwd)
-def log_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@log.gradient
+def log_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `log`: ``1 / x``."""
-    return log_bwd.apply((dy, x), out, options)
+    return dy / x
 
 
-@op(_expm1)
-def expm1(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def expm1(x: Lanes) -> Lanes:
     """The exponential less one, accurate near 0: ``e**x - 1``.
 
     >>> expm1([1e-20])
     array([1.e-20])
     """
-    return expm1.apply((x,), out, options)
+    return exponential.times_expm1(1, x)
 
 
-@op(_exp_bwd)
-def expm1_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@expm1.gradient
+def expm1_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `expm1`: ``e**x``."""
-    return expm1_bwd.apply((dy, x), out, options)
+    return exp_bwd(dy, x)
 
 
-@op(_log1p)
-def log1p(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def log1p(x: Lanes) -> Lanes:
     """The logarithm of one more, accurate near 0: ``ln(1 + x)``.
 
     >>> log1p([1e-20])
     array([1.e-20])
     """
-    return log1p.apply((x,), out, options)
+    return logarithm.log1p(x)
 
 
-@op(_log1p_bwd)
-def log1p_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@log1p.gradient
+def log1p_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `log1p`: ``1 / (1 + x)``."""
-    return log1p_bwd.apply((dy, x), out, options)
+    return dy / (1 + x)
 
 
-@op(_pow)
-def pow(
-    x: Operand,
-    exponent: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
+@activation
+def pow(x: Lanes, exponent: Parameter, *, alpha: Parameter = 1.0) -> Lanes:
     """A power: ``alpha * x**exponent``, with C99's special values.
 
     >>> pow([-2.0, 3.0], 3)
     array([-8., 27.])
     """
-    return pow.apply((x, exponent, alpha), out, options)
+    return times_power(alpha, x, exponent, full_like(exponent, 0), is_odd(exponent))
 
 
-@op(_pow_bwd)
-def pow_bwd(
-    dy: Operand,
-    x: Operand,
-    exponent: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
+@pow.gradient
+def pow_bwd(dy: Lanes, x: Lanes, exponent: Parameter, *, alpha: Parameter) -> Lanes:
     """`dy` times the slope of `pow`: ``alpha * exponent * x**(exponent - 1)``, or 0 for x**0."""
-    return pow_bwd.apply((dy, x, exponent, alpha), out, options)
+    # p - 1 is kept in two parts: the power multiplies its rounding error by ln x.
+    p, lower = exponent, exponent - 1
+    lower_low = where(abs(p) > 1, (p - lower) - 1, p - (lower + 1))
+    odd = (rint(p) == p) & (abs(p) < inf) & ~is_odd(p)
+    slope = where(p == 0, 0, times_power(alpha * p, x, lower, lower_low, odd))
+    return mend_overflow(dy * slope, slope, dy, alpha, p, x, lower, lower_low, odd)
+
+
+@pow.gradient_for("exponent")
+def _pow_for_exponent(dy: Lanes, x: Lanes, exponent: Lanes, alpha: Lanes) -> Lanes:
+    return where((x == 0) & (exponent >= 0), 0, dy * pow(x, exponent, alpha) * log(x))
+
+
+pow.gradient_for("alpha")(lambda dy, x, exponent, alpha: pow(x, exponent, dy))

@@ -1,32 +1,45 @@
 """Straight for positive x, bent or flat below: relu and soft_relu."""
 
-from typing import Unpack
+from operator import eq, lt
 
-from ..annotations import Array, Operand, Options
-from ..definition import Forbid, Omitted
-from ..dispatch import op
-from ..lanes import Lanes, fma, keep_nan, maximum, primitive, scalar, where
+from ..definition import Forbid
+from ..lanes import Lanes, fma, full_like, keep_nan, maximum, primitive, where
+from .declaring import Parameter, activation_with
 from .math.exact import scaled_exponent
 from .math.exponential import LIFT, lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
 from .math.piecewise import folded, tabulated
 from .math.tables import SOFT_RELU
 
-ZERO = Omitted(0.0)
-NEGATIVE_ALPHA = Forbid(
-    "alpha", lambda alpha: alpha < 0, "must not be negative: y cannot tell the branch"
-)
-ZERO_ALPHA = Forbid("alpha", lambda alpha: alpha == 0, "must not be 0: the formula divides by it")
+NEGATIVE_ALPHA = Forbid("alpha", lt, "must not be negative: y cannot tell the branch")
+ZERO_ALPHA = Forbid("alpha", eq, "must not be 0: the formula divides by it")
 
 
-@scalar
-def _relu(x: Lanes, alpha: Lanes) -> Lanes:
+@activation_with(keeps_integers=True)
+def relu(x: Lanes, *, alpha: Parameter = 0.0) -> Lanes:
+    """Rectified linear unit: ``x`` if ``x > 0``, else ``alpha * x``.
+
+    Integers keep their type when `alpha` is omitted.
+
+    >>> relu([-1.0, 2.0], alpha=0.1)
+    array([-0.1,  2. ])
+    """
     return where(x <= 0, where(alpha == 0, 0, alpha * x), x)
 
 
-@scalar
-def _relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+@relu.gradient
+def relu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
+    """`dy` times the slope of `relu`: 1 if ``x > 0``, else `alpha`."""
     return keep_nan(x, where(x <= 0, where(alpha == 0, 0, alpha * dy), dy))
+
+
+@relu.gradient_from_output(NEGATIVE_ALPHA)
+def relu_bwd_use_dst(dy: Lanes, y: Lanes, *, alpha: Parameter) -> Lanes:
+    """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
+    return relu_bwd(dy, y, alpha)
+
+
+relu.gradient_for("alpha")(lambda dy, x, alpha: where(x > 0, 0, dy * x))
 
 
 @primitive
@@ -37,8 +50,13 @@ def _lifted_excess(t: Lanes, low: Lanes) -> Lanes:
     return lifted_log1p(lifted_exp(1, maximum(down, vanishing_point(t)), down_low))
 
 
-@scalar
-def _soft_relu(x: Lanes, alpha: Lanes) -> Lanes:
+@activation_with(forbid=ZERO_ALPHA)
+def soft_relu(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
+    """Softplus: ``ln(1 + e**(alpha * x)) / alpha``.
+
+    >>> soft_relu([0.0, 1000.0]).round(3).tolist()
+    [0.693, 1000.0]
+    """
     # ln(1 + e^t) = max(t, 0) + ln(1 + e^-|t|), which cannot overflow.
     t, low = scaled_exponent(x, alpha)
     # The lift comes off after a division that enlarges, and before one that shrinks.
@@ -46,72 +64,15 @@ def _soft_relu(x: Lanes, alpha: Lanes) -> Lanes:
     return fma(_lifted_excess(t, low) / (alpha * early), early / LIFT, where(t > 0, x, 0))
 
 
-@scalar
-def _soft_relu_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+@soft_relu.gradient
+def soft_relu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
+    """`dy` times the slope of `soft_relu`: ``logistic(alpha * x)``."""
     t, low = scaled_exponent(x, alpha)
     return dy * logistic(t, low)
 
 
-@op(_relu, integers=True)
-def relu(
-    x: Operand, out: Array | None = None, *, alpha: Operand = ZERO, **options: Unpack[Options]
-) -> Array:
-    """Rectified linear unit: ``x`` if ``x > 0``, else ``alpha * x``.
-
-    Integers keep their type when `alpha` is omitted.
-
-    >>> relu([-1.0, 2.0], alpha=0.1)
-    array([-0.1,  2. ])
-    """
-    return relu.apply((x, alpha), out, options)
-
-
-@op(_relu_bwd)
-def relu_bwd(
-    dy: Operand,
-    x: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 0.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`dy` times the slope of `relu`: 1 if ``x > 0``, else `alpha`."""
-    return relu_bwd.apply((dy, x, alpha), out, options)
-
-
-@op(_relu_bwd, forbid=NEGATIVE_ALPHA)
-def relu_bwd_use_dst(
-    dy: Operand,
-    y: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 0.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
-    return relu_bwd_use_dst.apply((dy, y, alpha), out, options)
-
-
-@op(_soft_relu, forbid=ZERO_ALPHA)
-def soft_relu(
-    x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]
-) -> Array:
-    """Softplus: ``ln(1 + e**(alpha * x)) / alpha``.
-
-    >>> soft_relu([0.0, 1000.0]).round(3).tolist()
-    [0.693, 1000.0]
-    """
-    return soft_relu.apply((x, alpha), out, options)
-
-
-@op(_soft_relu_bwd, forbid=ZERO_ALPHA)
-def soft_relu_bwd(
-    dy: Operand,
-    x: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`dy` times the slope of `soft_relu`: ``logistic(alpha * x)``."""
-    return soft_relu_bwd.apply((dy, x, alpha), out, options)
+@soft_relu.gradient_for("alpha")
+def _soft_relu_for_alpha(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+    # The slope is even in t, and on this side nothing cancels.
+    t = maximum(-abs(alpha * x), -1000)
+    return dy * ((t * logistic(t) - soft_relu(t, full_like(t, 1))) / alpha / alpha)

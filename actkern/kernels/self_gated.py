@@ -1,19 +1,22 @@
 """x times a logistic-like gate of x: swish and mish."""
 
-from typing import Unpack
-
-from ..annotations import Array, Operand, Options
-from ..dispatch import op
-from ..lanes import Lanes, fma, maximum, minimum, primitive, scalar, where
+from ..lanes import Lanes, fma, maximum, minimum, primitive, where
+from .declaring import Parameter, activation
 from .math.exact import scaled_exponent
 from .math.exponential import decay_plus, exp_factors, vanishing_point, with_left_tail
 from .math.piecewise import step, tabulated
 from .math.tables import MISH_BWD, SWISH_BWD
+from .sigmoids import logistic_bwd
 from .slopes import gated_slope
 
 
-@scalar
-def _swish(x: Lanes, alpha: Lanes) -> Lanes:
+@activation
+def swish(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
+    """Swish, or SiLU: ``x * logistic(alpha * x)``.
+
+    >>> swish([-1.0, 2.0]).round(3)
+    array([-0.269,  1.762])
+    """
     t, low = scaled_exponent(x, alpha)
     return with_left_tail(x / decay_plus(minimum(t, 40), 1, low), x, t, low)
 
@@ -25,14 +28,26 @@ def _swish_slope(t: Lanes, low: Lanes) -> Lanes:
     return where(t > 43, 1, gated_slope(*exp_factors(t, low), (1 + t) + low))
 
 
-@scalar
-def _swish_bwd(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
+@swish.gradient
+def swish_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
+    """`dy` times the slope of `swish`.
+
+    That is ``s + t * s * (1 - s)``, with ``s = logistic(t)`` and ``t = alpha * x``.
+    """
     t, low = scaled_exponent(x, alpha)
     return dy * _swish_slope(t, low)
 
 
-@scalar
-def _mish(x: Lanes) -> Lanes:
+swish.gradient_for("alpha")(lambda dy, x, alpha: logistic_bwd(x, alpha * x) * x * dy)
+
+
+@activation
+def mish(x: Lanes) -> Lanes:
+    """Mish: ``x * tanh(ln(1 + e**x))``.
+
+    >>> mish([-1.0, 2.0]).round(3)
+    array([-0.303,  1.944])
+    """
     # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
     v = decay_plus(minimum(x, 40), 0.5)
     return with_left_tail(x / (v + 0.25 / v), x, x)
@@ -49,52 +64,7 @@ def _mish_slope(x: Lanes) -> Lanes:
     return where(x > 21, 1, large * (above / (below * below)) * small)
 
 
-@scalar
-def _mish_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * _mish_slope(x)
-
-
-@op(_swish)
-def swish(
-    x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]
-) -> Array:
-    """Swish, or SiLU: ``x * logistic(alpha * x)``.
-
-    >>> swish([-1.0, 2.0]).round(3)
-    array([-0.269,  1.762])
-    """
-    return swish.apply((x, alpha), out, options)
-
-
-@op(_swish_bwd)
-def swish_bwd(
-    dy: Operand,
-    x: Operand,
-    out: Array | None = None,
-    *,
-    alpha: Operand = 1.0,
-    **options: Unpack[Options],
-) -> Array:
-    """`dy` times the slope of `swish`.
-
-    That is ``s + t * s * (1 - s)``, with ``s = logistic(t)`` and ``t = alpha * x``.
-    """
-    return swish_bwd.apply((dy, x, alpha), out, options)
-
-
-@op(_mish)
-def mish(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
-    """Mish: ``x * tanh(ln(1 + e**x))``.
-
-    >>> mish([-1.0, 2.0]).round(3)
-    array([-0.303,  1.944])
-    """
-    return mish.apply((x,), out, options)
-
-
-@op(_mish_bwd)
-def mish_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@mish.gradient
+def mish_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `mish`."""
-    return mish_bwd.apply((dy, x), out, options)
+    return dy * _mish_slope(x)

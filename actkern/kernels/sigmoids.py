@@ -1,18 +1,11 @@
 """The S-shaped curves: logistic, tanh and softsign."""
 
 from operator import mul
-from typing import Unpack
 
-from ..annotations import Array, Operand, Options
-from ..dispatch import op
-from ..lanes import Lanes, clamp, fma, maximum, primitive, scalar
+from ..lanes import Lanes, clamp, fma, maximum, minimum, primitive
+from .declaring import activation
 from .math import exponential
 from .math.exponential import exp_factors, vanishing_point
-
-
-@scalar
-def _logistic(x: Lanes) -> Lanes:
-    return exponential.logistic(x)
 
 
 @primitive
@@ -27,108 +20,63 @@ def _tanh_bell(x: Lanes) -> Lanes:
     return _logistic_bell(x, 2)
 
 
-@scalar
-def _logistic_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * _logistic_bell(x)
-
-
-@scalar
-def _logistic_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
-    return dy * (y * (1 - y))
-
-
-@scalar
-def _tanh(x: Lanes) -> Lanes:
-    return exponential.tanh(x)
-
-
-@scalar
-def _tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    return dy * _tanh_bell(x)
-
-
-@scalar
-def _tanh_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
-    return dy * ((1 - y) * (1 + y))
-
-
-@scalar
-def _softsign(x: Lanes) -> Lanes:
-    x = clamp(x, -1e18, 1e18)  # or an infinite x would give NaN
-    return x / (1 + abs(x))
-
-
-@scalar
-def _softsign_bwd(dy: Lanes, x: Lanes) -> Lanes:
-    root = 1 / (1 + abs(x))  # squaring first would overflow
-    return dy * (root * root)
-
-
-@op(_logistic)
-def logistic(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def logistic(x: Lanes) -> Lanes:
     """The logistic sigmoid: ``1 / (1 + e**-x)``.
 
     >>> logistic([0.0, 2.0]).round(3)
     array([0.5  , 0.881])
     """
-    return logistic.apply((x,), out, options)
+    return exponential.logistic(x)
 
 
-@op(_logistic_bwd)
-def logistic_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@logistic.gradient
+def logistic_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `logistic`: ``logistic(x) * logistic(-x)``."""
-    return logistic_bwd.apply((dy, x), out, options)
+    return dy * _logistic_bell(x)
 
 
-@op(_logistic_bwd_use_dst)
-def logistic_bwd_use_dst(
-    dy: Operand, y: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@logistic.gradient_from_output()
+def logistic_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
     """`logistic_bwd` from the output: the slope is ``y * (1 - y)``."""
-    return logistic_bwd_use_dst.apply((dy, y), out, options)
+    return dy * minimum(y, 1 - y) * maximum(y, 1 - y)  # the smaller first, so as not to overflow
 
 
-@op(_tanh)
-def tanh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def tanh(x: Lanes) -> Lanes:
     """Hyperbolic tangent: ``(e**x - e**-x) / (e**x + e**-x)``.
 
     >>> tanh([-1.0, 30.0]).round(3)
     array([-0.762,  1.   ])
     """
-    return tanh.apply((x,), out, options)
+    return exponential.tanh(x)
 
 
-@op(_tanh_bwd)
-def tanh_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@tanh.gradient
+def tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `tanh`: ``1 / cosh(x)**2``."""
-    return tanh_bwd.apply((dy, x), out, options)
+    return dy * _tanh_bell(x)
 
 
-@op(_tanh_bwd_use_dst)
-def tanh_bwd_use_dst(
-    dy: Operand, y: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@tanh.gradient_from_output()
+def tanh_bwd_use_dst(dy: Lanes, y: Lanes) -> Lanes:
     """`tanh_bwd` from the output: the slope is ``(1 - y) * (1 + y)``."""
-    return tanh_bwd_use_dst.apply((dy, y), out, options)
+    return dy * (1 - abs(y)) * (1 + abs(y))  # the smaller first, so as not to overflow
 
 
-@op(_softsign)
-def softsign(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array:
+@activation
+def softsign(x: Lanes) -> Lanes:
     """Softsign: ``x / (1 + |x|)``.
 
     >>> softsign([-1.0, 3.0])
     array([-0.5 ,  0.75])
     """
-    return softsign.apply((x,), out, options)
+    x = clamp(x, -1e18, 1e18)  # or an infinite x would give NaN
+    return x / (1 + abs(x))
 
 
-@op(_softsign_bwd)
-def softsign_bwd(
-    dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]
-) -> Array:
+@softsign.gradient
+def softsign_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `softsign`: ``1 / (1 + |x|)**2``."""
-    return softsign_bwd.apply((dy, x), out, options)
+    root = 1 / (1 + abs(x))  # squaring first would overflow
+    return dy * (root * root)

@@ -1,8 +1,7 @@
-"""A few numbers processed together: the type that every activation is written on."""
+"""The kernel language: a few numbers processed together, and rows of them."""
 
-from .jit import LanesType, primitive, scalar
+from .jit import primitive, scalar
 from .operations import (
-    any_lane,
     between,
     beyond,
     clamp,
@@ -23,9 +22,7 @@ from .values import Lanes, Mask
 
 __all__ = [
     "Lanes",
-    "LanesType",
     "Mask",
-    "any_lane",
     "between",
     "beyond",
     "clamp",

@@ -8,24 +8,30 @@ from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import NDArray
 
-from .values import Lanes, call_named, llvm_type
+from .values import Lanes, call_named, joined, llvm_type
 
 ROWS = 32
 CURRENT_ROUNDING = cgutils.int32_t(4)
 
 
 def look_up(column: NDArray[np.float32], row: Lanes) -> Lanes:
-    """The entries that the low five bits of `row` name. It takes 16 lanes, or one."""
-    builder = row.builder
-    if row.width == 1:
+    """The entries that the low five bits of `row` name. It takes up to 16 lanes."""
+    builder, width = row.builder, row.width
+    if width == 1:
         name = "column_" + sha256(column.tobytes()).hexdigest()[:16]
         entries = ir.ArrayType(ir.FloatType(), ROWS)(column.tolist())
         table = builder.module.globals.get(name) or cgutils.global_constant(builder, name, entries)
-        place = builder.gep(table, [cgutils.int32_t(0), (row & (ROWS - 1)).value])
-        return Lanes.of(builder, builder.load(place), column.dtype)
+        start = cgutils.int32_t(0)
+        found = (row & (ROWS - 1)).map(lambda i: builder.load(builder.gep(table, [start, i])))
+        return replace(found, dtype=column.dtype)
+    if width < 16:
+        whole = [
+            look_up(column, x.shuffled([i % width for i in range(16)], 16)) for x in row.split()
+        ]
+        return joined([x.shuffled(range(width), width) for x in whole])
     first, second = (llvm_type(column.dtype, 16)(half.tolist()) for half in np.split(column, 2))
-    entries = row.map(lambda part: _call(builder, "vpermi2var.ps", first, part, second))
-    return replace(entries, dtype=column.dtype)
+    found = row.map(lambda part: _call(builder, "vpermi2var.ps", first, part, second))
+    return replace(found, dtype=column.dtype)
 
 
 def scale_512(x: Lanes, n: Lanes) -> Lanes:
@@ -39,7 +45,7 @@ def after(earlier: Lanes, x: Lanes) -> Lanes:
 
     Left alone, it schedules every look-up first, and spills their results to the stack.
     """
-    if x.width == 1:
+    if x.width < 16:
         return x
 
     def tie(part: ir.Value, other: ir.Value) -> ir.Value:

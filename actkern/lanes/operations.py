@@ -2,19 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import reduce
-from typing import cast
 
 import numpy as np
-from llvmlite import ir
 
+from .control import Variable, when
 from .jit import primitive
-from .values import Lanes, Mask
+from .values import Lanes, Mask, aligned
 
 
 @primitive
 def where(mask: Mask, chosen: Lanes | float, other: Lanes | float) -> Lanes:
-    chosen = mask.like(chosen)
+    chosen = (other if isinstance(other, Lanes) else mask).like(chosen)
     return chosen.map(lambda a, m, b: mask.builder.select(m, a, b), mask, chosen.like(other))
 
 
@@ -75,27 +73,15 @@ def rint(x: Lanes) -> Lanes:
     return x.ptx(f"cvt.rni.{kind}.{kind}", x.dtype) if x.is_on_gpu else x.call("rint")
 
 
-@primitive
-def any_lane(mask: Mask) -> bool:
-    """For ``if any_lane(...):``, which skips work that no lane needs."""
-    packed = mask.builder.bitcast(reduce(mask.builder.or_, mask.parts), ir.IntType(mask.width))
-    return cast(bool, mask.builder.icmp_unsigned("!=", packed, packed.type(0)))
-
-
 def if_any(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:
-    """``compute() if any_lane(mask) else usual``. Lanes outside the mask must come out alike."""
-    builder = mask.builder
-    needed, skipping = any_lane(mask), builder.block
-    with builder.if_then(needed, likely=False):
-        mixed, computing = compute(), builder.block
-
-    def merge(skipped: ir.Value, computed: ir.Value) -> ir.Value:
-        merged = builder.phi(skipped.type)
-        merged.add_incoming(skipped, skipping)
-        merged.add_incoming(computed, computing)
-        return merged
-
-    return usual.map(merge, mixed)
+    """`compute()` if any lane is true, else `usual`. The other lanes must come out alike."""
+    builder, skipping = mask.builder, mask.builder.block
+    with when(mask, likely=False):
+        mixed = aligned(compute(), usual)[0]
+        with builder.goto_block(skipping):  # only now is its shape known
+            result = Variable(usual.spread(mixed.width, len(mixed.parts)))
+        result.set(mixed)
+    return result.get()
 
 
 def rarely(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:

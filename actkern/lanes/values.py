@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numpy.typing import DTypeLike
+
+R = TypeVar("R", bound="Registers")
+INDEX = np.dtype(np.int64)  # of positions, counts and addresses
 
 
 def widen(element: ir.Type, count: int) -> ir.Type:
@@ -35,6 +38,9 @@ class Registers:
 
     Every operation is emitted for each in turn, which interleaves independent chains. One long
     LLVM vector would do that too, but its masks get packed into bytes and back.
+
+    Operands broadcast. Beside more parts, the parts repeat in order. Beside wider lanes, each
+    lane fills a part. So a value for each row, or for the whole call, is computed only once.
     """
 
     builder: ir.IRBuilder
@@ -44,23 +50,65 @@ class Registers:
 
     @property
     def value(self) -> ir.Value:
-        """All the parts as one value, for Numba to pass around."""
-        return self.parts[0] if self.width == 1 else cgutils.pack_array(self.builder, self.parts)
+        (part,) = self.parts
+        return part
 
     def map(self, emit: Callable[..., ir.Value], *others: Registers) -> Self:
-        return replace(self, parts=tuple(map(emit, self.parts, *(o.parts for o in others))))
+        first, *rest = aligned(self, *others)
+        parts = tuple(map(emit, first.parts, *(other.parts for other in rest)))
+        return replace(self, parts=parts, width=first.width)
+
+    def spread(self, width: int, parts: int = 1) -> Self:
+        """Broadcast to `width` lanes, and to at least so many `parts`."""
+        own = self.parts
+        if width != self.width:
+            lanes = range(self.width * len(own))
+            own = self.shuffled([lane for lane in lanes for _ in range(width)], width).parts
+        return replace(self, parts=own * max(parts // len(own), 1), width=width)
+
+    def shuffled(self, order: Sequence[int], width: int) -> Self:
+        """The lanes with these numbers, in parts of `width`. Each draws on two parts at most."""
+        builder, number = self.builder, cgutils.int32_t
+
+        def as_vector(part: ir.Value) -> ir.Value:
+            if self.width > 1:
+                return part
+            return builder.insert_element(ir.VectorType(part.type, 1)(None), part, number(0))
+
+        def gathered(wanted: Sequence[int]) -> ir.Value:
+            places = [divmod(lane, self.width) for lane in wanted]
+            sources = [*dict.fromkeys(part for part, _ in places)]
+            first, last = (as_vector(self.parts[sources[i]]) for i in (0, -1))
+            lanes = [sources.index(part) * self.width + lane for part, lane in places]
+            if width == 1:
+                return builder.extract_element(first, number(lanes[0]))
+            return builder.shuffle_vector(first, last, ir.VectorType(number, width)(lanes))
+
+        parts = tuple(gathered(order[i : i + width]) for i in range(0, len(order), width))
+        return replace(self, parts=parts, width=width)
+
+    def split(self, parts: int = 1) -> list[Self]:
+        """Into values of so many `parts` each."""
+        starts = range(0, len(self.parts), parts)
+        return [replace(self, parts=self.parts[start : start + parts]) for start in starts]
 
     def like(self, other: Lanes | float) -> Lanes:
         """`other` as lanes: a Python number takes this type."""
         if isinstance(other, Lanes):
             return other
-        with np.errstate(all="ignore"):
-            number = float(self.dtype.type(other)) if self.dtype.kind == "f" else int(other)
-        element = llvm_type(self.dtype)(number)
-        part = (
-            element if self.width == 1 else widen(element.type, self.width)([element] * self.width)
-        )
-        return Lanes(self.builder, (part,) * len(self.parts), self.dtype, self.width)
+        return Lanes.constant(self.builder, other, self.dtype, self.width)
+
+
+def aligned(*operands: Any) -> list[Any]:
+    width = max(operand.width for operand in operands)
+    wide = [x if x.width == width else x.spread(width) for x in operands]
+    parts = max(len(x.parts) for x in wide)
+    return [x if len(x.parts) == parts else x.spread(width, parts) for x in wide]
+
+
+def joined(values: Sequence[R]) -> R:
+    """Undoes `split`."""
+    return replace(values[0], parts=tuple(part for value in values for part in value.parts))
 
 
 class Mask(Registers):
@@ -72,16 +120,35 @@ class Mask(Registers):
     def __or__(self, other: Mask) -> Mask:
         return self.map(self.builder.or_, other)
 
+    def __xor__(self, other: Mask) -> Mask:
+        return self.map(self.builder.xor, other)
+
     def __invert__(self) -> Mask:
         return self.map(lambda part: self.builder.xor(part, part.type(1)))
+
+    def astype(self, dtype: DTypeLike) -> Lanes:
+        """As 1 and 0."""
+        one, zero = (Lanes.constant(self.builder, n, np.dtype(dtype), self.width) for n in (1, 0))
+        return one.map(lambda a, mask, b: self.builder.select(mask, a, b), self, zero)
 
 
 class Lanes(Registers):
     """Numbers of one type. A Python number beside them takes that type."""
 
     @classmethod
-    def of(cls, builder: ir.IRBuilder, number: ir.Value, dtype: np.dtype) -> Lanes:
+    def of(cls, builder: ir.IRBuilder, number: ir.Value, dtype: np.dtype = INDEX) -> Lanes:
         return cls(builder, (number,), dtype, 1)
+
+    @classmethod
+    def constant(
+        cls, builder: ir.IRBuilder, number: float, dtype: np.dtype = INDEX, width: int = 1
+    ) -> Lanes:
+        with np.errstate(all="ignore"):
+            element = llvm_type(dtype)(
+                float(dtype.type(number)) if dtype.kind == "f" else int(number)
+            )
+        part = element if width == 1 else widen(element.type, width)([element] * width)
+        return cls(builder, (part,), dtype, width)
 
     @property
     def precision(self) -> int:
@@ -92,8 +159,14 @@ class Lanes(Registers):
     def bits(self) -> Lanes:
         return self.view(f"i{self.dtype.itemsize}")
 
+    @property
+    def is_on_gpu(self) -> bool:
+        return bool(self.builder.module.triple.startswith("nvptx"))
+
     def view(self, dtype: DTypeLike) -> Lanes:
-        return self._cast("bitcast", np.dtype(dtype))
+        """The same bits, in lanes of any size."""
+        dtype = np.dtype(dtype)
+        return self._cast("bitcast", dtype, self.width * self.dtype.itemsize // dtype.itemsize)
 
     def astype(self, dtype: DTypeLike) -> Lanes:
         """Convert as C does. A float must be within the range of the integer that it becomes."""
@@ -102,46 +175,38 @@ class Lanes(Registers):
             return self.view(want)
         wider = want.itemsize > have.itemsize
         if have.kind == want.kind == "f":
-            return self._cast("fpext" if wider else "fptrunc", want)
-        if have.kind == "f":
-            return self._cast("fptosi" if want.kind == "i" else "fptoui", want)
-        if want.kind == "f":
-            return self._cast("sitofp" if have.kind == "i" else "uitofp", want)
-        return self._cast(("sext" if have.kind == "i" else "zext") if wider else "trunc", want)
-
-    def repeat(self, width: int, parts: int) -> Lanes:
-        """This one lane, in every lane of `parts` vectors."""
-        if width == 1:
-            return self
-        index, vector = ir.IntType(32), llvm_type(self.dtype, width)
-        first = self.builder.insert_element(vector(None), self.value, index(0))
-        part = self.builder.shuffle_vector(first, first, ir.VectorType(index, width)(None))
-        return replace(self, parts=(part,) * parts, width=width)
+            instruction = "fpext" if wider else "fptrunc"
+        elif have.kind == "f":
+            instruction = "fptosi" if want.kind == "i" else "fptoui"
+        elif want.kind == "f":
+            instruction = "sitofp" if have.kind == "i" else "uitofp"
+        else:
+            instruction = ("sext" if have.kind == "i" else "zext") if wider else "trunc"
+        return self._cast(instruction, want, self.width)
 
     def call(self, intrinsic: str, *others: Lanes | float) -> Lanes:
-        """Apply one of LLVM's floating-point intrinsics."""
-        kind = llvm_type(self.dtype, self.width)
-        suffix = f"v{self.width}" * (self.width > 1) + f"f{self.precision}"
-        call = partial(call_named, self.builder, f"llvm.{intrinsic}.{suffix}", kind)
-        return self.map(call, *map(self.like, others))
+        """Apply one of LLVM's intrinsics that take and give a single type."""
 
-    @property
-    def is_on_gpu(self) -> bool:
-        return bool(self.builder.module.triple.startswith("nvptx"))
+        def emit(*parts: ir.Value) -> ir.Value:
+            kind = parts[0].type
+            lanes = f"v{kind.count}" if isinstance(kind, ir.VectorType) else ""
+            suffix = f"{lanes}{'f' if self.dtype.kind == 'f' else 'i'}{self.precision}"
+            return call_named(self.builder, f"llvm.{intrinsic}.{suffix}", kind, *parts)
+
+        return self.map(emit, *map(self.like, others))
 
     def ptx(self, instruction: str, dtype: np.dtype) -> Lanes:
         """Apply a GPU instruction that has one operand and gives a `dtype`."""
         registers = {"f": "f", "d": "d", "H": "h"}
-        signature = ir.FunctionType(llvm_type(dtype), [self.value.type])
+        signature = ir.FunctionType(llvm_type(dtype), [llvm_type(self.dtype)])
         constraints = f"={registers[dtype.char]},{registers[self.dtype.char]}"
-        value = self.builder.asm(
-            signature, f"{instruction} $0, $1;", constraints, self.parts, False
-        )
-        return Lanes.of(self.builder, value, dtype)
+        text = f"{instruction} $0, $1;"
+        result = self.map(lambda x: self.builder.asm(signature, text, constraints, [x], False))
+        return replace(result, dtype=dtype)
 
-    def _cast(self, instruction: str, dtype: np.dtype) -> Lanes:
-        cast, kind = getattr(self.builder, instruction), llvm_type(dtype, self.width)
-        return replace(self.map(lambda part: cast(part, kind)), dtype=dtype)
+    def _cast(self, instruction: str, dtype: np.dtype, width: int) -> Lanes:
+        cast, kind = getattr(self.builder, instruction), llvm_type(dtype, width)
+        return Lanes(self.builder, tuple(cast(part, kind) for part in self.parts), dtype, width)
 
     def _emit(self, instruction: str, other: Lanes | float) -> Lanes:
         emit = getattr(self.builder, "f" + instruction if self.dtype.kind == "f" else instruction)
@@ -151,7 +216,7 @@ class Lanes(Registers):
         floats = "fcmp_unordered" if relation == "!=" else "fcmp_ordered"
         instruction = {"f": floats, "i": "icmp_signed"}.get(self.dtype.kind, "icmp_unsigned")
         compared = self.map(partial(getattr(self.builder, instruction), relation), self.like(other))
-        return Mask(self.builder, compared.parts, self.dtype, self.width)
+        return Mask(self.builder, compared.parts, self.dtype, compared.width)
 
     def __add__(self, other: Lanes | float) -> Lanes:
         return self._emit("add", other)
@@ -164,6 +229,13 @@ class Lanes(Registers):
 
     def __truediv__(self, other: Lanes | float) -> Lanes:
         return self._emit("div", other)
+
+    def __floordiv__(self, other: Lanes | int) -> Lanes:
+        """Of integers that are not negative, as is `%`."""
+        return self._emit("udiv", other)
+
+    def __mod__(self, other: Lanes | int) -> Lanes:
+        return self._emit("urem", other)
 
     __radd__ = __add__
     __rmul__ = __mul__
@@ -191,10 +263,10 @@ class Lanes(Registers):
     def __xor__(self, other: Lanes | int) -> Lanes:
         return self._emit("xor", other)
 
-    def __lshift__(self, places: int) -> Lanes:
+    def __lshift__(self, places: Lanes | int) -> Lanes:
         return self._emit("shl", places)
 
-    def __rshift__(self, places: int) -> Lanes:
+    def __rshift__(self, places: Lanes | int) -> Lanes:
         return self._emit("ashr" if self.dtype.kind == "i" else "lshr", places)
 
     def __lt__(self, other: Lanes | float) -> Mask:

@@ -4,15 +4,16 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks
-from ..containers import tensors
-from ..containers.kinds import is_on_gpu
+from ..arrays import tensors
+from ..arrays.kinds import is_on_gpu
+from ..calls import checks
+from ..containers import torch
 from ..targets.choice import require
 from .entries import canonical, check_out, finish, gather
 from .libraries import Entries, take_apart
 
 
-def triangle(name: str, x: Any, out: Any, k: int, lower: bool, target: Any) -> Any:
+def triangle(name: str, x: Any, k: int, out: Any, lower: bool, target: Any) -> Any:
     """Duplicates stay as they are: both are kept or neither, so there is no need to sort."""
     check_out(name, out, x)
     reach = max(x.shape, default=0)
@@ -31,14 +32,14 @@ def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:
     if len(pattern.shape) != 2 or x.ndim != 2:
         raise ValueError(f"{name}: a sparse array must be a matrix, not of shape {tuple(x.shape)}")
     dtype = tensors.numpy_type(name, values.dtype)
-    checks.check_numbers(name, "x", dtype)
+    checks.check_number(name, "x", np.empty(0, dtype))
     reach = max(pattern.shape)
     low, high = (min(max(end, -reach), reach) for end in (low, high))
     if dtype.itemsize <= 8 and not is_on_gpu(values):  # the values can travel as integers
-        plain = tensors.to_numpy(name, values)
+        plain = torch.to_numpy(name, values)
         bits = np.require(plain, requirements=["C", "A"]).view(f"u{plain.itemsize}")
         band, kept = pattern.band(low, high, bits)
         kept = kept.view(plain.dtype)
-        return Entries(band, kept if plain is values else tensors.from_numpy(kept), False)
+        return Entries(band, kept if plain is values else torch.from_numpy(kept), False)
     band, places = pattern.band(low, high, np.arange(len(values)))
     return Entries(band, gather(name, values, (places,)), is_borrowed=False)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from ..annotations import Array
-from ..containers import Apply, tensors
-from ..containers.kinds import is_sparse
-from ..definition import Definition
-from ..routing import Arguments, Route, Settings
+from ..arrays import tensors
+from ..arrays.kinds import is_sparse
+from ..containers.bound import Apply, Arguments, Options
 from .entries import canonical, check_out, finish, sample
 from .libraries import take_apart
 
@@ -35,7 +34,7 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
     values = entries.values
     if out is not None:
         parameters["out"] = values
-    elif not isinstance(op, Route):  # any other function might change its input, or return it
+    elif not hasattr(op, "rules"):  # any other function might change its input, or return it
         values = values.clone() if tensors.is_tensor(values) else values.copy()
     values = op(values, *others, **parameters)
     if getattr(values, "shape", None) != entries.values.shape:
@@ -43,18 +42,17 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
     return finish(name, A, entries, values, out)
 
 
-def apply(route: Apply, op: Definition, arguments: Arguments, out: Any, options: Settings) -> Any:
+def apply(route: Any, arguments: Arguments, out: Any, options: Options) -> Any:
     """Forward, the result stands for the dense one. Backward, it lies on the pattern of x."""
+    op, names = route.definition, route.rules.arguments
     name, position = op.name, int(op.is_gradient)
-    if op.outputs > 1:
+    if op.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
     if not is_sparse(array := arguments[position]):
-        raise TypeError(
-            f"{name}: beside a sparse array, {op.arguments[position]} must be sparse too"
-        )
+        raise TypeError(f"{name}: beside a sparse array, {names[position]} must be sparse too")
     check_out(name, out, array)
     rest = arguments[position + 1 :]
-    _check_scalars(name, dict(zip(op.arguments[position + 1 :], rest, strict=True)) | dict(options))
+    _check_scalars(name, dict(zip(names[position + 1 :], rest, strict=True)) | dict(options))
     if not op.is_gradient:
         _check_keeps_zero(route, array, rest, options)
     entries = canonical(name, take_apart(name, array, for_result=out is None))
@@ -74,13 +72,12 @@ def _check_scalars(name: str, parameters: Mapping[str, Any]) -> None:
             raise TypeError(f"{name}: with a sparse array, {key} must be a scalar")
 
 
-def _check_keeps_zero(route: Apply, array: Any, rest: Arguments, options: Settings) -> None:
+def _check_keeps_zero(route: Apply, array: Any, rest: Arguments, options: Options) -> None:
     name = route.__name__
     zero = np.zeros(1, tensors.numpy_type(name, array.dtype))
     settings = {key: tensors.numpy_type(name, value) for key, value in options.items()}
     scalars = [value.item() if tensors.is_tensor(value) else value for value in rest]
-    # With no settings the target is the CPU already, and the call is much cheaper.
-    value = route.apply((zero, *scalars), None, settings and settings | {"target": "cpu"})[0]
+    value = route.apply((zero, *scalars), None, settings | {"target": "cpu"})[0]
     if value != 0:
         raise ValueError(
             f"{name}: its value at 0 is {value}, so the result would be dense; "

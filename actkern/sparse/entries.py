@@ -4,35 +4,83 @@ from typing import Any
 
 import numpy as np
 
-from .. import checks, dtypes
-from ..containers import tensors
-from ..containers.bound import is_scalar
-from ..containers.kinds import is_on_gpu, is_sparse
-from ..routing import Routine
-from ..targets.device_array import as_array, view
+from .. import dtypes
+from ..arrays import tensors
+from ..arrays.device_array import DeviceArray, broadcast, is_array, view
+from ..arrays.kinds import is_scalar, is_sparse
+from ..calls import checks, jobs
+from ..containers import memory
+from ..lanes import where
+from ..lanes.control import Variable, counting
+from ..lanes.row import Program, Row
+from ..lanes.storage import cast
+from ..lanes.values import INDEX
+from ..targets.job import Input, Job, Output, Values
 from .libraries import Entries, overwrite, put_together, take_apart
 from .pattern import Pattern, sort_keys, sorted_with_order
 
+Places = tuple[np.ndarray, ...]
 
-def gather(
-    name: str, array: Any, places: tuple[np.ndarray, ...], starts: Any = None, shape: Any = None
-) -> Any:
-    """``array[places]``, or the sums of its runs between `starts`. First it spreads to `shape`."""
 
-    def run(home: Any, array: Any, out: None) -> Any:
-        array = as_array(array)
+def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any = None) -> Any:
+    """``array[places]``, or the sums of its runs between `starts`, added in order and in its type.
+
+    First it spreads to `shape`. The work is done where the data lives, since it only moves it.
+    """
+
+    def run(values: Values) -> Any:
+        array = values[0] if is_array(values[0]) else np.asarray(values[0])
         if not dtypes.is_number(array.dtype):
             raise TypeError(f"{name}: an array has type {array.dtype}; it takes {dtypes.ACCEPTED}")
-        if shape is not None and array.shape != shape:
-            if not checks.broadcasts_to(array.shape, shape):
-                raise ValueError(
-                    f"{name}: shape {array.shape} must broadcast to the sparse array's {shape}"
-                )
-            array = view(array, lambda a: np.broadcast_to(a, shape))
-        return home.gather(array, places, starts)
+        if shape is not None and not checks.broadcasts_to(array.shape, shape):
+            raise ValueError(
+                f"{name}: shape {array.shape} must broadcast to the sparse array's {shape}"
+            )
+        array = array if shape is None else broadcast(array, shape)
+        return (_on_gpu if type(array) is DeviceArray else _on_host)(array, places, starts)
 
-    # Where the data lives, since this only moves it.
-    return Routine(name, run)(array, target="cuda" if is_on_gpu(array) else "cpu")
+    return memory.lend(name, run, (array, None), None)
+
+
+def _on_host(array: np.ndarray, places: Places, starts: np.ndarray | None) -> np.ndarray:
+    is_simple = len(places) == 1 and array.flags.c_contiguous
+    taken = array.take(places[0], 0) if is_simple else array[places]
+    if starts is None:
+        return taken
+    sums = np.zeros((len(starts) - 1, *taken.shape[1:]), taken.dtype)
+    with np.errstate(all="ignore"):
+        np.add.at(sums, np.repeat(np.arange(len(sums)), np.diff(starts)), taken)
+    return sums
+
+
+def _on_gpu(array: Any, places: Places, starts: np.ndarray | None) -> Any:
+    if array.dtype.kind == "c":
+        parts = (_on_gpu(view(array, part), places, starts) for part in (np.real, np.imag))
+        return jobs.as_complex(parts, array.dtype)
+    starts = np.arange(len(places[0]) + 1) if starts is None else starts
+    shifts = sum(
+        index.astype(INDEX) * step for index, step in zip(places, array.strides, strict=False)
+    )
+    inner = tuple(range(len(places) - array.ndim, 0))
+    ends = (Input(i, INDEX, (-len(inner) - 1,)) for i in (2, 3))
+    inputs = Input(0, array.dtype, (*[None] * len(places), *inner)), Input(1, INDEX, (None,)), *ends
+    job = Job(Program(_add_runs), array.dtype, inputs, (Output(array.dtype),), row=inner[-1:])
+    indices = (array.device.upload(each) for each in (shifts, starts[:-1], starts[1:]))
+    return jobs.plan(job, values := (array, *indices, None))(values)
+
+
+def _add_runs(row: Row) -> None:
+    def total() -> Any:
+        first, dtype = row.read(2), row.inputs[0].dtype
+        before = first.builder.block
+        with counting(first, row.read(3)) as i:
+            term = row.read(0, row.read(1, i * 8))
+            with first.builder.goto_block(before):
+                result = Variable(term.like(0).spread(term.width, len(term.parts)))
+            result.set(where(i == first, term, cast(result.get() + term, dtype)))
+        return result.get()
+
+    row.store(total)
 
 
 def canonical(name: str, entries: Entries) -> Entries:

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..containers import tensors
+from ..arrays import tensors
+from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
 from .pattern import Pattern, checked
 
@@ -40,7 +41,7 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     """An array of the class and format of `model`, which takes over `pattern` and `values`."""
     if tensors.is_tensor(model):
         return _to_torch(model, pattern, values)
-    values = tensors.to_numpy(name, values)
+    values = to_numpy(name, values)
     if is_16_bit_float(values.dtype) and values.dtype != model.dtype:
         raise TypeError(
             f"{name}: dtype={values.dtype} is not possible with a {type(model).__name__}; "
@@ -95,13 +96,15 @@ def _as_csr(name: str, array: Any) -> Any:
 
 
 def _from_torch(name: str, tensor: Any, for_result: bool) -> Entries:
-    tensors.check_detached(name, tensor)
+    tensors.check_readable(name, tensor)
     format = str(tensor.layout).rpartition("_")[2]
     if format == "coo":
-        indices, values = tuple(tensor._indices().cpu().numpy()), tensor._values()
+        indices, values = tuple(to_numpy(name, tensor._indices().cpu())), tensor._values()
     elif format in NATIVE and tensor.ndim - tensor.dense_dim() == 2:
         getters = {"csr": ("crow_indices", "col_indices"), "csc": ("ccol_indices", "row_indices")}
-        indices = tuple(getattr(tensor, getter)().cpu().numpy() for getter in getters[format])
+        indices = tuple(
+            to_numpy(name, getattr(tensor, getter)().cpu()) for getter in getters[format]
+        )
         values = tensor.values()
     else:
         indices = ()
@@ -120,9 +123,20 @@ def _to_torch(model: Any, pattern: Pattern, values: Any) -> Any:
     if pattern.format == "coo":
         indices = torch.from_numpy(np.stack(pattern.indices)).to(model.device)
         return torch.sparse_coo_tensor(
-            indices, values, model.shape, check_invariants=False, is_coalesced=pattern.is_canonical
+            indices,
+            values,
+            model.shape,
+            device=model.device,
+            check_invariants=False,
+            is_coalesced=pattern.is_canonical,
         )
     pointers, minor = (torch.from_numpy(part).to(model.device) for part in pattern.indices)
     return torch.sparse_compressed_tensor(
-        pointers, minor, values, model.shape, layout=model.layout, check_invariants=False
+        pointers,
+        minor,
+        values,
+        model.shape,
+        layout=model.layout,
+        device=model.device,
+        check_invariants=False,
     )

@@ -1,20 +1,21 @@
 """A softmax over each row's stored values."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from .. import dtypes
 from ..annotations import Array, Target
-from ..containers.kinds import is_sparse
-from ..kernels import normalisation
-from ..routing import Routine
-from ..row_arguments import float_operands, rounded_scale
-from ..targets.device_array import view
-from ..targets.row import Row, RowKernel
+from ..arrays.kinds import is_sparse
+from ..calls import jobs, rows
+from ..containers import memory
+from ..kernels import softmax as programs
+from ..lanes.row import Program
+from ..lanes.values import INDEX
+from ..targets.choice import check_target, default_target, require
+from ..targets.job import Input, Job, Output, Values
 from .entries import canonical, finish, gather, sample
 from .libraries import take_apart
 from .pattern import Pattern
@@ -28,18 +29,16 @@ def softmax(A: Array, *, scale: float = 1, target: Target = None) -> Array:
     array([[0.5, 0. , 0.5],
            [0. , 0. , 0. ]])
     """
-    return _by_rows("sparse.softmax", normalisation.softmax, {"A": A}, scale, target)
+    return _by_rows("sparse.softmax", programs.softmax, {"A": A}, scale, target)
 
 
 def softmax_bwd(dY: Array, Y: Array, *, scale: float = 1, target: Target = None) -> Array:
     """The gradient of `softmax`, from its output and on its pattern. `dY` is dense or sparse."""
-    return _by_rows(
-        "sparse.softmax_bwd", normalisation.softmax_bwd, {"dY": dY, "Y": Y}, scale, target
-    )
+    return _by_rows("sparse.softmax_bwd", programs.softmax_bwd, {"dY": dY, "Y": Y}, scale, target)
 
 
 def _by_rows(
-    name: str, program: Callable[[Row], None], given: dict[str, Any], scale: float, target: Target
+    name: str, program: Callable[..., None], given: dict[str, Any], scale: Any, target: Any
 ) -> Any:
     *others, array = given.values()
     if not is_sparse(array):
@@ -55,21 +54,21 @@ def _by_rows(
     if order is not None:
         operands = [gather(name, a, (order,)) if np.ndim(a) else a for a in operands]
 
-    def run(home: Any, *arguments: Any) -> Any:
-        arrays, storage = float_operands(name, dict(zip(given, arguments, strict=False)))
-        compute, count = dtypes.compute_type(storage), int(pointers[-1])
-        factor, out = rounded_scale(name, scale, compute), home.empty((count,), storage)
-        # Each row is the whole array, with its own start and stop.
-        spread = partial(_repeated, shape=(len(pointers) - 1, count))
-        inputs = [view(each, spread) for each in arrays.values()]
-        kernel = RowKernel(
-            program, compute, tuple(dtypes.native(each.dtype) for each in inputs), storage
-        )
-        if count:
-            home.run_rows(kernel, inputs, (pointers[:-1], pointers[1:]), factor, view(out, spread))
-        return out
+    target = target or default_target.get()
+    if target is not None:
+        check_target(name, target)
+    require(name, target)
 
-    values = Routine(name, run)(*operands, target=target)
+    def run(values: Values) -> Any:
+        *arrays, scale, _ = values
+        result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
+        rows.check_scalar(name, "scale", scale)
+        longest = 1 << int(np.diff(pointers).max(initial=1)).bit_length()
+        job = _job(program, len(arrays), result, longest, target)
+        return jobs.run(job, (*arrays, scale, pointers[:-1], pointers[1:], None))
+
+    scale = np.asarray(scale) if isinstance(scale, list | tuple) else scale
+    values = memory.lend(name, run, (*operands, scale, None), target)
     if order is not None:
         undo = np.empty_like(order)
         undo[order] = np.arange(len(order))
@@ -77,10 +76,21 @@ def _by_rows(
     return finish(name, array, entries, values, None)
 
 
-def _repeated(values: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return as_strided(
-        values.view(f"V{values.itemsize}"), shape, (0, *(values.strides or [0]))
-    ).view(values.dtype)
+@lru_cache(maxsize=256)
+def _job(program: Any, count: int, result: np.dtype, longest: int, target: Target) -> Job:
+    """Each row is the whole array, with its own start and stop."""
+    compute, scores = dtypes.compute_type(result), programs.Scores(scale=count, span=count + 1)
+    inputs = [*(Input(i, result) for i in range(count)), Input(count, compute)]
+    inputs += [Input(count + i, INDEX, (-2,)) for i in (1, 2)]
+    options: dict[str, Any] = {"row": (-1,), "limits": True, "longest": longest}
+    return Job(
+        Program(program, scores=scores),
+        compute,
+        tuple(inputs),
+        (Output(result, (-1,)),),
+        target,
+        **options,
+    )
 
 
 def _rows_of(pattern: Pattern) -> tuple[np.ndarray | None, np.ndarray]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..targets.cached_jit import Input, cached_njit
+from ..targets.cpu.cached_jit import Input, cached_njit
 
 STRETCH = 512  # indices; so few that the next ones are fetched during the second look at these
 

@@ -4,26 +4,41 @@ Numba's own cache looks at one source file, so it would serve stale code after a
 """
 
 import os
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from hashlib import sha256
+from importlib.resources import files
+from importlib.resources.abc import Traversable
 from pathlib import Path
 from uuid import uuid4
 
 import llvmlite
 import numba
+import numpy as np
 from numba.misc.appdirs import user_cache_dir
 
-from . import processor
+from ..lanes import processor
+
+
+def _sources(folder: Traversable) -> Iterator[bytes]:
+    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+        if entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry)
+        elif entry.name.endswith((".py", ".pyc")) and entry.is_file():  # not an editor's dead link
+            yield entry.read_bytes()
+
+
+def _digest_of_sources() -> str:
+    """Where they cannot be read, as in a frozen program, it is one that nothing else has."""
+    with suppress(OSError):
+        if text := b"\0".join(_sources(files("actkern"))):
+            return sha256(text).hexdigest()
+    return uuid4().hex
+
 
 # Read at import: a file edited later is no longer the code that this process compiles.
-SOURCES = sha256(
-    b"\0".join(
-        path.read_bytes()
-        for path in sorted(Path(__file__).parents[1].rglob("*.py*"))
-        if path.parent.name != "__pycache__" and path.is_file()  # an editor's lock is a dead link
-    )
-).hexdigest()
+SOURCES = _digest_of_sources()
 
 
 def directory() -> Path:
@@ -32,8 +47,8 @@ def directory() -> Path:
 
 def cached(identity: str, build: Callable[[], bytes]) -> bytes:
     """What `build` returns, or returned before. A cache that fails in any way only costs time."""
-    tools = numba.__version__, llvmlite.__version__, processor.description()
-    key = sha256(repr((SOURCES, tools, identity)).encode())
+    versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
+    key = sha256(repr((SOURCES, versions, processor.description(), identity)).encode())
     path = directory() / SOURCES[:16] / key.hexdigest()
 
     def checksum(code: bytes) -> bytes:
@@ -44,6 +59,8 @@ def cached(identity: str, build: Callable[[], bytes]) -> bytes:
         if stored[: key.digest_size] == checksum(stored[key.digest_size :]):
             return stored[key.digest_size :]
     code = build()
+    if _digest_of_sources() != SOURCES:  # a module imported since may be the edited one
+        return code
     draft = path.with_suffix(f".{uuid4().hex}")
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

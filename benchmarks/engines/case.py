@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
 
 Array = NDArray[Any]
 

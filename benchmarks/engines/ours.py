@@ -6,7 +6,7 @@ from functools import partial
 import numba
 
 import actkern as act
-from actkern.dispatch import OPS
+from actkern.ops.activations import OPS
 from benchmarks.engines.case import Case, Way
 
 TITLE = "actkern"

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 import actkern as act
-from actkern.dispatch import OPS, REGISTRY, Op
 
 from .buffers import BEYOND_CACHE, LARGE, SMALL, buffer
 from .routines import ROUTINES, Call
@@ -22,14 +21,17 @@ ONE_OP = ("bfloat16 large", "float32 per-channel", "float32 masked", "float32 be
 
 
 def labels() -> Iterator[str]:
+    # Here, since asv also runs this file on other commits, which it gives the list.
+    from actkern.kernels import DEFINITIONS
+    from actkern.ops.activations import OPS
+
     for name, op in OPS.items():
         yield from (f"{name} {variant}" for variant in EVERY_OP)
-        if op.definition.integers:
+        if op.definition.keeps_integers:
             yield f"{name} int32 large"
     yield from (f"relu {variant}" for variant in ONE_OP)
-    formulas = {op.definition.formula for op in OPS.values()}
-    for name, op in REGISTRY.items():
-        if isinstance(op, Op) and op.definition.formula not in formulas:  # the gated units
+    for name, definition in DEFINITIONS.items():
+        if not definition.has_one_input:
             yield from (f"{name} {variant}" for variant in GATED)
     yield from ROUTINES
 
@@ -50,10 +52,8 @@ def _elementwise(name: str, dtype: str, layout: str) -> Call:
     if layout == "strided":
         operands, out = [array[::2] for array in operands], out[:LARGE]
     elif layout == "per-channel":
-        operands, out = (
-            [array.reshape(-1, CHANNELS) for array in operands],
-            out.reshape(-1, CHANNELS),
-        )
+        operands = [array.reshape(-1, CHANNELS) for array in operands]
+        out = out.reshape(-1, CHANNELS)
         keywords["alpha"] = buffer(dtype, CHANNELS, "alpha")
     elif layout == "masked":
         keywords["where"] = np.arange(size) % 256 > 0
@@ -61,6 +61,6 @@ def _elementwise(name: str, dtype: str, layout: str) -> Call:
         # Refilled each time, or the values would drift to a fixed point or an infinity.
         call = partial(op, out, *operands[1:], out=out, **keywords)
         return lambda: (np.copyto(out, operands[0]), call())
-    if op.definition.outputs > 1:
+    if isinstance(op(*operands, **keywords), tuple):
         out = out, buffer(dtype, size, "second output")
     return partial(op, *operands, out=out, **keywords)

@@ -4,6 +4,7 @@ import ctypes
 import sys
 from functools import wraps
 
+from actkern.targets.cuda import launcher
 from actkern.targets.cuda.runtime import numba_cuda
 
 from .driver import Driver
@@ -67,18 +68,16 @@ def _remember_ptx_of_cubins(gpu: GPU) -> None:
 
 def _explain_failed_launches(driver: Driver) -> None:
     """Raise the emulator's own exception, since only a status code can pass through C."""
-    from numba.cuda import dispatcher
+    start = launcher.start
 
-    launch = dispatcher.launch
-
-    @wraps(launch)
+    @wraps(start)
     def explained(*arguments):
         driver.failure.error = None
         try:
-            return launch(*arguments)
+            return start(*arguments)
         except Exception as status:
             if driver.failure.error is None:
                 raise
             raise driver.failure.error from status
 
-    dispatcher.launch = explained
+    launcher.start = explained

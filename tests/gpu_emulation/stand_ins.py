@@ -114,7 +114,9 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
     cupy, sparse = ModuleType("cupy"), ModuleType("cupyx.scipy.sparse")
     cuda = SimpleNamespace(
-        Device=Device, Stream=Stream, get_current_stream=lambda: Scope(Stream.setting.now)
+        Device=Device,
+        Stream=Stream,
+        get_current_stream=lambda device_id=-1: Scope(Stream.setting.now),
     )
     vars(cupy).update(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
     vars(sparse).update(
@@ -145,8 +147,9 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         return torch.device("cuda", allocation.device) if allocation else torch.device("cpu")
 
     def allocate(shape, steps, *, dtype, device):
+        index = getattr(device, "index", device)
         count = empty_strided(shape, steps, dtype=dtype).untyped_storage().nbytes()
-        memory = gpu.buffer(max(count, dtype.itemsize), device.index, "torch", Stream.setting.now)
+        memory = gpu.buffer(max(count, dtype.itemsize), index, "torch", Stream.setting.now)
         return torch.from_numpy(memory).view(dtype).as_strided(shape, steps)
 
     def to(tensor, device):
@@ -163,6 +166,8 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     members = {
         "device": property(device_of),
         "is_cuda": property(lambda tensor: device_of(tensor).type == "cuda"),
+        "is_cpu": property(lambda tensor: device_of(tensor).type == "cpu"),
+        "get_device": lambda tensor: device_of(tensor).index,
         "to": to,
         "cpu": lambda tensor: on_cpu["clone"](tensor) if tensor.is_cuda else tensor,
         "clone": lambda t: to(t, t.device) if t.is_cuda else on_cpu["clone"](t),
@@ -171,7 +176,10 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     for name, member in members.items():
         patch.setattr(Tensor, name, member, raising=False)
     patch.setattr(torch, "empty_strided", allocate)
+    for name in ("sparse_coo_tensor", "sparse_compressed_tensor"):
+        make = getattr(torch, name)
+        patch.setattr(torch, name, lambda *a, device=None, make=make, **k: make(*a, **k))
     patch.setattr(torch.cuda, "Stream", Stream)
     patch.setattr(torch.cuda, "stream", lambda stream: stream)
-    patch.setattr(torch.cuda, "current_stream", lambda device=None: Scope(Stream.setting.now))
+    patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: Stream.setting.now, False)
     return torch

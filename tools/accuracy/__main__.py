@@ -17,8 +17,8 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from actkern.dispatch import OPS
-from tests.reference.inputs import parameter_sets
+from actkern.ops.activations import OPS
+from reference.inputs import parameter_sets
 from tools.accuracy.report import gather, passed, summary, table
 from tools.accuracy.sweep import Result, Task, measure, split
 

@@ -9,7 +9,7 @@ import math
 import numba
 import numpy as np
 
-from tests.reference.arithmetic import FLOAT64_EXPONENT_BITS
+from reference.arithmetic import FLOAT64_EXPONENT_BITS
 
 inline = numba.njit(error_model="numpy", forceinline=True, fastmath={"contract"})
 

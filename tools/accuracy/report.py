@@ -12,8 +12,8 @@ import llvmlite.binding
 import numpy as np
 
 import actkern
-from tests import reference
-from tests.reference.inputs import label
+import reference
+from reference.inputs import label
 from tools.accuracy.sweep import Result, Task
 
 PACKAGES = ("numba", "llvmlite", "numpy", "scipy", "mpmath", "gmpy2")

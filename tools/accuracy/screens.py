@@ -13,14 +13,14 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from tests.reference import FORMULAS
-from tests.reference.arithmetic import (
+from reference import FORMULAS
+from reference.arithmetic import (
     SATURATED_EXPONENT,
     Float64,
     Multiprecision,
     mp,
 )
-from tests.reference.error import _error, rounded_parameters
+from reference.error import _error, rounded_parameters
 from tools.accuracy.elementary import FUNCTIONS, binade
 from tools.accuracy.trace import Symbol, Tracer, define
 

@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from actkern.dense import Call
-from actkern.dispatch import OPS
-from actkern.targets.cpu import assembly
-from tests import reference
-from tests.reference.inputs import apply, landmarks, samples
+import reference
+from actkern.ops.activations import OPS
+from reference.inputs import apply, landmarks, samples
 from tools.accuracy.screens import SCREENS, Screen
+from tools.machine_code import assembly
 
 CHUNK = 2**15  # Keeps inputs, results and bounds in cache.
 FLOAT64_CHUNK = 2**11
@@ -151,6 +150,5 @@ def screen_for(name: str, dtype: str, parameters: str) -> Screen:
 def fingerprint(name: str, dtype: str, parameters: str) -> str:
     """Names the machine code that is measured, so that a result is reused only for the same."""
     op, given = OPS[name], json.loads(parameters)
-    arguments = [np.ones(1, dtype)] * len(op.operands) + [*(op.parameters | given).values()]
-    code = assembly(Call(op.definition, arguments, None, {}).kernel)
+    code = assembly(op, dtype, **given)
     return hashlib.sha256(code.encode()).hexdigest()[:16]

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import actkern as act
-from actkern.dispatch import OPS, REGISTRY, Op
+from actkern.dispatch import REGISTRY
+from actkern.ops.activations import OPS
 from tools.manual.results import (
     BACKWARD,
     ENGINES,
@@ -40,9 +41,10 @@ def markdown(titles: Sequence[str], rows: Rows, text_columns: int = 1) -> str:
 
 def call_of(name: str) -> str:
     """The signature, without what every op has."""
-    shown, is_positional = [], True
-    for each in inspect.signature(getattr(act, name)).parameters.values():
-        if each.name in ("out", "options", "target"):
+    op, shown, is_positional = getattr(act, name), [], True
+    common = ["out", "target", *["where", "dtype", "casting", "order"] * bool(op.rules.definition)]
+    for each in inspect.signature(op).parameters.values():
+        if each.name in common:
             continue
         if is_positional and each.kind is each.KEYWORD_ONLY:
             shown.append("*")
@@ -75,7 +77,7 @@ def _others(are_elementwise: bool) -> str:
         name
         for name in sorted(REGISTRY)
         if name not in OPS and "_bwd" not in name and not name.startswith("eltwise")
-        if isinstance(REGISTRY[name], Op) == are_elementwise
+        if bool(REGISTRY[name].rules.definition) == are_elementwise
     ]
     rows = (
         [

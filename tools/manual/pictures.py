@@ -4,8 +4,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.figure import Figure
 
-from actkern.dispatch import OPS
-from tests.reference.inputs import parameter_sets
+from actkern.ops.activations import OPS
+from reference.inputs import parameter_sets
 from tools.manual.results import BACKWARD, ENGINES, FORWARD, INSTRUCTION_SETS, ROOT, load
 
 COLOURS = ("#d62728", "#7f7f7f", "#ff9f1c", "#1f77b4", "#2ca02c", "#9467bd")

@@ -4,12 +4,15 @@ All start from x = n ln 2 + r with |r| <= ln(2)/2, so that e^x = 2^n e^r and e^r
 An exponent may come with a `low` part, and with a constant `rate` that multiplies both exactly.
 """
 
+from collections.abc import Sequence
 from fractions import Fraction
+from math import inf
 
 import numpy as np
 
 from ...lanes import (
     Lanes,
+    Mask,
     between,
     beyond,
     clamp,
@@ -85,6 +88,38 @@ def times_exp(
     half = twice_biased >> 1
     first, second = power_of_two(half, x.dtype), power_of_two(twice_biased - half, x.dtype)
     return polynomial(r, series(r, rate, precise)) * first * factor * second
+
+
+def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
+    """The finite `factors` times e^x. With their exponents apart, only the result overflows."""
+    bias, places = exponent_bias(x), np.finfo(x.dtype).nmant
+    limit = float(8 * bias * LN2)
+    r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)
+    y = polynomial(r, series(r, 1, precise=True))
+    exponent = rounded - x.like(integer_rounder(x)).bits
+    for factor in factors:
+        is_small = abs(factor) < 1
+        normal = where(is_small, factor * LIFT, factor)
+        own = (abs(normal).bits >> places) - bias
+        y = y * where(factor == 0, factor, (normal.bits - (own << places)).view(x.dtype))
+        exponent = exponent + where(is_small, own - LIFT_BITS, own)
+    for _ in range(2):
+        step = clamp(exponent, 1 - bias, bias)
+        y, exponent = y * power_of_two(step + bias, x.dtype), exponent - step
+    return y
+
+
+@primitive
+def times_steep(
+    dy: Lanes, slope: Lanes, may_be: Mask, x: Lanes, low: Lanes | float = NO_LOW_PART
+) -> Lanes:
+    """``dy * slope``, where a slope of e^x `may_be` out of range though the product is not."""
+    overflows = may_be & (slope == inf)
+
+    def rescued() -> Lanes:
+        return where((abs(dy) < inf) & (x < inf), product_with_exp([dy], x, low), dy * slope)
+
+    return rarely(overflows, rescued, dy * slope)
 
 
 @primitive

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...lanes import Lanes, between, clamp, fma, maximum, polynomial, rarely, where
 from ...lanes.avx512 import ROWS, after, look_up
-from ...targets import processor
+from ...lanes.features import features
 from .exact import NO_LOW_PART, integer_rounder
 
 Formula = Callable[..., Lanes]
@@ -50,7 +50,7 @@ def tabulated(
     def decorate(formula: Formula) -> Formula:
         @wraps(formula)
         def curve(t: Lanes, *low: Lanes) -> Lanes:
-            if t.precision != 32 or t.is_on_gpu or processor.vector_bits() != 512:
+            if t.precision != 32 or t.is_on_gpu or not features().has_avx512:
                 return formula(t, *low)
             core = complete(t, _evaluate(table, scale, t, *low or [t.like(NO_LOW_PART)]))
             return rarely(between(t, *table.tail), lambda: formula(t, *low), core)

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import partial, reduce
 from math import inf, nan
-from operator import or_
+from operator import and_, or_
 
 import numpy as np
 
 from ...lanes import Lanes, Mask, between, fma, if_any, primitive, rarely, rint, square_root, where
 from .exact import NO_LOW_PART, exact_product
-from .exponential import times_exp
+from .exponential import product_with_exp, times_exp
 from .logarithm import extended_log, split_log
 
 MODERATE = 4  # the largest exponent for which the shorter logarithm will do
@@ -80,9 +80,39 @@ def moderate_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -
 
 
 def any_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
+    return times_exp(signed(factor, x, p, p_low, odd), *power_exponent(x, p, p_low), precise=True)
+
+
+@primitive
+def mend_overflow(
+    y: Lanes,
+    slope: Lanes,
+    dy: Lanes,
+    alpha: Lanes,
+    p: Lanes,
+    x: Lanes,
+    q: Lanes,
+    q_low: Lanes,
+    odd: Mask,
+) -> Lanes:
+    """`y`, or ``dy * alpha * p * x^(q + q_low)`` where the `slope`, which lacks dy, overflowed."""
+
+    def mended() -> Lanes:
+        is_finite = reduce(and_, (abs(each) < inf for each in (dy, alpha, p, x)))
+        factors = signed(dy, x, q, q_low, odd), alpha, p
+        exact = partial(product_with_exp, factors)
+        is_mendable = overflows & is_finite & ((x != 0) | (q >= 0))
+        return rarely(is_mendable, lambda: exact(*power_exponent(x, q, q_low)), y)
+
+    overflows = (abs(slope) == inf) | (abs(alpha * p) == inf)
+    return if_any(overflows, mended, y)
+
+
+def power_exponent(x: Lanes, p: Lanes, p_low: Lanes) -> tuple[Lanes, Lanes]:
+    """``(p + p_low) ln |x|`` in two parts."""
     log, log_low = extended_log(abs(x))
     t, low = exact_product(p, log)
     low = fma(p, log_low, fma(p_low, log, low))
     is_one = (p == 0) | (abs(x) == 1)
     low = where(~is_one & (abs(t) < 2000), low, 0)
-    return times_exp(signed(factor, x, p, p_low, odd), where(is_one, 0, t), low, precise=True)
+    return where(is_one, 0, t), low

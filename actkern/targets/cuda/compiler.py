@@ -1,76 +1,69 @@
-"""Turns a program into a `numba.cuda` kernel for the current GPU, on first use, and starts it."""
+"""Turns code for a thread into a `numba.cuda` kernel for the current GPU, on first use."""
 
 import pickle
 from collections.abc import Sequence
-from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
 from numba import types
 from numba.core import cgutils
-from numba.core.compiler_lock import global_compiler_lock
 
+from ...lanes.shield import shielded
 from ..cache import cached
-from ..device_array import DeviceArray
 from .runtime import numba_cuda
-from .thread import BLOCK, Thread
+from .thread import Thread
 
 Capability = tuple[int, int]
 
 
-class Program(Protocol):
+class Code(Protocol):
     """Its `repr` names its machine code."""
 
-    def __hash__(self) -> int: ...
+    block: int
 
-    def emit(self, thread: Thread) -> None: ...
+    def emit(self, thread: Thread) -> tuple[int, int] | None: ...
 
 
-class Launch(NamedTuple):
-    """All of a kernel's arguments are 64-bit words. An array among them stands for its address."""
-
+class Compiled(NamedTuple):
     kernel: Any
-    words: Sequence[int | DeviceArray]
-    threads: int
+    block: int
+    phases: int
+    slots: int  # the results that each segment of a row leaves for later phases
 
 
-def prepare(program: Program, words: Sequence[int | DeviceArray], threads: int) -> Launch:
-    capability = tuple(numba_cuda().get_current_device().compute_capability)
-    return Launch(compiled(program, len(words), capability), words, threads)
+_compiled: dict[str, Compiled] = {}
 
 
-def start(kernel: Any, words: Sequence[int], threads: int, stream: int) -> None:
-    """Launch, and do not wait."""
+def compiled(code: Code, words: int) -> Compiled:
     cuda = numba_cuda()
-    # Not through the dispatcher, which would warn about a small grid, and type the words again.
-    queue = cuda.cudadrv.driver._to_core_stream(cuda.external_stream(stream))
-    kernel.launch((words,), (-(-threads // BLOCK), 1, 1), (BLOCK, 1, 1), queue)
+    gpu = cuda.get_current_device()
+    identity = repr((code, words, tuple(gpu.compute_capability)))
+
+    def load() -> Compiled:
+        tools = (
+            version("numba-cuda"),
+            cuda.cudadrv.nvvm.NVVM().get_version(),
+            cuda.runtime.get_version(),
+        )
+        with cuda.gpus[gpu.id]:
+            state = cached(
+                identity + repr(tools), lambda: cuda.serialize.dumps(_build(code, words))
+            )
+            return _compiled.setdefault(identity, Compiled(*pickle.loads(state)))
+
+    return _compiled.get(identity) or shielded(load)
 
 
-@cache
-@global_compiler_lock
-def compiled(program: Program, count: int, capability: Capability) -> Any:
-    cuda = numba_cuda()
-    tools = (
-        version("numba-cuda"),
-        cuda.cudadrv.nvvm.NVVM().get_version(),
-        cuda.runtime.get_version(),
-    )
-    identity = repr((program, count, capability, tools))
-    return pickle.loads(
-        cached(identity, lambda: cuda.serialize.dumps(_build(program, count, capability)))
-    )
-
-
-def _build(program: Program, count: int, capability: Capability) -> Any:
-    cuda = numba_cuda()
+def _build(code: Code, count: int) -> tuple[Any, ...]:
+    cuda, phases = numba_cuda(), list[int]()
     from numba.cuda.extending import intrinsic
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> None:
         # NVVM would fuse a * b + c, and the formulas count on every rounding that they spell out.
         context.active_code_library._nvvm_options["fma"] = 0
-        program.emit(
-            Thread(context, builder, cgutils.unpack_tuple(builder, arguments[0]), capability)
+        builder.module.capability = tuple(cuda.get_current_device().compute_capability)
+        phases.extend(
+            code.emit(Thread(builder, cgutils.unpack_tuple(builder, arguments[0]))) or (1, 0)
         )
 
     body = intrinsic(lambda typing, words: (types.void(words), emit))
@@ -78,5 +71,5 @@ def _build(program: Program, count: int, capability: Capability) -> Any:
     def actkern_kernel(words: Any) -> None:
         body(words)
 
-    dispatcher = cuda.jit(actkern_kernel, lto=False, launch_bounds=BLOCK)
-    return dispatcher.compile((types.UniTuple(types.int64, count),))
+    dispatcher = cuda.jit(actkern_kernel, lto=False, launch_bounds=code.block)
+    return dispatcher.compile((types.UniTuple(types.int64, count),)), code.block, *phases

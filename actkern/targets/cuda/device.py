@@ -1,176 +1,95 @@
-"""Runs kernels on one GPU. It has the operations of the `host` module, for arrays in any memory."""
+"""Memory on one GPU, and transfers to and from it, in the order of one stream."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from ... import dtypes
-from ...kernels.selection import bits_of, where_kernel
-from .. import host
-from ..device_array import DeviceArray, view
-from ..kernel import Kernel
-from ..overlap import is_entangled
-from ..row import RowKernel
-from . import elementwise, rows
-from .compiler import Launch, start
-from .jobs import Cast, Formula, Gather, Job
-from .memory import DeviceMemory, repeated, unrepeated
-from .replays import Started
+from ...arrays.device_array import DeviceArray, broadcast, dense_strides, unrepeated
+from .runtime import check, driver, numba_cuda
 
-BOOL = np.dtype(bool)
+Shape = tuple[int, ...]
 
 
-class Device(DeviceMemory):
-    def empty(
-        self, shape: Sequence[int], dtype: np.dtype, like: Sequence[Any] = (), order: Any = "K"
-    ) -> Any:
-        return self.allocate(shape, dtype, like, order)
+@dataclass
+class Device:
+    """Each library that owns GPU arrays has a subclass, so that work uses its stream and pool."""
 
-    def run(
-        self,
-        kernel: Kernel,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        mask: Any = None,
-        fresh: bool = True,
-    ) -> None:
-        inputs = [
-            self._as(array, dtype) for array, dtype in zip(inputs, kernel.array_types, strict=False)
-        ]
-        dtype, job = kernel.array_types[-1], Formula(kernel._replace(disguise=None))
-        if all(output.dtype == dtype for output in outputs):
-            self._launch(job, inputs, outputs, mask, fresh)
-            return
-        results = [self.allocate(output.shape, dtype, [output]) for output in outputs]
-        self._launch(job, inputs, results)
-        mask = None if mask is None else self.upload(mask).astype(BOOL)  # it may overlap an output
-        for result, output in zip(results, outputs, strict=True):
-            self.copy(result, output, mask)
+    gpu: int
+    stream: int = 0
 
-    def copy(self, source: Any, out: Any, mask: Any = None) -> None:
-        have, want = dtypes.native(source.dtype), dtypes.native(out.dtype)
-        if have == want:
-            bits = bits_of(have)
-            self._launch(Cast(bits, bits), [source], [out], mask, fresh=False)
-        elif want.kind == "c":
-            source = self.upload(source)
-            imaginary = view(source, np.imag) if have.kind == "c" else np.zeros((), have)
-            self.copy(view(source, np.real), view(out, np.real), mask)
-            self.copy(imaginary, view(out, np.imag), mask)
-        elif have.kind == "c" and want == BOOL:
-            real, imaginary = (view(source, part) for part in (np.real, np.imag))
-            self.run(where_kernel(BOOL), [real, host.TRUE, imaginary], [out], mask, fresh=False)
-        elif have.kind == "c":
-            self.copy(view(source, np.real), out, mask)
-        else:
-            self._launch(Cast(have, want), [source], [out], mask, fresh=False)
+    def borrow(self, op: str, array: Any) -> DeviceArray:
+        raise NotImplementedError
 
-    def gather(self, array: Any, places: tuple[np.ndarray, ...], starts: np.ndarray | None) -> Any:
-        array, rank = self.upload(array), len(places)
-        starts = np.arange(len(places[0]) + 1) if starts is None else starts.astype(np.int64)
-        out = self.empty((len(starts) - 1, *array.shape[rank:]), array.dtype)
-        offsets = self.upload(_byte_offsets(places, array.strides))
-        within = _byte_offsets(np.indices(array.shape[rank:], sparse=True), array.strides[rank:])
-        bounds = self.upload(starts.reshape(-1, *[1] * within.ndim))
-        runs = [view(bounds, lambda a: a[:-1]), view(bounds, lambda a: a[1:])]
-        for part in (np.real, np.imag) if array.dtype.kind == "c" else (np.asarray,):
-            source = view(array, part)
-            addresses = [np.asarray(within + source.address), np.asarray(offsets.address)]
-            self._launch(Gather(source.dtype), [*runs, *addresses], [view(out, part)])
-        return out
+    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
+        raise NotImplementedError
 
-    def run_rows(
-        self, kernel: RowKernel, inputs: Sequence[Any], span: Sequence[Any], scale: Any, out: Any
-    ) -> None:
-        if not out.size:
-            return
-        ends = [self._passed(np.asarray(end, np.int64)) for end in span]
-        with self._writing([out], preserving=False) as (result,):
-            inputs = [self._apart(self.upload(array), [result]) for array in inputs]
-            factor = np.asarray(scale, kernel.compute)
-            self._start(rows.launch(kernel, inputs, ends, factor, result))
+    def streams_of_results(self) -> set[int]:
+        """Any other that the owner will take a result to be ready on."""
+        return set()
 
-    def _launch(
-        self,
-        job: Job,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any],
-        mask: Any = None,
-        fresh: bool = True,
-    ) -> None:
-        if not outputs[0].size:
-            return
-        with self._writing(outputs, preserving=mask is not None) as results:
-            passed = [self._passed(a) for a in (inputs if mask is None else [*inputs, mask])]
-            if not fresh:
-                passed = [self._apart(array, results) for array in passed]
-            self._start(elementwise.launch(job, passed, results, mask is not None))
+    def current(self) -> AbstractContextManager[Any]:
+        """Within it, the driver's calls go to this GPU."""
+        is_current = int(check(driver().cuCtxGetCurrent())) == _primary_context(self.gpu)
+        return nullcontext() if is_current else numba_cuda().gpus[self.gpu]
 
-    def _start(self, launch: Launch) -> None:
-        words: list[Any] = [*launch.words]
-        owners = {}
-        for i, word in enumerate(launch.words):
-            if isinstance(word, DeviceArray):
-                words[i], owners[i] = word.address, id(word.native)
-        self.log.append(Started(launch.kernel, words, launch.threads, owners))
-        start(launch.kernel, words, launch.threads, self.owner.stream)
+    def make_wait(self, stream: int, earlier: int) -> None:
+        """The host does not wait."""
+        cuda = numba_cuda()
+        event = cuda.event(timing=False)
+        event.record(cuda.external_stream(earlier))
+        event.wait(cuda.external_stream(stream))
 
-    def _as(self, array: Any, dtype: np.dtype) -> Any:
-        if array.dtype == dtype:
-            return array
-        if isinstance(array, DeviceArray) or array.size > 1:
-            return repeated(self.upload(unrepeated(array)).astype(dtype), array)
-        scalar = np.empty(array.shape, dtype)
-        host.copy(array, scalar)
-        return scalar
+    def empty_like(self, array: Any, dtype: np.dtype) -> DeviceArray:
+        order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
+        return self.empty(array.shape, dense_strides(array.shape, dtype.itemsize, order), dtype)
 
-    def _passed(self, array: Any) -> Any:
-        """A single number on the host stays there, and travels with the launch."""
-        if isinstance(array, DeviceArray) or array.size != 1:
-            return self.upload(array)
-        return array.astype(dtypes.native(array.dtype))
+    def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceArray:
+        self.clear(array := self.empty(shape, dense_strides(shape, dtype.itemsize), dtype))
+        return array
 
-    def _apart(self, array: Any, outputs: Sequence[DeviceArray]) -> Any:
-        """`array`, or a copy if one thread could overwrite what another has yet to read."""
+    def clear(self, array: DeviceArray) -> None:
+        if array.size:
+            check(driver().cuMemsetD8Async(array.address, 0, array.nbytes, self.stream))
 
-        def meets(out: DeviceArray) -> bool:
-            return array.inspect(lambda a: out.inspect(lambda b: is_entangled(a, b)))
+    def upload(self, array: np.ndarray) -> DeviceArray:
+        source = unrepeated(array)
+        if has_gaps(source) or not (source.flags.aligned and source.dtype.isnative):
+            source = source.astype(dtypes.native(source.dtype))
+        low, high = byte_bounds(source)
+        block = self.empty((high - low if source.size else 0,), (1,), np.dtype("u1"))
+        if block.size:
+            # From pageable memory, this returns once the driver has taken its copy.
+            check(driver().cuMemcpyHtoDAsync(block.address, low, block.size, self.stream))
+        address = block.address + source.ctypes.data - low
+        mirror = DeviceArray(
+            self, block.native, address, source.shape, source.strides, source.dtype
+        )
+        return broadcast(mirror, array.shape)
 
-        if not isinstance(array, DeviceArray) or not any(map(meets, outputs)):
-            return array
-        return repeated(unrepeated(array).astype(array.dtype), array)
-
-    @contextmanager
-    def _writing(self, outputs: Sequence[Any], preserving: bool) -> Iterator[Sequence[DeviceArray]]:
-        """The outputs on the device. One that lives on the host is copied back afterwards."""
-        if all(isinstance(output, DeviceArray) for output in outputs):
-            yield outputs
-            return
-        distinct = [unrepeated(output) for output in outputs]
-        mirrors = [
-            self.upload(each)
-            if preserving
-            else self.allocate(each.shape, dtypes.native(each.dtype), [each])
-            for each in distinct
-        ]
-        yield list(map(repeated, mirrors, outputs))
-        for mirror, each in zip(mirrors, distinct, strict=True):
-            host.copy(self.download(mirror), each)
+    def download(self, array: DeviceArray) -> np.ndarray:
+        """A host array with the same strides. Any gaps between its elements are fetched too."""
+        if not array.size:
+            return np.empty(array.shape, array.dtype)
+        low, high = byte_bounds(array.ghost)
+        block = np.empty(high - low, np.uint8)
+        result = np.ndarray(array.shape, array.dtype, block, array.address - low, array.strides)
+        check(driver().cuMemcpyDtoHAsync(block.ctypes.data, low, block.size, self.stream))
+        check(driver().cuStreamSynchronize(self.stream))
+        result.flags.writeable = array.flags.writeable
+        return result
 
 
-class Visit(Device):
-    """For NumPy arrays: they go to the GPU for each kernel, and the results come back."""
-
-    def empty(
-        self, shape: Sequence[int], dtype: np.dtype, like: Sequence[Any] = (), order: Any = "K"
-    ) -> Any:
-        return host.empty(shape, dtype, like, order)
+@cache
+def _primary_context(gpu: int) -> int:
+    with numba_cuda().gpus[gpu]:
+        return int(check(driver().cuCtxGetCurrent()))
 
 
-def _byte_offsets(indices: Sequence[np.ndarray], strides: Sequence[int]) -> np.ndarray:
-    steps = (
-        index.astype(np.int64) * stride for index, stride in zip(indices, strides, strict=False)
-    )
-    return np.asarray(sum(steps), np.int64)
+def has_gaps(array: np.ndarray) -> bool:
+    low, high = byte_bounds(array)
+    return high - low > unrepeated(array).nbytes

@@ -6,12 +6,28 @@ from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
-from numba.core.compiler_lock import global_compiler_lock
+
+from ...lanes.shield import shielded
 
 
 @cache
-@global_compiler_lock
 def numba_cuda() -> Any:
+    return shielded(_import_numba_cuda)
+
+
+@cache
+def driver() -> Any:
+    return numba_cuda().cudadrv.driver.binding
+
+
+def check(outcome: tuple[Any, ...]) -> Any:
+    """The result of a call to the `driver`."""
+    if outcome[0]:
+        raise RuntimeError(f"the CUDA driver reports {outcome[0].name}")
+    return outcome[-1]
+
+
+def _import_numba_cuda() -> Any:
     # Its lazy imports ask for `np.row_stack`, which NumPy 2.5 has dropped.
     is_lent = not hasattr(np, "row_stack")
     if is_lent:
@@ -32,7 +48,10 @@ def numba_cuda() -> Any:
 def _what_is_missing() -> str | None:
     if find_spec("numba_cuda") is None:
         return "the cuda extra is not installed; install actkern with it, as actkern[cuda]"
-    cuda = numba_cuda()
+    try:
+        cuda = numba_cuda()
+    except ImportError as error:
+        return f"the cuda extra cannot be imported ({error}); install actkern[cuda] again"
     if not cuda.is_available():
         reason = " ".join(str(cuda.cuda_error() or "").split())
         if not reason:

@@ -1,136 +1,210 @@
-"""What one GPU thread can do, as LLVM IR. Its lanes are one wide."""
+"""What one GPU thread can do. Its lanes are one wide, and each of its elements is a part."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 from llvmlite import ir
 
-from ...dtypes import FLOAT16, FLOAT32, is_bfloat16
-from ...lanes import Lanes
-from ...lanes.values import call_named, llvm_type
-from .. import storage
+from ...lanes import Lanes, Mask
+from ...lanes.control import WORD, pointer, when
+from ...lanes.storage import carrier
+from ...lanes.values import call_named, joined, llvm_type
+from ..kernel import Operand
+from ..walk import Step
 
-WORD, I32 = ir.IntType(64), ir.IntType(32)
+I32 = ir.IntType(32)
 GLOBAL, SHARED = 1, 3  # address spaces
 BLOCK, WARP = 256, 32  # threads
 VECTOR_BYTES = 16
+Combine = Callable[[Lanes, Lanes], Lanes]
 
 
 class Thread:
-    def __init__(
-        self,
-        context: Any,
-        builder: ir.IRBuilder,
-        words: Sequence[ir.Value],
-        capability: tuple[int, int],
-    ) -> None:
-        self.context, self.builder, self.capability = context, builder, capability
-        self.words = iter(words)  # the kernel's arguments
-        self.rank, block = (
-            builder.zext(self.intrinsic(f"read.ptx.sreg.{name}.x", I32), WORD)
+    def __init__(self, builder: ir.IRBuilder, words: Sequence[ir.Value]) -> None:
+        self.builder = builder
+        self._words = (Lanes.of(builder, word) for word in words)
+        self.rank, self.block = (
+            Lanes.of(builder, builder.zext(self._intrinsic(f"read.ptx.sreg.{name}.x", I32), WORD))
             for name in ("tid", "ctaid")
         )
-        self.number = builder.add(builder.mul(block, WORD(BLOCK)), self.rank)
 
-    def intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    def word(self) -> Lanes:
+        """The kernel's next argument."""
+        return next(self._words)
+
+    def words(self, count: int) -> list[Lanes]:
+        return [self.word() for _ in range(count)]
+
+    def indices(self, number: Lanes, rank: int) -> list[Lanes]:
+        """Split `number` by the next arguments: the extents from the innermost, less the last."""
+        indices = []
+        for extent in self.words(rank - 1):
+            rest = number // extent
+            indices.append(number - rest * extent)
+            number = rest
+        return [*indices, number][:rank]
+
+    def pooled(self, x: Lanes, combine: Combine, threads: int, spacing: int) -> Lanes:
+        """Combine the values of so many threads, `spacing` apart: neighbours first, and so on.
+
+        Each gets the outcome. If they reach beyond a warp, they reach through the whole block.
+        """
+        span = threads * spacing
+        members = (self.rank & (WARP - 1) & -span).astype("u4")
+        members = members.like(2 ** min(span, WARP) - 1) << members
+        distance = spacing
+        while distance < min(span, WARP):
+            x, distance = combine(x, self._from_partner(x, distance, members)), 2 * distance
+        if span <= WARP:
+            return x
+        builder, kind = self.builder, ir.ArrayType(x.value.type, span // WARP * spacing)
+        name = builder.module.get_unique_name("pool")
+        table = ir.GlobalVariable(builder.module, kind, name, SHARED)
+        table.linkage, table.initializer, table.align = "internal", kind(ir.Undefined), 8
+
+        def entry(warp: Lanes | int) -> ir.Value:
+            return builder.gep(table, [WORD(0), (self.rank % spacing + warp * spacing).value])
+
+        with when(self.rank % WARP < spacing):
+            builder.store(x.value, entry(self.rank // WARP))
+        self.wait_for_block()
+        parts = [Lanes.of(builder, builder.load(entry(i)), x.dtype) for i in range(span // WARP)]
+        return in_pairs(combine, parts)
+
+    def wait_for_block(self) -> None:
+        self._intrinsic("barrier0", ir.VoidType())
+
+    def any_in_block(self, mask: Mask) -> Mask:
+        votes = self._intrinsic("barrier0.or", I32, mask.astype("i4").value)
+        return Lanes.of(self.builder, votes, np.dtype("i4")) != 0
+
+    def _intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         return call_named(self.builder, f"llvm.nvvm.{name}", result, *arguments)
 
-    def argument(self, dtype: np.dtype) -> Lanes:
-        """The next argument, which is a number that came with the launch."""
-        words = [next(self.words) for _ in range(-(-dtype.itemsize // 8))]
-        return self._unpack(words, dtype, 1)[0]
+    def _from_partner(self, x: Lanes, distance: int, members: Lanes) -> Lanes:
+        signature = ir.FunctionType(I32, [I32] * 2)
+        text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, $2;"
 
-    def load(self, address: ir.Value, dtype: np.dtype, count: int = 1) -> list[Lanes]:
-        """Adjacent elements in one access, which must be aligned to their whole size."""
-        pointer, size = self._pointer(address, dtype, count), dtype.itemsize * count
-        value = self.builder.load(pointer, align=size)
-        if isinstance(value.type, ir.IntType):
-            return self._unpack([value], dtype, count)
-        words = [self.builder.extract_element(value, I32(i)) for i in range(value.type.count)]
-        return self._unpack(words, dtype, count)
+        def swapped(word: ir.Value) -> ir.Value:
+            call = self.builder.asm(signature, text, "=r,r,r", [word, members.value], True)
+            call.attributes.add("convergent")
+            return call
 
-    def store(self, address: ir.Value, elements: Sequence[Lanes]) -> None:
-        dtype, count = elements[0].dtype, len(elements)
-        pointer = self._pointer(address, dtype, count)
-        value = pointer.type.pointee(None)
-        bits = [self.builder.bitcast(x.value, ir.IntType(x.precision)) for x in elements]
-        if isinstance(value.type, ir.IntType):
-            (value,) = self._regroup(bits, value.type.width)
-        else:
-            for i, word in enumerate(self._regroup(bits, value.type.element.width)):
-                value = self.builder.insert_element(value, word, I32(i))
-        self.builder.store(value, pointer, align=dtype.itemsize * count)
+        if x.dtype.itemsize < 4:
+            return x.view(f"u{x.dtype.itemsize}").astype("u4").map(swapped).astype(x.dtype)
+        return regrouped(regrouped(x, np.dtype("u4")).map(swapped), x.dtype)
 
-    def decode(self, stored: Lanes, dtype: np.dtype, compute: np.dtype) -> Lanes:
-        if dtype == FLOAT16:
-            stored, dtype = stored.ptx("cvt.f32.f16", FLOAT32), FLOAT32
-        return storage.decode(stored, dtype, compute)
 
-    def encode(self, y: Lanes, dtype: np.dtype) -> Lanes:
-        if dtype == FLOAT16 or (is_bfloat16(dtype) and self.capability >= (8, 0)):
-            instruction = "cvt.rn.f16.f32" if dtype == FLOAT16 else "cvt.rn.bf16.f32"
-            return storage.to_odd_float32(y).ptx(instruction, storage.carrier(dtype))
-        return storage.encode(y, dtype)
+def in_pairs(combine: Combine, values: list[Lanes]) -> Lanes:
+    """Of a power of two."""
+    while len(values) > 1:
+        values = [*map(combine, values[::2], values[1::2])]
+    return values[0]
 
-    def pool_warp(self, x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-        """Combine the values of a warp's threads in a fixed order. Each gets the outcome."""
-        signature = ir.FunctionType(I32, [I32])
-        for distance in (1, 2, 4, 8, 16):
-            swap = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, -1;"
-            pieces = self._regroup([x.bits.value], 32)
-            swapped = [self.builder.asm(signature, swap, "=r,r", [p], True) for p in pieces]
-            for call in swapped:
-                call.attributes.add("convergent")
-            x = combine(x, self._unpack(swapped, x.dtype, 1)[0])
-        return x
 
-    def pool_block(self, x: Lanes, combine: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
-        builder, kind = self.builder, ir.ArrayType(x.value.type, BLOCK // WARP)
-        # Each call has a table of its own, which is written once, so one barrier is enough.
-        table = ir.GlobalVariable(
-            builder.module, kind, builder.module.get_unique_name("pool"), SHARED
-        )
-        table.linkage, table.initializer, table.align = "internal", kind(ir.Undefined), 8
-        x = self.pool_warp(x, combine)
-        with builder.if_then(
-            builder.icmp_unsigned("==", builder.urem(self.rank, WORD(WARP)), WORD(0))
-        ):
-            builder.store(
-                x.value, builder.gep(table, [WORD(0), builder.udiv(self.rank, WORD(WARP))])
-            )
-        self.intrinsic("barrier0", ir.VoidType())
-        places = (builder.gep(table, [WORD(0), WORD(i)]) for i in range(kind.count))
-        parts = [Lanes.of(builder, builder.load(place), x.dtype) for place in places]
-        while len(parts) > 1:
-            parts = list(map(combine, parts[::2], parts[1::2]))
-        return parts[0]
-
-    def _pointer(self, address: ir.Value, dtype: np.dtype, count: int) -> ir.Value:
-        # As words: NVVM would split a vector of eight 16-bit elements into several accesses.
-        bits = 8 * dtype.itemsize * count
-        word = min(bits, 64 if dtype.itemsize >= 8 else 32)
-        kind = ir.IntType(word) if word == bits else ir.VectorType(ir.IntType(word), bits // word)
-        return self.builder.inttoptr(address, kind.as_pointer(GLOBAL))
-
-    def _unpack(self, words: Sequence[ir.Value], dtype: np.dtype, count: int) -> list[Lanes]:
-        carrier = storage.carrier(dtype)
-        elements = self._regroup(words, 8 * dtype.itemsize)[:count]
-        kind = llvm_type(carrier)
-        return [Lanes.of(self.builder, self.builder.bitcast(x, kind), carrier) for x in elements]
-
-    def _regroup(self, words: Sequence[ir.Value], bits: int) -> list[ir.Value]:
-        """The same bits, least significant first, in integers of another size."""
-        builder, have, kind = self.builder, words[0].type.width, ir.IntType(bits)
-        if bits <= have:
-            places = range(0, have, bits)
-            return [
-                builder.trunc(builder.lshr(w, w.type(at)), kind) for w in words for at in places
-            ]
-        joined = [kind(0)] * (len(words) * have // bits)
+def regrouped(x: Lanes, dtype: np.dtype) -> Lanes:
+    """The same bits, least significant first, in parts of another size."""
+    builder, have, want = x.builder, x.precision, 8 * dtype.itemsize
+    words, kind = [builder.bitcast(part, ir.IntType(have)) for part in x.parts], ir.IntType(want)
+    if want <= have:
+        places = range(0, have, want)
+        parts = [builder.trunc(builder.lshr(w, w.type(at)), kind) for w in words for at in places]
+    else:
+        parts = [kind(0)] * (len(words) * have // want)
         for i, word in enumerate(words):
-            index, at = divmod(i * have, bits)
-            joined[index] = builder.or_(
-                joined[index], builder.shl(builder.zext(word, kind), kind(at))
+            index, at = divmod(i * have, want)
+            parts[index] = builder.or_(
+                parts[index], builder.shl(builder.zext(word, kind), kind(at))
             )
-        return joined
+    return Lanes(builder, tuple(builder.bitcast(p, llvm_type(dtype)) for p in parts), dtype, 1)
+
+
+def load(address: Lanes, dtype: np.dtype, count: int = 1) -> Lanes:
+    """Adjacent elements, aligned to their whole size or to `VECTOR_BYTES`."""
+    builder, word, places = address.builder, *_accesses(address, dtype, count)
+    words = []
+    for place, size in places:
+        value = builder.load(place, align=size)
+        is_vector = isinstance(value.type, ir.VectorType)
+        lanes = range(size // word.itemsize)
+        words += [builder.extract_element(value, I32(i)) for i in lanes] if is_vector else [value]
+    return regrouped(Lanes(builder, tuple(words), word, 1), dtype)
+
+
+def store(address: Lanes, elements: Lanes) -> None:
+    builder, word, places = (
+        address.builder,
+        *_accesses(address, elements.dtype, len(elements.parts)),
+    )
+    words = iter(regrouped(elements, word).parts)
+    for place, size in places:
+        value = place.type.pointee(None)
+        for i in range(size // word.itemsize):
+            is_vector = isinstance(value.type, ir.VectorType)
+            value = builder.insert_element(value, next(words), I32(i)) if is_vector else next(words)
+        builder.store(value, place, align=size)
+
+
+def _accesses(address: Lanes, dtype: np.dtype, count: int) -> tuple[np.dtype, list]:
+    # As words: NVVM would split a vector of eight 16-bit elements into several accesses.
+    total = dtype.itemsize * count
+    size = min(total, VECTOR_BYTES)
+    word = np.dtype(f"u{min(total, 8 if dtype.itemsize >= 8 else 4)}")
+    kind = llvm_type(word, size // word.itemsize)
+    return word, [(pointer(address + at, kind, GLOBAL), size) for at in range(0, total, size)]
+
+
+@dataclass(frozen=True, eq=False)
+class Array:
+    """An `Operand` as a thread sees it. A number's bits come with the launch, as its `address`."""
+
+    dtype: np.dtype
+    stored: np.dtype
+    along: Step
+    across: Step
+    is_virtual: bool
+    is_new: bool
+    is_number: bool
+    address: Lanes
+    strides: list[Lanes]  # along the row, and then along the other loops
+
+    @classmethod
+    def read(cls, thread: Thread, operand: Operand, is_number: bool, loops: int) -> "Array":
+        if is_number:
+            words = joined(thread.words(-(-operand.stored.itemsize // 8)))
+            return cls(*operand, True, words, [])
+        address, stride, *others = thread.words(loops + 2)
+        if operand.along is not Step.ANY:
+            stride = stride.like(operand.stored.itemsize * (operand.along is Step.ADJACENT))
+        return cls(*operand, False, address, [stride, *others])
+
+    def moved(self, indices: Sequence[Lanes], first: int = 1) -> "Array":
+        """To the row at these indices, which are of the loops from the `first` on."""
+        address = self.address
+        for index, stride in zip(indices, self.strides[first:], strict=False):
+            address = address + index * stride
+        return replace(self, address=address)
+
+    def at(self, index: Lanes | int) -> Lanes:
+        return self.address + self.strides[0] * index
+
+    def load(self, index: Lanes | int, count: int = 1) -> Lanes:
+        """With a `count`, an array of adjacent elements must be aligned for it."""
+        if self.is_number:
+            return regrouped(self.address, carrier(self.stored)).split()[0]
+        if count > 1 and self.along is Step.ANY:
+            return joined([self.load(index + i) for i in range(count)])
+        if self.is_virtual:
+            return self.at(index).astype(self.stored)
+        return load(self.at(index), carrier(self.stored), 1 if self.along is Step.NONE else count)
+
+    def gather(self, shift: Lanes) -> Lanes:
+        return joined([replace(self, address=at).load(0) for at in (self.address + shift).split()])
+
+    def store(self, index: Lanes | int, bits: Lanes) -> None:
+        if self.along is Step.ADJACENT:
+            store(self.at(index), bits)
+            return
+        for i, element in enumerate(bits.split()):
+            store(self.at(index + i), element)

@@ -1,0 +1,1 @@
+"""What kind of array this is, where it lives, and whether it overlaps another."""

@@ -1,0 +1,101 @@
+"""PyTorch's tensors: which can be read, and their types. None exists unless torch is imported."""
+
+import sys
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+
+
+def is_tensor(value: Any) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_watched() -> bool:
+    """Is PyTorch recording or transforming operations, other than by backward autograd?"""
+    torch = sys.modules["torch"]
+    return bool(
+        torch._C._get_tracing_state()
+        or torch._C._len_torch_dispatch_stack()
+        or torch.autograd.forward_ad._current_level >= 0
+    )
+
+
+def check_readable(op: str, tensor: Any) -> None:
+    """PyTorch cannot see a kernel, so what it must see is an error, not a silent constant."""
+    torch = sys.modules["torch"]
+    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError(f"{op}: torch.func cannot follow it; use backward autograd")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise TypeError(
+            f"{op}: the tensor requires grad, and autograd cannot follow this call; "
+            "pass tensor.detach()"
+        )
+    is_wrapper = type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__
+    if tensor.is_meta or is_wrapper or tensor.is_nested or torch._is_functional_tensor(tensor):
+        kind = (
+            "meta tensor"
+            if tensor.is_meta
+            else "nested tensor"
+            if tensor.is_nested
+            else type(tensor).__name__
+        )
+        raise TypeError(f"{op}: it takes tensors with plain memory of their own, not a {kind}")
+    if not is_watched():
+        return
+    if torch._C._get_tracing_state() or torch._C._get_dispatch_mode(
+        torch._C._TorchDispatchModeKey.PROXY
+    ):
+        raise TypeError(f"{op}: a tracer would record its result as a constant; use torch.compile")
+    if (
+        tensor.layout == torch.strided
+        and torch.autograd.forward_ad.unpack_dual(tensor).tangent is not None
+    ):
+        raise TypeError(f"{op}: forward-mode AD cannot follow it; use backward autograd")
+
+
+def resolved(op: str, tensor: Any) -> Any:
+    """With its values in its memory."""
+    check_readable(op, tensor)
+    if tensor._is_zerotensor():
+        return tensor.clone()
+    return tensor.resolve_neg().resolve_conj()
+
+
+def check_writable(op: str, out: Any) -> None:
+    if is_tensor(out) and (out.is_neg() or out.is_conj() or out._is_zerotensor()):
+        raise ValueError(
+            f"{op}: out is a lazily negated or conjugated view; "
+            "pass out.resolve_neg().resolve_conj()"
+        )
+
+
+def note_written(out: Any) -> None:
+    """So that autograd notices, if it had saved this tensor for a backward pass."""
+    if is_tensor(out):
+        sys.modules["torch"].autograd.graph.increment_version(out)
+
+
+def numpy_type(op: str, dtype: Any) -> Any:
+    """NumPy's name for a type of PyTorch's. Anything else is left as it is."""
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(dtype, torch.dtype)):
+        return dtype
+    if (found := known_type(dtype)) is None:
+        raise TypeError(f"{op}: a tensor has type {dtype}; it takes {dtypes.ACCEPTED}")
+    return found
+
+
+@cache
+def known_type(dtype: Any) -> np.dtype | None:
+    name = str(dtype).removeprefix("torch.")
+    is_known = name == "bfloat16" or (name in np.sctypeDict and dtypes.is_number(np.dtype(name)))
+    return dtypes.named(name) if is_known else None
+
+
+@cache
+def torch_type(dtype: np.dtype) -> Any:
+    return getattr(sys.modules["torch"], dtypes.native(dtype).name)

@@ -1,0 +1,1 @@
+"""From a call on plain arrays to the plan that runs it: checks, types, jobs and one cache."""

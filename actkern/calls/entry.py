@@ -1,0 +1,61 @@
+"""The function that a user calls. Python binds its arguments, and the rest is machine code.
+
+A call's values are its arguments, its `where` if it has one, and its `out`. Its settings are the
+other parameters, and last the target.
+"""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any, NamedTuple
+
+from ..targets import choice
+from . import plans
+
+SOURCE = """
+def call{signature}:
+    if unknown_:
+        op_.refuse(unknown_)
+    values_ = {values},
+    settings_ = {settings},
+    try:
+        plan_ = plans_.PLANS[op_, plans_.fingerprint(values_, settings_), settings_]
+    except (KeyError, TypeError):
+        plan_ = None
+    return (plan_ or op_.planned(values_, settings_))(values_)
+"""
+
+
+class Keywords(NamedTuple):
+    """A signature's parameters that are not arguments."""
+
+    has_mask: bool
+    settings: dict[str, Any]  # with their defaults, less the target
+
+    @classmethod
+    def of(cls, signature: Signature, arguments: tuple[str, ...]) -> "Keywords":
+        others = {k: p.default for k, p in signature.parameters.items() if k not in arguments}
+        settings = {k: v for k, v in others.items() if k not in ("where", "out", "target")}
+        return cls("where" in others, settings)
+
+
+def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callable[..., Any]:
+    """The caller must make the op its global ``op_``."""
+    (has_mask, settings), declared = Keywords.of(signature, arguments), signature.parameters
+    target = "choice_.default_target.get()"
+    if "target" in declared and "target" not in arguments:
+        target += " if target is None else target"
+    values = [*arguments, *["where"] * has_mask, "out" if "out" in declared else "None"]
+    bare = [p.replace(annotation=p.empty, default=p.empty) for p in declared.values()]
+    source = SOURCE.format(
+        signature=Signature([*bare, Parameter("unknown_", Parameter.VAR_KEYWORD)]),
+        values=", ".join(values),
+        settings=", ".join([*settings, target]),
+    )
+    namespace: dict[str, Any] = {"plans_": plans, "choice_": choice, "__name__": __name__}
+    exec(source, namespace)
+    function = namespace["call"]
+    optional = [p for p in declared.values() if p.default is not p.empty]
+    function.__qualname__ = name
+    function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    function.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    return function

@@ -1,0 +1,22 @@
+"""Lends a function of plain arrays the memory of tensors and of GPU arrays."""
+
+from typing import Any
+
+from ..arrays.kinds import is_on_gpu
+from ..arrays.tensors import is_tensor
+from ..targets.job import Plan, Values, spread_out
+from . import torch
+
+
+def is_lent(values: Values) -> bool:
+    return any(is_tensor(value) or is_on_gpu(value) for value in spread_out(values))
+
+
+def lend(op: str, run: Plan, values: Values, target: str | None) -> Any:
+    """``run(values)``, with the results in the library that the values came from."""
+    flat = spread_out(values)
+    if any(map(is_on_gpu, flat)):
+        from . import gpu  # here, so that the CPU never pays for it
+
+        return gpu.on_device(op, run, values, target)
+    return torch.on_views(op, run, values) if any(map(is_tensor, flat)) else run(values)

@@ -1,0 +1,74 @@
+"""Plans a call that is not all plain arrays and numbers. Its plan makes it so, and calls again."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ..arrays.kinds import is_container, is_on_gpu, is_plain, is_sparse
+from ..calls import checks
+from ..calls.plans import Settings
+from ..targets.job import Plan, Values, spread_out
+from . import memory, protocols, torch
+
+
+def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
+    """None if the call needs none."""
+    run, flat = partial(op.run, settings=settings), spread_out(values)
+    if values[-1] is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
+        return lambda values: _as_array(run((*values[:-1], None)))
+    if converters := _converters(op, values):
+        return lambda values: run(
+            tuple([converters[i](v) if i in converters else v for i, v in enumerate(values)])
+        )
+    if not any(map(_is_foreign, flat)):
+        return None
+    route = partial(_route, op, settings)
+    foreign = [i for i, v in enumerate(flat) if not is_plain(v)]
+    library = sys.modules.get("torch")
+    ordinary = (library.Tensor, library.nn.Parameter) if library else ()
+    if values[-1] is None and all(type(flat[i]) in ordinary for i in foreign):
+        return torch.plan_for_ordinary(foreign, run, route)
+    return route
+
+
+def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:
+    """For lists and the like. Beside a GPU array they wait, so as not to pass for host arrays."""
+    name, rules, waits = op.__name__, op.rules, any(map(_is_foreign, spread_out(values)))
+    converters: dict[int, Callable[[Any], Any]] = {}
+    for i, (label, value) in enumerate(zip((*rules.arguments, "where"), values[:-1], strict=False)):
+        if label in rules.integers and type(value) is not int:
+            converters[i] = partial(checks.as_integer, name, label)
+        elif not (is_plain(value) or waits):
+            dtype = bool if i == len(rules.arguments) and rules.definition else None
+            converters[i] = partial(checks.as_rectangular, name, label, dtype=dtype)
+    return converters
+
+
+def _route(op: Any, settings: Settings, values: Values) -> Any:
+    """What an array's class does not tell is asked in every call."""
+    name, rules, flat, out = op.__name__, op.rules, spread_out(values), values[-1]
+    if any(map(is_sparse, flat)):
+        if rules.sparse is None:
+            raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
+        return rules.sparse(op, *op.spelled_out(values, settings))
+    if memory.is_lent(values):
+        return memory.lend(name, partial(op.run, settings=settings), values, settings[-1])
+    if rules.containers:
+        result = rules.containers(op, *op.spelled_out(values, settings))
+        if result is not NotImplemented:
+            return result
+    if is_container(out) and not isinstance(out, np.ndarray):
+        raise TypeError(f"{name}: out must be an array or None, not {type(out).__name__}")
+    result = op.run(tuple(np.asarray(v) if _is_foreign(v) else v for v in values), settings)
+    return protocols.in_namespace(values, result) if out is None else out
+
+
+def _is_foreign(value: Any) -> bool:
+    return not is_plain(value) and (is_container(value) or is_sparse(value) or is_on_gpu(value))
+
+
+def _as_array(result: Any) -> Any:
+    return np.asarray(result) if isinstance(result, np.generic) else result

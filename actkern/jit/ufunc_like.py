@@ -1,0 +1,85 @@
+"""What an elementwise op shares with a ufunc, for the libraries that ask."""
+
+import sys
+from collections.abc import Callable
+from functools import partial
+from inspect import Parameter
+from typing import Any
+
+import numpy as np
+
+from ..definition import Definition
+from .vectorized import make_ufunc
+
+
+class UfuncLike:
+    __name__: str
+    rules: Any
+
+    @property
+    def definition(self) -> Definition:
+        if self.rules.definition is None:
+            raise AttributeError(f"{self.__name__} is not elementwise")
+        return self.rules.definition
+
+    @property
+    def ufunc(self) -> np.ufunc:
+        """The `numpy.ufunc` from `@vectorize`: float32 and float64, every parameter positional."""
+        # Not `cached_property`: in Python 3.11 it holds a lock, which a forked child would inherit.
+        return vars(self).get("_ufunc") or vars(self).setdefault("_ufunc", make_ufunc(self))
+
+    @property
+    def operands(self) -> tuple[str, ...]:
+        return self.definition.operands
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return self.definition.parameters
+
+    @property
+    def nin(self) -> int:
+        return sum(each.default is Parameter.empty for each in self.definition.arguments)
+
+    @property
+    def nout(self) -> int:
+        return self.definition.results
+
+    @property
+    def types(self) -> list[str]:
+        codes = "bBhHiIlLqQ" * self.definition.keeps_integers + "efd"
+        return [f"{code * self.nin}->{code * self.nout}" for code in codes]
+
+    @property
+    def at(self) -> Callable[..., None]:
+        """``at(a, indices, ...)`` applies the op in place, once for each mention of an element."""
+        if len(self.operands) != 1:
+            raise AttributeError(f"{self.__name__} has no at, since it takes several arrays")
+        return partial(_apply_at, self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """pandas calls anything but a ufunc once for each row."""
+        if self.rules.definition is None or self.nout > 1:
+            return type(self)
+        # `DataFrame.apply` would silently drop the arguments that it is given for a ufunc.
+        asker = sys._getframe(1)
+        if asker.f_globals.get("__name__") == "pandas.core.apply":
+            state = vars(asker.f_locals.get("self", self))
+            if "obj" not in state or (state["obj"].ndim > 1 and (state["args"] or state["kwargs"])):
+                return type(self)
+        return np.ufunc
+
+
+def _apply_at(op: Any, a: np.ndarray, indices: Any, *arguments: Any, **keywords: Any) -> None:
+    if not isinstance(a, np.ndarray):
+        raise TypeError(f"{op.__name__}.at: a must be an array, not {type(a).__name__}")
+    if any(map(np.ndim, (*arguments, *keywords.values()))):
+        raise TypeError(f"{op.__name__}.at: its parameters must be scalars")
+    axes: Any = np.indices(a.shape, sparse=True)
+    grids = [np.broadcast_to(axis, a.shape)[indices] for axis in axes]
+    flat = np.ravel_multi_index(grids, a.shape) if a.ndim else np.zeros(a[indices].shape, int)
+    places, counts = np.unique(flat, return_counts=True)
+    while places.size:
+        values = a.flat[places]
+        a.flat[places] = op(values, *arguments, out=values, casting="unsafe", **keywords)
+        places, counts = places[counts > 1], counts[counts > 1] - 1

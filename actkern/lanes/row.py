@@ -1,0 +1,173 @@
+"""What a kernel's program can do with its row, on any target.
+
+A program is a plain function of a `Row`. It runs once, while compiling, and each of its calls of
+`each`, `reduce`, `sum` and `maximum` emits one pass over the row. An elementwise program has a
+single pass. Between passes, lanes hold one value for each row.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from math import inf
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .control import Variable
+from .operations import maximum, where
+from .storage import cast, decode, encode, recoded
+from .values import Lanes, Mask
+
+Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
+BLOCK = 8  # terms that are added plainly, before their sum joins a compensated one
+
+
+class Program(partial):
+    """A function with some options bound. Its `repr` names its machine code."""
+
+    def __repr__(self) -> str:
+        return f"{self.func.__module__}.{self.func.__qualname__}{self.args}{self.keywords}"
+
+
+class Reduction(NamedTuple):
+    combine: Callable[[Lanes, Lanes], Lanes]
+    neutral: float  # an infinity stands for an integer type's limit
+
+    def start(self, model: Lanes) -> Lanes:
+        if model.dtype.kind == "f":
+            return model.like(self.neutral)
+        limits = np.iinfo(model.dtype)
+        return model.like(min(max(self.neutral, limits.min), limits.max))
+
+
+SUM = Reduction(Lanes.__add__, -0.0)
+MAXIMUM = Reduction(maximum, -inf)  # it passes over a NaN: a later sum finds one more cheaply
+
+
+def two_sum(a: Lanes, b: Lanes) -> tuple[Lanes, Lanes]:
+    """The rounded sum and its error, whichever of the two is larger."""
+    rounded = a + b
+    taken = rounded - a
+    return rounded, (a - (rounded - taken)) + (b - taken)
+
+
+def carried(sums: Iterable[Lanes], term: Lanes) -> tuple[Lanes, Lanes]:
+    """Add to a sum that keeps its rounding error, so that the error does not grow with it."""
+    total, error = sums
+    if term.dtype.kind != "f":
+        return total + term, error
+    total, error = two_sum(total, term + error)
+    return total, where(abs(total) < inf, error, 0)
+
+
+class Accumulator:
+    """A reduction under way, lane by lane. A sum is to be settled after each `BLOCK` of terms."""
+
+    def __init__(self, reduction: Reduction, model: Lanes) -> None:
+        def variable(value: Lanes) -> Variable:
+            return Variable(value.spread(model.width, len(model.parts)))
+
+        self.reduction, self.block = reduction, variable(reduction.start(model))
+        self.settled = [variable(model.like(0)) for _ in range(2 * (reduction is SUM))]
+
+    def add(self, term: Lanes) -> None:
+        self.block.set(self.reduction.combine(self.block.get(), term))
+
+    def settle(self) -> None:
+        if self.settled:
+            total, error = self.settled
+            rounded, lost = carried((total.get(), error.get()), self.block.get())
+            total.set(rounded)
+            error.set(lost)
+            self.block.set(SUM.neutral)
+
+    def get(self) -> Lanes:
+        if not self.settled:
+            return self.block.get()
+        total, error = self.settled
+        return total.get() + (self.block.get() + error.get())
+
+
+class Row(ABC):
+    """Each of the `inputs`, `outputs` and `sums` has the `dtype` that the program sees, and the one
+    that is `stored`. With `masked`, the last input says which elements of the outputs are written.
+    """
+
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    sums: Sequence[tuple[Any, Any]]  # each with the array of its rounding errors
+    masked: bool
+    can_limit: bool = False
+
+    def read(self, position: int, shift: Lanes | None = None) -> Lanes:
+        """An input's values: in a pass its elements, and anywhere its value for the row.
+
+        A `shift` moves its address by so many bytes. It is one for each row, if the input varies
+        along the row. The program must see to it that the element exists, in spare lanes too.
+        """
+        operand = self.inputs[position]
+        stored = self._load(operand) if shift is None else self._load_shifted(operand, shift)
+        values = decode(stored, operand.stored)
+        return values if operand.stored == operand.dtype else cast(values, operand.dtype)
+
+    def read_bits(self, position: int) -> Lanes:
+        """`read`, in the form that an array stores."""
+        operand = self.inputs[position]
+        return recoded(self._load(operand), operand.stored, operand.dtype)
+
+    def write(self, position: int, y: Lanes) -> None:
+        """In a pass an output's elements, and between passes its value for the row."""
+        self.write_bits(position, encode(y, self.outputs[position].dtype))
+
+    def write_bits(self, position: int, bits: Lanes) -> None:
+        operand = self.outputs[position]
+        bits = recoded(bits, operand.dtype, operand.stored)
+        if self.masked:
+            old = 0 if operand.is_new else self._load(operand)
+            bits = where(self.read(-1) != 0, bits, old)
+        self._store(operand, bits)
+
+    def add(self, position: int, term: Lanes) -> None:
+        """As `write`, but into one of the `sums`, which many rows may share."""
+        self._add_to(self.sums[position], term.astype(self.sums[position][0].dtype))
+
+    def store(self, value: Value, position: int = 0) -> None:
+        self.each(lambda: self.write(position, value()))
+
+    def sum(self, value: Value) -> Lanes:
+        return self.reduce(lambda: [value()], SUM)[0]
+
+    def maximum(self, value: Value) -> Lanes:
+        return self.reduce(lambda: [value()], MAXIMUM)[0]
+
+    def keep(self, value: Value) -> Value:
+        """`value`, saved from its first pass where there is room. That pass must always run."""
+        return value
+
+    def limit(self, start: Lanes, stop: Lanes) -> None:
+        """Confine the later passes to this part of the row. It needs `can_limit`."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def each(self, body: Callable[[], object]) -> None:
+        """A pass. The `body` may be emitted several times, at different widths."""
+
+    def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
+        """A pass that reduces each of the `terms` along the row, in a fixed order."""
+        raise NotImplementedError
+
+    def any(self, mask: Mask) -> Mask:
+        """For a branch round a pass, which all the rows that are worked on together must take."""
+        return mask
+
+    @abstractmethod
+    def _load(self, operand: Any) -> Lanes: ...
+
+    def _load_shifted(self, operand: Any, shift: Lanes) -> Lanes:
+        raise NotImplementedError
+
+    @abstractmethod
+    def _store(self, operand: Any, bits: Lanes) -> None: ...
+
+    def _add_to(self, pair: tuple[Any, Any], term: Lanes) -> None:
+        raise NotImplementedError

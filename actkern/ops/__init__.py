@@ -1,0 +1,13 @@
+"""The public functions. Importing each module registers its own."""
+
+from . import activations, by_name, diagonals, learned_slope, selection, softmax, triangles
+
+__all__ = [
+    "activations",
+    "by_name",
+    "diagonals",
+    "learned_slope",
+    "selection",
+    "softmax",
+    "triangles",
+]

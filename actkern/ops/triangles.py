@@ -1,0 +1,141 @@
+"""tril and triu. Each is its own gradient."""
+
+from __future__ import annotations
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..annotations import Array, Integer, Operand, Target
+from ..arrays.device_array import broadcast
+from ..arrays.kinds import is_lazy
+from ..calls import checks, jobs
+from ..containers import lazy
+from ..containers.bound import Arguments, Options
+from ..declarations import routine
+from ..dispatch import Op
+from ..kernels import matrix
+from ..lanes.row import Program
+from ..lanes.values import INDEX
+from ..sparse import bands
+from ..targets.job import Count, Index, Input, Job, Output, Plan, Values
+
+WIDE_ROW = 512  # bytes; from here on, not reading the zeroed part is worth a step for each row
+SMALL_SIDE = 128  # below it on the CPU, a stack of matrices is one long row under a mask
+
+
+def _is_lower(op: Op, options: Options) -> bool:
+    return bool(options.get("lower", op.__name__ != "triu"))
+
+
+def _of_lazy(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+    (x, k) = arguments
+    name = op.__name__
+    lower = _is_lower(op, options)
+    target = options.get("target")
+    if not is_lazy(x):
+        return NotImplemented
+    x = _as_matrices(name, lazy.checked(name, "x", x, out, target))
+    k = min(max(k, -x.shape[-2]), x.shape[-1])
+    if not lazy.is_dask(x):
+        return (np.tril if lower else np.triu)(x, k)
+    return x.map_blocks(_of_chunk, k, lower, target, dtype=dtypes.native(x.dtype))
+
+
+def _of_chunk(x: Any, k: int, lower: bool, target: Target, block_info: Any = None) -> Any:
+    if block_info:  # and not Dask's trial on an empty chunk, to learn the result's class
+        (top, _), (left, _) = block_info[0]["array-location"][-2:]
+        k += top - left
+    return tril_triu(x, k, lower, target=target)
+
+
+def _of_sparse(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+    return bands.triangle(
+        op.__name__, arguments[0], arguments[1], out, _is_lower(op, options), options.get("target")
+    )
+
+
+_triangle_op = routine(containers=_of_lazy, sparse=_of_sparse, accepts=dtypes.is_number)
+
+
+@_triangle_op
+def tril(x: Operand, k: Integer = 0, *, out: Array | None = None, target: Target = None) -> Plan:
+    """The elements of each matrix on and below diagonal `k`, with zeros above it.
+
+    >>> tril([[1, 2], [3, 4]])
+    array([[1, 0],
+           [3, 4]])
+    """
+    return _plan("tril", (x, k, out), True, target)
+
+
+@_triangle_op
+def triu(x: Operand, k: Integer = 0, *, out: Array | None = None, target: Target = None) -> Plan:
+    """The elements of each matrix on and above diagonal `k`, with zeros below it.
+
+    >>> triu(np.full((2, 2), -np.inf), 1)
+    array([[  0., -inf],
+           [  0.,   0.]])
+    """
+    return _plan("triu", (x, k, out), False, target)
+
+
+@_triangle_op
+def tril_triu(
+    x: Operand,
+    k: Integer = 0,
+    lower: bool = True,
+    *,
+    out: Array | None = None,
+    target: Target = None,
+) -> Plan:
+    """`tril` if `lower`, else `triu`."""
+    return _plan("tril_triu", (x, k, out), bool(lower), target)
+
+
+def _as_matrices(name: str, x: Any) -> Any:
+    if not checks.shape_of(x):
+        raise TypeError(f"{name}: x is a scalar; it takes a vector, a matrix or a stack of them")
+    return x if x.ndim > 1 else broadcast(x, x.shape * 2)
+
+
+def _plan(name: str, values: Values, lower: bool, target: Target) -> Plan:
+    x, k, out = values
+    checks.check_number(name, "x", x)
+    if len(checks.shape_of(x)) < 2:
+        plan = _plan(name, (_as_matrices(name, x), k, out), lower, target)
+        return lambda values: plan((_as_matrices(name, values[0]), *values[1:]))
+    dtype, order = dtypes.native(x.dtype), "F" if x.flags.fnc else "C"
+    if out is not None:
+        checks.check_output(name, out, x.shape, dtype)
+    output = Output(dtype, position=None if out is None else 2)
+    is_on_cpu, sides = type(x) is np.ndarray and target != "cuda", x.shape[-2:]
+    if is_on_cpu and x.ndim > 2 and max(sides) < SMALL_SIDE and x.flags.c_contiguous:
+        inputs: Any = Input(0, jobs.BOOL), Input(1, dtype), Input(2, dtype)
+        output = output._replace(position=None if out is None else 3)
+        job = Job(Program(matrix.select), dtype, inputs, (output,))
+        zero = dtype.type(0)
+        return lambda v: jobs.run(job, (_mask(v[0].shape[-2:], v[1], lower), v[0], zero, v[2]))
+
+    model = x if out is None or out.shape != x.shape else out
+    is_transposed = abs(model.strides[-2]) < abs(model.strides[-1]) and min(sides) > 1
+    axes = (-1, -2) if is_transposed else (-2, -1)
+    program = Program(matrix.triangle, lower=lower != is_transposed, is_transposed=is_transposed)
+    # Where x has one row or column, the diagonal is x's and not a wider out's.
+    indices = [
+        each if x.shape[each.axis] != 1 else each._replace(axis=None)
+        for each in Index.along(axes, sides)
+    ]
+    inputs = Input(0, dtype), Input(1, INDEX), *indices, *(Count((axis,)) for axis in axes)
+    options: dict[str, Any] = {"order": order}
+    if is_on_cpu and x.shape[axes[1]] * dtype.itemsize >= WIDE_ROW:
+        options |= {"row": axes[1:], "limits": True}
+    return jobs.plan(Job(program, dtype, inputs, (output,), target, **options), values)
+
+
+@lru_cache(maxsize=64)
+def _mask(shape: tuple[int, int], k: int, lower: bool) -> np.ndarray:
+    diagonals = np.arange(shape[1]) - np.arange(shape[0])[:, None]
+    return diagonals <= k if lower else diagonals >= k

@@ -1,0 +1,1 @@
+"""Kernels for this processor, and the machine code that calls them from Python."""

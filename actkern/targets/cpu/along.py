@@ -1,0 +1,195 @@
+"""Vectors that lie along the rows: several of one long row, or one each of a few short rows."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import reduce
+from itertools import cycle
+
+from ...dtypes import is_bfloat16
+from ...lanes import Lanes, keep_nan, maximum, minimum, where
+from ...lanes.control import CACHE_LINE, Variable, counting, load, repeating, store, when
+from ...lanes.row import BLOCK, SUM, Accumulator, Reduction
+from ...lanes.storage import decode_pairs, encode_pairs
+from ...lanes.values import INDEX, joined
+from ..walk import Step
+from .memory import Run, first_lanes, packed, prefetch
+from .rows import Array, VectorRow, only, pooled
+
+ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
+
+
+class Along(VectorRow):
+    """Between passes, a value has one lane for each of the rows. Spare ones repeat the last."""
+
+    def begin_rows(self) -> None:
+        last, count = self.rows - 1, self.layout.rows
+        self._members = [minimum(self.first + i, last) if i else self.first for i in range(count)]
+        self._starts, self._lengths = [self.zero] * count, [self.length] * count
+        self._counts: Sequence[Lanes | None] = [None] * count  # of lanes at this step, unless all
+        self._vectors = self.layout.vectors
+
+    @property
+    def parts(self) -> int:
+        return self.layout.rows * self._vectors
+
+    def limit(self, start: Lanes, stop: Lanes) -> None:
+        start, stop = start.astype(INDEX), stop.astype(INDEX)
+        self._starts, self._lengths = self._singly(start), self._singly(stop - start)
+
+    def each(self, body: Callable[[], object]) -> None:
+        """Whole steps while every row has one, and the rest a masked vector at a time."""
+        width, size = self.layout.width, self.layout.width * self.layout.vectors
+        shortest, longest = (reduce(pick, self._lengths) for pick in (minimum, maximum))
+        done = Variable(self.zero)
+
+        def whole_steps() -> None:
+            self._vectors, self._counts = self.layout.vectors, [None] * self.layout.rows
+            with repeating(self.builder, lambda: done.get() <= shortest - size):
+                self.offset = done.add(size)
+                self._look_ahead()
+                body()
+
+        def ragged_steps(stops: Sequence[Lanes], stop: Lanes) -> None:
+            self._vectors = 1
+            with counting(done.get(), stop, width) as self.offset:
+                self._counts = [each - self.offset for each in stops]
+                body()
+            done.set(maximum(done.get(), stop))
+
+        with self.passing():
+            if not (self.layout.is_elementwise and self.layout.rows == 1):
+                whole_steps()
+                ragged_steps(self._lengths, longest)
+                return
+            stop = Variable(self._unaligned_head())
+            with counting(0, self.zero.like(2)):  # so that both ends share one copy of the code
+                ragged_steps([stop.get()], stop.get())
+                whole_steps()
+                stop.set(longest)
+
+    def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
+        before, rows, width = self.builder.block, self.layout.rows, self.layout.width
+        accumulators: list[Accumulator] = []
+
+        def step() -> None:
+            values = [self.filled(term) for term in terms()]
+            if not accumulators:
+                with self.builder.goto_block(before):
+                    models = (value.split(rows)[0] for value in values)
+                    accumulators.extend(map(Accumulator, reductions, models))
+            for each, value in zip(accumulators, values, strict=True):
+                vectors = self._padded(value, each.reduction).split(rows)
+                if each.reduction is not SUM:  # any order will do, and this has a shorter chain
+                    vectors = [reduce(each.reduction.combine, vectors)]
+                for vector in vectors:
+                    each.add(vector)
+            if SUM in reductions:
+                with when((self.offset + width * self._vectors) & (BLOCK * width - 1) == 0):
+                    for each in accumulators:
+                        each.settle()
+
+        self.each(step)
+        return [pooled(each.get(), each.reduction.combine, rows) for each in accumulators]
+
+    def read(self, position: int, shift: Lanes | None = None) -> Lanes:
+        array = self.inputs[position]
+        if not self._is_in_pairs:
+            return super().read(position, shift)
+        if array.along is Step.NONE:
+            x = super().read(position)
+            return keep_nan(x, x) if x.dtype.kind == "f" else x  # a NaN that pairs can encode
+        address = array.at(self.first, self.offset)
+        return decode_pairs(load(address, "u2", 2 * self.layout.width, self._vectors // 2))
+
+    def write(self, position: int, y: Lanes) -> None:
+        if self._is_in_pairs:
+            address = self.outputs[position].at(self.first, self.offset)
+            store(address, encode_pairs(self.filled(y)), self.layout.past_cache and not position)
+        else:
+            super().write(position, y)
+
+    def fetch(self, array: Array) -> Lanes:
+        if self.is_in_pass and (array.along is not Step.NONE or array not in self.inputs):
+            return joined([array.many(run) for run in self._runs(array)])
+        return packed([array.one(array.at(row)) for row in self._rows_of(array)])
+
+    def row_numbers(self) -> Lanes:
+        return packed(self._members)
+
+    def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
+        if operand.along is Step.NONE:
+            return super()._load_shifted(operand, shift)
+        runs = zip(cycle(self._runs(operand)), self._singly(shift), strict=False)
+        return joined([replace(run, address=run.address + each).load() for run, each in runs])
+
+    def over_rows(self, term: Lanes) -> Lanes:
+        exists = first_lanes(self.rows - self.first, self.layout.rows)
+        if not self.is_in_pass:
+            return pooled(only(exists, term), SUM.combine)
+        return reduce(SUM.combine, self.filled(only(exists, term)).split(self._vectors))
+
+    def _store(self, operand: Array, bits: Lanes) -> None:
+        if not self.is_in_pass:
+            for row, value in zip(self._rows_of(operand), self._singly(bits), strict=False):
+                store(operand.at(row), value)
+            return
+        past_cache = self.layout.past_cache and operand is self.outputs[0]
+        vectors = self.filled(bits).split(self._vectors)
+        for run, value in zip(self._runs(operand), vectors, strict=False):
+            run.store(value, past_cache)
+
+    def _rows_of(self, array: Array) -> list[Lanes]:
+        is_shared = array.across is Step.NONE and not self.can_limit
+        return self._members[:1] if is_shared else self._members
+
+    def _runs(self, array: Array) -> list[Run]:
+        shape = array.along, array.stored, self.layout.width, self._vectors
+        rows = zip(self._rows_of(array), self._starts, self._counts, strict=False)
+        return [
+            Run(array.at(row, start + self.offset), array.stride, *shape, count)
+            for row, start, count in rows
+        ]
+
+    def _singly(self, x: Lanes) -> list[Lanes]:
+        return x.shuffled([row % x.width for row in range(self.layout.rows)], 1).split()
+
+    def _padded(self, x: Lanes, reduction: Reduction) -> Lanes:
+        if self._counts[0] is None:
+            return x
+        exists = joined([first_lanes(count, x.width) for count in self._counts if count])
+        return where(exists, x, reduction.start(x))
+
+    def _unaligned_head(self) -> Lanes:
+        """How many elements come before the first output's first whole cache line."""
+        output = self.outputs[0]
+        head = (-output.at(self.first) & (CACHE_LINE - 1)) // output.stored.itemsize
+        if self.layout.past_cache:
+            return minimum(head, self.length)
+        return where(self.length >= ALIGN_FROM, head, 0)
+
+    @property
+    def _is_in_pairs(self) -> bool:
+        def suits(array: Array) -> bool:
+            is_bits = is_bfloat16(array.stored) and array.dtype == array.stored
+            return array.along is Step.NONE or (array.along is Step.ADJACENT and is_bits)
+
+        is_whole = self.layout.is_elementwise and not (self.masked or self._vectors % 2)
+        outputs = (array.along is not Step.NONE for array in self.outputs)
+        return is_whole and all(outputs) and all(map(suits, (*self.inputs, *self.outputs)))
+
+    def _look_ahead(self) -> None:
+        """LLVM reorders a step's loads, and the processor's prefetcher then loses the thread."""
+        is_flat = self.layout.is_elementwise
+        if self.passes != (1 if is_flat else 2):
+            return
+        for array in self.inputs if is_flat else (*self.inputs, *self.outputs):
+            is_read_before = array.across is Step.NONE and not (is_flat or self.can_limit)
+            if array.along is Step.NONE or array.is_virtual or is_read_before:
+                continue
+            # While a later pass computes, it fetches its own output and the next rows' inputs.
+            ahead = array.row_stride * (self.layout.rows * (array in self.inputs))
+            if is_flat:
+                ahead = self.zero.like(6144 if self.layout.past_cache else 1536)
+            size = self.layout.width * self._vectors * array.stored.itemsize
+            for run in self._runs(array):
+                prefetch(run.address + ahead, size, level=1 if is_flat else 2)

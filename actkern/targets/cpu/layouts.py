@@ -1,0 +1,109 @@
+"""Chooses how to lay vectors over a walk's rows, and loads the kernel for that."""
+
+from functools import partial
+
+from ...lanes.features import features
+from ..job import Job
+from ..kernel import Kernel, Operand
+from ..walk import EXACT_UP_TO, FEWEST_ROWS, Step, Walk
+from . import compiler
+from .across import Across, Short
+from .along import Along
+from .rows import Layout, define_kernel
+
+LONG_ROW = 512  # elements; from here on one row at a time is quicker than several
+LONG_RUN = 128  # the same for an elementwise program, which has nothing to wait for
+LARGEST_STASH = 1 << 20  # bytes, for all that a program keeps
+PAST_CACHE = 1 << 25  # bytes: a result this large would only flush the last-level cache
+
+
+def layout_for(walk: Walk, kernel: Kernel) -> Layout:
+    job, tuning = walk.job, features()
+    width, is_elementwise = tuning.width(job.compute), job.row is None
+    rows, length = map(walk.extent, walk.loops[-2:])
+    if job.longest is not None:
+        length = job.longest
+    chains = _chains(job)
+    has_lanes = rows >= FEWEST_ROWS and job.longest is None
+
+    if has_lanes and 0 < length <= EXACT_UP_TO and not (is_elementwise and length % width == 0):
+        return Layout(Short, width, width, max(chains, 2), length, is_elementwise=is_elementwise)
+    if has_lanes and not is_elementwise and _lie_side_by_side(walk, kernel):
+        vectors = max(1, min(chains, rows // width))
+        layout = Layout(Across, width, width * vectors, vectors)
+    elif rows > 1 and (length < (LONG_RUN if is_elementwise else LONG_ROW) or _sums_rows(kernel)):
+        together = min(1 << (chains.bit_length() - 1), width // 2)
+        layout = Layout(Along, width, together, 1)
+    else:
+        layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
+    if is_elementwise:
+        return layout._replace(is_elementwise=True)
+    slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
+    longest = job.longest and max(job.longest, LARGEST_STASH // 64)
+    can_limit = layout.kind is Along and job.limits
+    return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
+
+
+def _lie_side_by_side(walk: Walk, kernel: Kernel) -> bool:
+    if kernel.sums:  # the layout shows in their bits, so strides may have no say
+        return bool(walk.loops[-1]) and walk.loops[-2][-1] > walk.loops[-1][-1]
+    steps = [(each.across, each.along) for each in kernel.operands if not each.is_virtual]
+    return (Step.ADJACENT, Step.ANY) in steps and not any(
+        along is Step.ADJACENT and across is not Step.NONE for across, along in steps[:1]
+    )
+
+
+def _sums_rows(kernel: Kernel) -> bool:
+    """A sum for each column is read and written once for all the rows that go together."""
+    sums = kernel.sorted([*kernel.operands])[2]
+    return any(each.across is Step.NONE and each.along is not Step.NONE for each, _ in sums)
+
+
+def _is_past_cache(walk: Walk, kernel: Kernel) -> bool:
+    """In a new array, or in place, each line is in the cache before it is written."""
+    position = walk.job.outputs[0].position if walk.job.row is None else None
+    if position is None or kernel.masked or walk.is_in_place(position):
+        return False
+    out = walk.values[position]
+    is_adjacent = kernel.operands[-kernel.outputs].along is Step.ADJACENT
+    return out.nbytes >= PAST_CACHE and out.flags.aligned and is_adjacent and out.itemsize <= 8
+
+
+def specialised(kernel: Kernel, layout: Layout) -> Kernel:
+    """Less what this layout's code does not depend on, so that more calls share it."""
+
+    def plain(operand: Operand) -> Operand:
+        across = operand.across
+        if layout.kind is not Along:
+            is_packed = across is Step.ROW and layout.kind is Short
+            across = Step.ANY if across is Step.ROW and not is_packed else across
+        elif across is not Step.NONE or (
+            layout.is_elementwise and layout.rows == 1 and operand.along is not Step.NONE
+        ):
+            across = Step.ANY
+        return operand._replace(across=across)
+
+    return kernel._replace(operands=tuple(map(plain, kernel.operands)))
+
+
+def for_any_row(job: Job) -> Layout:
+    """For a caller that cannot wait to see the sizes."""
+    tuning, is_elementwise = features(), job.row is None
+    layout = Layout(Along, tuning.width(job.compute), 1, _chains(job), can_limit=job.limits)
+    return layout._replace(is_elementwise=is_elementwise, slots=2 * (not is_elementwise))
+
+
+def _chains(job: Job) -> int:
+    """A long formula has chains enough of its own, and would run out of registers."""
+    most = features().chains if job.row is None else features().row_chains
+    return most if job.weight <= 4 else 2 if job.weight <= 16 else 1
+
+
+def assembly(walk: Walk) -> str:
+    layout = layout_for(walk, kernel := Kernel.of(walk))
+    return compiler.assembly(partial(define_kernel, specialised(kernel, layout), layout))
+
+
+def load(kernel: Kernel, layout: Layout) -> compiler.Loaded:
+    kernel = specialised(kernel, layout)
+    return compiler.load(repr((kernel, layout)), partial(define_kernel, kernel, layout))

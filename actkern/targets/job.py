@@ -1,0 +1,83 @@
+"""A program with the arrays that it runs over, whatever the target.
+
+A call's values are its arguments, and last its `out`: None, an array or a tuple of them. A job
+names a value by its position in that list, with the outputs spread out. Axes count back from -1.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..lanes.row import Program
+
+Values = tuple[Any, ...]
+Plan = Callable[[Values], Any]
+Axes = tuple[
+    int | None, ...
+]  # None lies along no axis: it has one element, or the program indexes it
+
+
+class Input(NamedTuple):
+    position: int
+    dtype: np.dtype  # it is cast to this as it is read
+    axes: Axes | None = None  # of its dimensions; by default the last ones, as in broadcasting
+
+
+class Index(NamedTuple):
+    """An input that is each element's place along an axis. It reads no memory."""
+
+    axis: Any  # None gives 0
+    dtype: np.dtype
+
+    @classmethod
+    def along(cls, axes: tuple[int, ...], shape: tuple[int, ...]) -> list["Index"]:
+        """In one type, which is int32 unless their differences might not fit."""
+        dtype = np.dtype("i4" if max(shape) < 2**29 else "i8")
+        return [cls(axis, dtype) for axis in axes]
+
+
+class Count(NamedTuple):
+    """An input of int64 that is the number of elements along these axes."""
+
+    axes: tuple[int, ...]
+
+
+class Stride(NamedTuple):
+    """An input of int64 that is a value's stride, for a program that indexes that dimension."""
+
+    position: int
+    dimension: int
+
+
+class Output(NamedTuple):
+    dtype: np.dtype
+    axes: Axes | None = None  # by default all
+    position: int | None = None  # of the array to write to; None makes a new one
+    rounded_to: np.dtype | None = None  # for a sum, the type of the result, if not `dtype`
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """It gives its `outputs` and then its `sums`: one result, or a tuple of them."""
+
+    program: Program
+    compute: np.dtype  # the widest type that it does much arithmetic in
+    inputs: tuple[Input | Index | Count | Stride, ...]
+    outputs: tuple[Output, ...]
+    target: str | None = None
+    sums: tuple[Output, ...] = ()  # each is added up over the axes that it lacks
+    row: tuple[int, ...] | None = None  # the axes of a row; None for an elementwise program
+    mask: Input | None = None  # elsewhere a new output is 0, and a given one is left alone
+    shape: tuple[int, ...] = ()  # broadcast with the operands' shapes
+    order: str | tuple[int, ...] = "K"  # of new outputs: as for a ufunc, or the outermost first
+    gives_scalars: bool = True  # in place of new 0-d arrays
+    limits: bool = False  # the program calls `Row.limit`
+    longest: int | None = None  # if the rows are stretches of one, the most elements that one has
+    is_separable: bool = False  # all that it makes of a row is sums, so a row may be cut up
+    weight: int = 1  # roughly how many activations' worth of code an element takes
+
+
+def spread_out(values: Values) -> Values:
+    return (*values[:-1], *values[-1]) if type(values[-1]) is tuple else values
