@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda gpu lint bench bench-regress results accuracy manual
+.PHONY: demo test test-cuda test-windows gpu lint bench bench-regress results accuracy manual
 
 demo: .venv/has-examples
 	$(BIN)/python examples/train_digits.py
@@ -11,6 +11,9 @@ test: .venv/has-test
 
 test-cuda: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses auto -m cuda
+
+test-windows:
+	PYTHON=$(PYTHON) tools/test_windows.sh
 
 # For a machine with a GPU and the dependencies already. Each worker holds a CUDA context.
 gpu:

@@ -52,6 +52,7 @@ class Definition:
     arguments: tuple[Argument, ...]
     fixed: Mapping[str, float] = field(default_factory=dict)  # what an alias settles for its caller
     results: int = 1
+    unread: str | None = None  # an operand that gives only its shape and type
     keeps_integers: bool = False  # unless a parameter calls for floats
     saturates_bytes: bool = False  # int8 and uint8 keep their type, and are computed in float32
     forbid: Forbid | None = None

@@ -72,12 +72,3 @@ def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array
         times = time_interleaved(runs, seconds=0.1) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
         fastest[engine] = ways[min(times, key=times.__getitem__)]
     return fastest
-
-
-def print_header(*titles: str) -> None:
-    print_row(*titles)
-    print_row("---", *["---:"] * (len(titles) - 1))
-
-
-def print_row(*cells: str) -> None:
-    print("|", " | ".join(cells), "|", flush=True)

@@ -16,9 +16,9 @@ import numpy as np
 from scipy import special
 
 import actkern as act
-from benchmarks.contest import contenders, print_header, print_row, xla_ways
+from benchmarks.contest import contenders, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.timing import time_interleaved
+from benchmarks.timing import print_header, print_row, time_interleaved
 
 SHAPE = (4096, 4096)
 MOST_OF_ADD = 1.4

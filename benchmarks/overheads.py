@@ -1,7 +1,8 @@
 """What surrounds the kernels: containers, small calls, threads, start-up and memory.
 
 containers  a Series, DataArray or tensor of 2**22 float32 values, against the bare array
-small       a call on 16 elements, against a plain Numba DUFunc
+small       a call on 16 elements, against np.add
+ufuncs      each op's ufunc against the op
 threads     two threads against one, and the default count against one at every size
 start       import actkern against import numba, and the first call
 memory      extra memory and time per element with out=, at 2**24 elements and ten times that
@@ -16,25 +17,17 @@ import tracemalloc
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numba
 import numpy as np
 
 import actkern as act
-from benchmarks.timing import Call, time_interleaved
+from actkern.ops.activations import OPS
+from benchmarks.timing import Call, print_header, print_row, time_interleaved
 
 DEFAULT_THREADS = act.get_num_threads()
 
 
 def _normal(shape: int | tuple[int, ...], dtype: type = np.float32) -> np.ndarray:
     return 2 * np.random.default_rng(0).standard_normal(shape, dtype)
-
-
-def _table(*titles: str) -> None:
-    print("\n|", " | ".join(titles), "|\n|---|" + "---:|" * (len(titles) - 1))
-
-
-def _row(label: str, *figures: float) -> None:
-    print(f"| {label} |", *(f"{figure:.2f} |" for figure in figures), flush=True)
 
 
 def containers(seconds: float) -> None:
@@ -49,28 +42,80 @@ def containers(seconds: float) -> None:
         "DataArray": xarray.DataArray(x),
         "tensor": torch.from_numpy(x),
     }
-    _table("op", "ndarray, ms", *(f"{kind} / ndarray" for kind in list(kinds)[1:]))
+    print_header("op", "ndarray, ms", *(f"{kind} / ndarray" for kind in list(kinds)[1:]))
     for op in (act.relu, act.gelu_erf, act.gelu_erf_bwd):
         calls = {kind: partial(op, *[array] * len(op.operands)) for kind, array in kinds.items()}
         bare, *wrapped = time_interleaved(calls, seconds=seconds).values()
-        _row(op.__name__, 1e3 * bare, *(time / bare for time in wrapped))
+        print_row(op.__name__, 1e3 * bare, *(time / bare for time in wrapped))
 
 
 def small(seconds: float) -> None:
-    x, dy, out = _normal((3, 16))
-    unary = numba.vectorize(["f4(f4)"])(lambda x: max(x, 0))
-    binary = numba.vectorize(["f4(f4, f4)"])(lambda a, b: a * b)
-    pairs: dict[str, tuple[Call, Call]] = {
-        "relu(x)": (lambda: act.relu(x), lambda: unary(x)),
-        "gelu_erf(x)": (lambda: act.gelu_erf(x), lambda: unary(x)),
-        "relu(x, out=out)": (lambda: act.relu(x, out=out), lambda: unary(x, out=out)),
-        "relu(x, alpha=0.1)": (lambda: act.relu(x, alpha=0.1), lambda: binary(x, 0.1)),
-        "gelu_erf_bwd(dy, x)": (lambda: act.gelu_erf_bwd(dy, x), lambda: binary(dy, x)),
+    import torch
+
+    fused = act.fuse(lambda x, bias: act.gelu(x + bias) * 0.5)
+    (x, dy, out), square = _normal((3, 16)), _normal((4, 4))
+    t, mask, y, rate = torch.from_numpy(x), x > 0, act.softmax(x), 0.25
+    calls: dict[str, Call] = {
+        "gelu(x)": lambda: act.gelu(x),
+        "gelu(0.5)": lambda: act.gelu(0.5),
+        "gelu(tensor)": lambda: act.gelu(t),
+        "gelu(x, out, target='cpu')": lambda: act.gelu(x, out, target="cpu"),
+        "gelu(x, approximate='tanh', dtype=)": lambda: act.gelu(x, approximate="tanh", dtype=float),
+        "exp(x, where=mask)": lambda: act.exp(x, where=mask),
+        "elu(x, alpha=fresh)": lambda: act.elu(x, alpha=2 * rate),
+        "soft_relu(x, alpha=fresh)": lambda: act.soft_relu(x, alpha=2 * rate),
+        "eltwise('elu', x, fresh)": lambda: act.eltwise("elu", x, 2 * rate),
+        "glu_bwd(dy, x, x)": lambda: act.glu_bwd(dy, x, x),
+        "fused(x, fresh)": lambda: fused(x, 2 * rate),
+        "softmax(x, scale=fresh)": lambda: act.softmax(x, scale=2 * rate),
+        "softmax(x, causal=True)": lambda: act.softmax(square, causal=True),
+        "softmax_bwd(dy, y)": lambda: act.softmax_bwd(dy, y),
+        "tril(x)": lambda: act.tril(square),
+        "trace(x)": lambda: act.trace(square),
+        "trace_bwd(dy, shape)": lambda: act.trace_bwd(rate, (4, 4)),
+        "where(mask, x, 0)": lambda: act.where(mask, x, 0),
+        "where_bwd(dy, mask, shape, ())": lambda: act.where_bwd(dy, mask, (16,), ()),
+        "prelu_bwd(dy, x, fresh)": lambda: act.prelu_bwd(dy, x, 2 * rate),
     }
-    _table("16 elements", "actkern, µs", "DUFunc, µs", "ratio")
-    for label, (ours, plain) in pairs.items():
-        times = time_interleaved({"ours": ours, "plain": plain}, seconds=seconds)
-        _row(label, 1e6 * times["ours"], 1e6 * times["plain"], times["ours"] / times["plain"])
+    print_header("16 elements", "µs", "over np.add")
+    for label, call in calls.items():
+        ours, unit = time_interleaved(
+            {"ours": call, "unit": lambda: np.add(x, dy)}, seconds=seconds / 4
+        ).values()
+        print_row(f"`{label}`", 1e6 * ours, ours / unit)
+
+    # The products evict the call's code and data, so it is timed alone, where it stands.
+    a, weights, scores = _normal((1, 768)), _normal((768, 3072)), _normal((12, 1, 64))
+
+    def by_numpy(x: np.ndarray) -> np.ndarray:
+        e = np.exp(x - x.max(-1, keepdims=True))
+        return e / e.sum(-1, keepdims=True)
+
+    ways = {"actkern": partial(act.softmax, scores), "NumPy": partial(by_numpy, scores)}
+    times = time_interleaved(ways, seconds=seconds, reset=lambda: a @ weights)
+    print_header("between matrix products, µs", *ways)
+    print_row("softmax of 12×1×64", *(1e6 * time for time in times.values()))
+
+
+def ufuncs(seconds: float) -> None:
+    act.set_num_threads(1)
+    ratios: dict[str, dict[str, float]] = {}
+    (x, dy, out), spaced = abs(_normal((3, 2**18))), abs(_normal(2**19))[::2]
+    for name, op in OPS.items():
+        parameters = {k: v if isinstance(v, float) else 1.5 for k, v in op.parameters.items()}
+        for layout, last in {"contiguous": x, "strided": spaced, "in place": out}.items():
+            operands = (dy, last)[-len(op.operands) :]
+            calls = {
+                "ufunc": partial(op.ufunc, *operands, *parameters.values(), out),
+                "op": partial(op, *operands, out=out, **parameters),
+            }
+            times = time_interleaved(calls, seconds=seconds / 20, reset=partial(np.copyto, out, x))
+            ratios.setdefault(layout, {})[name] = times["ufunc"] / times["op"]
+    act.set_num_threads(DEFAULT_THREADS)
+    print_header("op.ufunc over the op, 2^18 float32", "median", "worst", "")
+    for layout, each in ratios.items():
+        worst = max(each, key=each.__getitem__)
+        print_row(layout, np.median([*each.values()]), each[worst], worst)
 
 
 def _against_one_thread(call: Call, count: int, seconds: float) -> float:
@@ -87,16 +132,20 @@ def _against_one_thread(call: Call, count: int, seconds: float) -> float:
 
 def threads(seconds: float) -> None:
     x = _normal(2**24, np.float64)
-    _table("gelu_erf, 2^24 float64", "speed-up on two threads")
+    print_header("gelu_erf, 2^24 float64", "speed-up on two threads")
     for label, out in {"out=": np.empty_like(x), "new result": None}.items():
-        _row(label, 1 / _against_one_thread(partial(act.gelu_erf, x, out), 2, 2 * seconds))
+        print_row(label, 1 / _against_one_thread(partial(act.gelu_erf, x, out), 2, 2 * seconds))
 
     ops = act.relu, act.gelu_erf
-    _table(f"float32, time on {DEFAULT_THREADS} threads / on one", *(op.__name__ for op in ops))
+    print_header(
+        f"float32, time on {DEFAULT_THREADS} threads / on one", *(op.__name__ for op in ops)
+    )
     for power in (4, 10, *range(15, 25)):
         x, out = _normal((2, 2**power))
         calls = (partial(op, x, out) for op in ops)
-        _row(f"2^{power}", *(_against_one_thread(c, DEFAULT_THREADS, seconds / 2) for c in calls))
+        print_row(
+            f"2^{power}", *(_against_one_thread(c, DEFAULT_THREADS, seconds / 2) for c in calls)
+        )
 
     def layer(op: Callable[..., object], x: np.ndarray, weights: np.ndarray, y: np.ndarray) -> None:
         op(np.matmul(x, weights, y), y)
@@ -105,7 +154,7 @@ def threads(seconds: float) -> None:
         arrays = _normal((rows, 128)), _normal((128, 1024)), _normal((rows, 1024))
         calls = (partial(layer, op, *arrays) for op in ops)
         ratios = (_against_one_thread(call, DEFAULT_THREADS, seconds) for call in calls)
-        _row(f"after a product, {rows} x 1024", *ratios)
+        print_row(f"after a product, {rows} x 1024", *ratios)
 
 
 def start(seconds: float) -> None:
@@ -135,11 +184,11 @@ def start(seconds: float) -> None:
         count = python(
             f"{imports}, numba\n{recording} {first_call}\nprint(len(events.buffer) // 2)", cache
         )
-    _table("start-up", "seconds", "/ import numba")
-    _row("import numba", theirs, 1)
-    _row("import actkern", ours, ours / theirs)
-    _row("first call, compiled", compiled, compiled / theirs)
-    _row("first call, cached", cached, cached / theirs)
+    print_header("start-up", "seconds", "/ import numba")
+    print_row("import numba", theirs, 1)
+    print_row("import actkern", ours, ours / theirs)
+    print_row("first call, compiled", compiled, compiled / theirs)
+    print_row("first call, cached", cached, cached / theirs)
     extra = {name.split(".")[0] for name in modules[0] - modules[1]} - sys.stdlib_module_names
     print(f"\nModules beyond Numba's come from: {', '.join(sorted(extra))}.")
     print(f"Functions that a second process compiles: {count.strip()}.")
@@ -165,14 +214,14 @@ def memory(seconds: float) -> None:
             _, peak = tracemalloc.get_traced_memory()
             tracemalloc.stop()
             figures.setdefault(label, []).extend([peak / 1e6, 1e9 * time / size])
-    _table(
+    print_header(
         "swish", "2^24: extra MB", "ns each", "ten times that: extra MB", "ns each", "growth / 10"
     )
     for label, row in figures.items():
-        _row(label, *row, row[3] / row[1])
+        print_row(label, *row, row[3] / row[1])
 
 
-SECTIONS = {section.__name__: section for section in (containers, small, threads, start, memory)}
+SECTIONS = {each.__name__: each for each in (containers, small, ufuncs, threads, start, memory)}
 
 
 def main() -> None:

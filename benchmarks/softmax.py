@@ -17,9 +17,9 @@ import torch
 from scipy import special
 
 import actkern as act
-from benchmarks.contest import contenders, print_header, print_row, xla_ways
+from benchmarks.contest import contenders, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.timing import time_interleaved
+from benchmarks.timing import print_header, print_row, time_interleaved
 
 PEERS = ("SciPy", "PyTorch", "XLA")
 Engines = dict[str, Iterator[Way] | list[Way]]

@@ -14,8 +14,7 @@ import numpy as np
 import scipy.sparse
 
 import actkern as act
-from benchmarks.contest import print_header, print_row
-from benchmarks.timing import Call, time_interleaved
+from benchmarks.timing import Call, print_header, print_row, time_interleaved
 
 STORED = 2_000_000
 PER_ROW = 20

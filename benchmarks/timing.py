@@ -1,4 +1,4 @@
-"""Timing that stays fair on a busy machine."""
+"""Timing that stays fair on a busy machine, and the tables that show it."""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -44,3 +44,15 @@ def time_interleaved(
         order.rotate()
         rounds += 1
     return {name: sorted(times)[rounds // 4] for name, times in samples.items()}
+
+
+def print_header(*titles: str) -> None:
+    """Begin a Markdown table."""
+    print()
+    print_row(*titles)
+    print_row("---", *["---:"] * (len(titles) - 1))
+
+
+def print_row(*cells: str | float) -> None:
+    shown = (cell if isinstance(cell, str) else f"{cell:,.2f}" for cell in cells)
+    print("|", " | ".join(shown), "|", flush=True)

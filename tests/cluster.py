@@ -2,13 +2,13 @@
 
 from contextlib import contextmanager
 
-from distributed import Client, LocalCluster
+from tests.optional import distributed
 
 
 @contextmanager
 def local_client(workers):
     with (
-        LocalCluster(
+        distributed.LocalCluster(
             n_workers=workers,
             threads_per_worker=2,
             processes=True,
@@ -16,6 +16,6 @@ def local_client(workers):
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0", "dashboard": False},
         ) as cluster,
-        Client(cluster, set_as_default=False) as client,
+        distributed.Client(cluster, set_as_default=False) as client,
     ):
         yield client

@@ -9,6 +9,7 @@ from textwrap import dedent
 import numpy as np
 
 import actkern
+from tests.optional import skip_unless_importable
 
 ROOT = Path(actkern.__file__).parents[1]
 
@@ -31,6 +32,7 @@ def assert_same_bits(got, expected):
 
 def start_python(code, root=ROOT, first="", **variables):
     """Start `code` on the package in `first` or `root`. A variable given as None is unset."""
+    skip_unless_importable(code)
     paths = os.pathsep.join(map(str, (first, root, ROOT, os.environ.get("PYTHONPATH", ""))))
     environment = {**os.environ, "PYTHONPATH": paths, **variables}
     return subprocess.Popen(

@@ -4,8 +4,9 @@ import pickle
 
 import numpy as np
 import scipy.sparse as sp
-import torch
 from hypothesis import strategies as st
+
+from tests.optional import torch
 
 NATIVE = ("coo", "csr", "csc")
 shapes = st.tuples(st.integers(0, 7), st.integers(0, 7))
@@ -26,7 +27,7 @@ def assemble(format, shape, coordinates, values, index_type="i4", kind="array"):
 
 
 def parts_of(array):
-    if isinstance(array, torch.Tensor):
+    if not sp.issparse(array):
         if array.is_sparse:
             return [array._indices(), array._values()]
         return [array.crow_indices(), array.col_indices(), array.values()]

@@ -3,21 +3,16 @@
 import pickle
 from math import inf, nan
 
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-import sparse
-import torch
-import xarray as xr
 from numba import njit
 
 import actkern as act
 from actkern.kernels import DEFINITIONS
 from reference.inputs import FLOAT_TYPES
 from tests.harness import assert_same_bits, normal
+from tests.optional import da, dd, pd, sparse, torch, xr
 
 # An alias and its keywords, then what they stand for.
 MEANINGS = [

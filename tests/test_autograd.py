@@ -5,15 +5,14 @@ from functools import partial
 import numpy as np
 import pytest
 import scipy.sparse
-import torch
-from torch.nn import functional
 
 import actkern as act
 from tests.harness import normal
+from tests.optional import torch
 
 X, UP, DY = (normal((4, 6, 40), np.float64, seed) for seed in range(3))
 MASK = (normal(40, seed=3) > -1) | (np.arange(40) == 0)
-tanh_gelu = partial(functional.gelu, approximate="tanh")
+tanh_gelu = partial(torch.nn.functional.gelu, approximate="tanh")
 
 
 def assert_agrees(function, inputs, value, gradients):
@@ -28,19 +27,19 @@ def assert_agrees(function, inputs, value, gradients):
     ("name", "keywords", "function"),
     [
         ("sigmoid", {}, torch.sigmoid),
-        ("silu", {}, functional.silu),
-        ("softplus", {}, functional.softplus),
-        ("softplus", {"alpha": 2}, partial(functional.softplus, beta=2)),
-        ("gelu", {}, functional.gelu),
+        ("silu", {}, torch.nn.functional.silu),
+        ("softplus", {}, torch.nn.functional.softplus),
+        ("softplus", {"alpha": 2}, partial(torch.nn.functional.softplus, beta=2)),
+        ("gelu", {}, torch.nn.functional.gelu),
         ("gelu", {"approximate": "tanh"}, tanh_gelu),
-        ("leaky_relu", {}, functional.leaky_relu),
-        ("relu6", {}, functional.relu6),
-        ("hardtanh", {}, functional.hardtanh),
-        ("log_sigmoid", {}, functional.logsigmoid),
-        ("selu", {}, functional.selu),
-        ("celu", {}, functional.celu),
-        ("celu", {"alpha": 0.5}, partial(functional.celu, alpha=0.5)),
-        ("softsign", {}, functional.softsign),
+        ("leaky_relu", {}, torch.nn.functional.leaky_relu),
+        ("relu6", {}, torch.nn.functional.relu6),
+        ("hardtanh", {}, torch.nn.functional.hardtanh),
+        ("log_sigmoid", {}, torch.nn.functional.logsigmoid),
+        ("selu", {}, torch.nn.functional.selu),
+        ("celu", {}, torch.nn.functional.celu),
+        ("celu", {"alpha": 0.5}, partial(torch.nn.functional.celu, alpha=0.5)),
+        ("softsign", {}, torch.nn.functional.softsign),
         ("expm1", {}, torch.expm1),
         ("log1p", {}, torch.log1p),
     ],
@@ -56,15 +55,15 @@ def test_activations(name, keywords, function):
 def test_prelu():
     alpha = normal((6, 1), np.float64)
     ours = act.prelu(X, alpha), act.prelu_bwd(DY, X, alpha)
-    assert_agrees(lambda x, alpha: functional.prelu(x, alpha[:, 0]), [X, alpha], *ours)
+    assert_agrees(lambda x, alpha: torch.nn.functional.prelu(x, alpha[:, 0]), [X, alpha], *ours)
 
 
 @pytest.mark.parametrize(
     ("name", "keywords", "activation"),
     [
         ("glu", {}, torch.sigmoid),
-        ("swiglu", {}, functional.silu),
-        ("geglu", {}, functional.gelu),
+        ("swiglu", {}, torch.nn.functional.silu),
+        ("geglu", {}, torch.nn.functional.gelu),
         ("geglu", {"approximate": "tanh"}, tanh_gelu),
     ],
 )

@@ -1,20 +1,11 @@
 """Other libraries' arrays keep their class, labels, masks and types."""
 
 import numpy as np
-import pandas as pd
-import polars as pl
 import pytest
-import sparse
-import torch
-import xarray as xr
-from pandas.testing import assert_frame_equal, assert_series_equal
-from polars.testing import assert_series_equal as assert_polars_equal
-from torch._subclasses import FakeTensorMode
-from torch.autograd import forward_ad
-from torch.fx.experimental.proxy_tensor import make_fx
 
 import actkern as act
 from tests.harness import assert_same_bits, normal, run_python
+from tests.optional import pd, pl, polars_testing, sparse, torch, xr
 
 X = np.float32([-2, 0, 3])
 
@@ -47,52 +38,54 @@ MIXED = {dtype: dtype for dtype in FLOAT_OF}
 
 def test_series_keep_their_labels():
     x = series(X)
-    assert_series_equal(act.relu(x, alpha=0.5), series([-1, 0, 3]))
-    assert_series_equal(act.relu_bwd(2, x), series([0, 0, 2]))
-    assert_series_equal(act.eltwise("relu", x, scale=2), series([0, 0, 6]))
-    assert_series_equal(act.square(x, where=x > 0), series([0, 0, 9]))
-    assert_series_equal(act.square(x, dtype=np.float64), series([4, 0, 9], "float64"))
-    assert_series_equal(act.clip(x, [0, 1, 0], 2), series([0, 1, 2]))
+    pd.testing.assert_series_equal(act.relu(x, alpha=0.5), series([-1, 0, 3]))
+    pd.testing.assert_series_equal(act.relu_bwd(2, x), series([0, 0, 2]))
+    pd.testing.assert_series_equal(act.eltwise("relu", x, scale=2), series([0, 0, 6]))
+    pd.testing.assert_series_equal(act.square(x, where=x > 0), series([0, 0, 9]))
+    pd.testing.assert_series_equal(act.square(x, dtype=np.float64), series([4, 0, 9], "float64"))
+    pd.testing.assert_series_equal(act.clip(x, [0, 1, 0], 2), series([0, 1, 2]))
 
 
 def test_pandas_does_not_answer_pow_and_abs_itself():
-    assert_series_equal(act.pow(series(X), 2, alpha=3), series([12, 0, 27]))
-    assert_series_equal(act.abs(series([True, False, True], bool)), series([1, 0, 1]))
+    pd.testing.assert_series_equal(act.pow(series(X), 2, alpha=3), series([12, 0, 27]))
+    pd.testing.assert_series_equal(act.abs(series([True, False, True], bool)), series([1, 0, 1]))
 
 
 def test_series_align_by_label():
-    assert_series_equal(act.relu_bwd(series([1, 2, 4])[::-1], series(X)), series([0, 0, 4]))
+    pd.testing.assert_series_equal(
+        act.relu_bwd(series([1, 2, 4])[::-1], series(X)), series([0, 0, 4])
+    )
 
 
 def test_series_in_place():
     x = series(X)
     act.square(x, out=x)
-    assert_series_equal(x, series([4, 0, 9]))
+    pd.testing.assert_series_equal(x, series([4, 0, 9]))
 
 
 def test_each_column_keeps_its_type_and_its_gaps():
     x = frame([-2, 0, 3], MIXED)
-    assert_frame_equal(act.relu(x), frame([0, 0, 3], MIXED))
-    assert_frame_equal(act.relu(x, alpha=0.5), frame([-1, 0, 3], FLOAT_OF))
-    assert_frame_equal(act.relu_bwd(x, x), frame([0, 0, 3], FLOAT_OF))
-    assert_frame_equal(act.relu_bwd(2, x), frame([0, 0, 2], FLOAT_OF))
-    assert_frame_equal(act.relu(x, alpha=np.full(7, 2.0)), frame([-4, 0, 3], FLOAT_OF))
-    assert_frame_equal(
+    pd.testing.assert_frame_equal(act.relu(x), frame([0, 0, 3], MIXED))
+    pd.testing.assert_frame_equal(act.relu(x, alpha=0.5), frame([-1, 0, 3], FLOAT_OF))
+    pd.testing.assert_frame_equal(act.relu_bwd(x, x), frame([0, 0, 3], FLOAT_OF))
+    pd.testing.assert_frame_equal(act.relu_bwd(2, x), frame([0, 0, 2], FLOAT_OF))
+    pd.testing.assert_frame_equal(act.relu(x, alpha=np.full(7, 2.0)), frame([-4, 0, 3], FLOAT_OF))
+    pd.testing.assert_frame_equal(
         act.square(x, where=np.array([[False], [True], [True]])), frame([0, 0, 9], MIXED)
     )
-    assert_frame_equal(x, frame([-2, 0, 3], MIXED))
+    pd.testing.assert_frame_equal(x, frame([-2, 0, 3], MIXED))
 
 
 def test_a_keyword_does_not_merge_the_columns():
     x = frame([-2, 0, 3], MIXED)
-    assert_frame_equal(act.relu(x, target="cpu"), frame([0, 0, 3], MIXED))
+    pd.testing.assert_frame_equal(act.relu(x, target="cpu"), frame([0, 0, 3], MIXED))
 
 
 def test_frames_align_by_label_and_may_repeat_one():
     x = pd.DataFrame({"u": X, "v": -X})
-    assert_frame_equal(act.exp_bwd_use_dst(x.iloc[::-1, ::-1], x), x * x)
+    pd.testing.assert_frame_equal(act.exp_bwd_use_dst(x.iloc[::-1, ::-1], x), x * x)
     x.columns = ["u", "u"]
-    assert_frame_equal(act.exp_bwd_use_dst(x, x), x * x)
+    pd.testing.assert_frame_equal(act.exp_bwd_use_dst(x, x), x * x)
 
 
 def test_a_parameter_must_fit_the_frame():
@@ -103,15 +96,15 @@ def test_a_parameter_must_fit_the_frame():
 @pytest.mark.parametrize("dtype", ["Float32", "float32[pyarrow]"])
 def test_a_gap_survives_an_op_that_would_drop_a_nan(dtype):
     gap = series([1, None, 1], dtype)
-    assert_series_equal(act.relu_bwd(gap, series(X)), series([0, None, 1], dtype))
-    assert_series_equal(act.pow(gap, 0), gap)
+    pd.testing.assert_series_equal(act.relu_bwd(gap, series(X)), series([0, None, 1], dtype))
+    pd.testing.assert_series_equal(act.pow(gap, 0), gap)
 
 
 def test_arrow_integers_and_bools_with_gaps():
     large = series([2**62 + 1, None, -1], "int64[pyarrow]")
-    assert_series_equal(act.abs(large), large.abs())
+    pd.testing.assert_series_equal(act.abs(large), large.abs())
     flags = series([True, None, False], "bool[pyarrow]")
-    assert_series_equal(act.abs(flags), series([1, None, 0], "float32[pyarrow]"))
+    pd.testing.assert_series_equal(act.abs(flags), series([1, None, 0], "float32[pyarrow]"))
 
 
 @pytest.mark.parametrize("dtype", ["object", "string", "string[pyarrow]"])
@@ -188,50 +181,6 @@ def test_pydata_sparse_stays_sparse():
         assert_same_bits(got.todense(), np.float32(expected))
 
 
-@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
-def test_tensors_give_tensors(dtype):
-    x = torch.from_numpy(normal((5, 60))).to(dtype)
-    for view in (x, x.T, x[:, ::2], x[0, 0], x[:0], x[0].expand(3, 60)):
-        torch.testing.assert_close(act.square(view), view * view, rtol=0, atol=0)
-        torch.testing.assert_close(act.exp_bwd_use_dst(view, view), view * view, rtol=0, atol=0)
-
-
-def test_tensors_as_out_parameter_and_type():
-    x = torch.tensor(X)
-    torch.testing.assert_close(act.relu(x, alpha=x), torch.tensor([4.0, 0, 3]))
-    torch.testing.assert_close(act.square(x, dtype=torch.float64), x.double() ** 2)
-    assert act.square(x, x) is x and x.tolist() == [4, 0, 9]
-
-
-def test_a_lazily_negated_tensor():
-    x = torch.complex(torch.zeros(3), torch.tensor(X)).conj().imag
-    assert act.relu(x).tolist() == [2, 0, 0]
-    with pytest.raises(ValueError, match=r"relu: out .*resolve_neg"):
-        act.relu(X, x)
-
-
-def test_autograd_notices_a_write_in_place():
-    weight, x = torch.ones(3, requires_grad=True), torch.tensor(X)
-    loss = (weight * x).sum()
-    act.square(x, x)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
-
-
-@pytest.mark.parametrize(
-    ("keywords", "message"),
-    [
-        ({"requires_grad": True}, r"requires grad.*detach"),
-        ({"dtype": torch.complex64}, "complex64.*float32"),
-        ({"dtype": torch.float8_e5m2}, "float8_e5m2.*float32"),
-        ({"device": "meta"}, "meta"),
-    ],
-)
-def test_tensors_that_are_refused(keywords, message):
-    with pytest.raises(TypeError, match=f"square: .*{message}"):
-        act.square(torch.zeros(3, **keywords))
-
-
 @pytest.mark.parametrize("wrap", [pd.Series, pd.DataFrame, xr.DataArray, np.ma.array, torch.tensor])
 def test_containers_give_the_bits_of_a_plain_array(wrap):
     x = normal(1000)
@@ -259,7 +208,7 @@ def test_where_beside_a_table_as_out():
     for mask in (X > 0, series(X > 0, bool)[::-1]):
         out = series([7, 7, 7])
         assert act.square(series(X), out=out, where=mask) is out
-        assert_series_equal(out, series([7, 7, 9]))
+        pd.testing.assert_series_equal(out, series([7, 7, 9]))
     out = pd.DataFrame(np.full((3, 2), 7.0))
     act.square(pd.DataFrame(np.full((3, 2), 2.0)), out=out, where=[False, True])
     assert out.to_numpy().tolist() == [[7, 4]] * 3
@@ -268,16 +217,20 @@ def test_where_beside_a_table_as_out():
 def test_where_matches_by_label():
     x = xr.DataArray([[1, -2], [3, 4]], dims=["a", "b"])
     xr.testing.assert_identical(act.where((x > 0).T, x, 0).transpose(*x.dims), x.where(x > 0, 0))
-    assert_series_equal(act.where((series(X) > 0)[::-1], series(X), 9), series([9, 9, 3]))
+    pd.testing.assert_series_equal(
+        act.where((series(X) > 0)[::-1], series(X), 9), series([9, 9, 3])
+    )
 
 
 def test_polars_keeps_its_names_types_and_gaps():
     x = pl.Series("signal", [-2, None, 3], pl.Int16)
-    assert_polars_equal(act.relu(x), pl.Series("signal", [0, None, 3], pl.Int16))
+    polars_testing.assert_series_equal(act.relu(x), pl.Series("signal", [0, None, 3], pl.Int16))
     expected = pl.Series("signal", [-1, None, 3], pl.Float32)
-    assert_polars_equal(act.relu(x, alpha=0.5), expected)
+    polars_testing.assert_series_equal(act.relu(x, alpha=0.5), expected)
     table = pl.DataFrame([x, pl.Series("up", [2, 2, None], pl.Float32)])
-    assert_polars_equal(table.select(act.relu(pl.col("signal"), alpha=0.5)).to_series(), expected)
+    polars_testing.assert_series_equal(
+        table.select(act.relu(pl.col("signal"), alpha=0.5)).to_series(), expected
+    )
     product = table.lazy().select(act.exp_bwd_use_dst(pl.col("signal"), pl.col("up")))
     assert product.collect_schema().dtypes() == [pl.Float32]
     assert product.collect().to_series().to_list() == [-4, None, None]
@@ -300,71 +253,21 @@ def test_jax_arrays_on_the_cpu():
 def test_apply_is_one_call_and_keeps_its_arguments(monkeypatch):
     x, calls, run = series(X), [], act.relu.run
     monkeypatch.setattr(act.relu, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
-    assert_series_equal(x.apply(act.relu, alpha=0.5), series([-1, 0, 3]))
+    pd.testing.assert_series_equal(x.apply(act.relu, alpha=0.5), series([-1, 0, 3]))
     assert len(calls) == 1
     table = x.to_frame()
-    assert_frame_equal(table.apply(act.relu), series([0, 0, 3]).to_frame())
-    assert_frame_equal(table.apply(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame())
-    assert_frame_equal(table.apply(act.clip, args=(-1, 1)), series([-1, 0, 1]).to_frame())
-    assert_frame_equal(table.transform(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame())
+    pd.testing.assert_frame_equal(table.apply(act.relu), series([0, 0, 3]).to_frame())
+    pd.testing.assert_frame_equal(table.apply(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame())
+    pd.testing.assert_frame_equal(
+        table.apply(act.clip, args=(-1, 1)), series([-1, 0, 1]).to_frame()
+    )
+    pd.testing.assert_frame_equal(
+        table.transform(act.relu, alpha=0.5), series([-1, 0, 3]).to_frame()
+    )
 
 
 def test_a_wide_table_of_interleaved_types():
     types = ["f4", "f8", "Float32", "i2"] * 5
     x = pd.DataFrame(normal((3, 20)).round()).astype(dict(enumerate(types)))
     expected = (x * x).astype(dict.fromkeys(range(3, 20, 4), "f4"))
-    assert_frame_equal(act.exp_bwd_use_dst(x, x), expected)
-
-
-def test_a_tensor_is_left_as_it_was():
-    x, A = torch.tensor(X), torch.tensor(X).to_sparse()
-    act.relu(x), act.softmax(x), act.square(x, x), act.relu(A)
-    assert x.resize_(9)[:3].tolist() == [4, 0, 9]
-    assert A._values().resize_(9).shape == A._indices().resize_(9).shape
-
-
-def test_a_parameter_under_no_grad_is_a_plain_tensor():
-    with torch.no_grad():
-        y = act.square(torch.nn.Parameter(torch.tensor(X)))
-    assert (type(y), y.requires_grad, y.tolist()) == (torch.Tensor, False, [4, 0, 9])
-
-
-@pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")
-@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_coo, torch.sparse_csr])
-def test_a_result_is_on_its_inputs_device_whatever_the_default(layout):
-    x = torch.tensor(X)[None]
-    x = x if layout == torch.strided else x.to_sparse(layout=layout)
-    with torch.device("meta"):
-        results = act.relu(x), act.triu(x, 1)
-    assert [y.to_dense().tolist() for y in results] == [[[0, 0, 3]]] * 2
-
-
-def _dual(op, x):
-    with forward_ad.dual_level():
-        return op(forward_ad.make_dual(x, x))
-
-
-def _fake(op, x):
-    with FakeTensorMode() as mode:
-        return op(mode.from_tensor(x))
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("op", [act.exp, act.softmax, act.tril])
-@pytest.mark.parametrize(
-    ("transform", "message"),
-    [
-        (torch.jit.trace, "a tracer would record"),
-        (lambda op, x: make_fx(op)(x), "a tracer would record"),
-        (_dual, "forward-mode AD"),
-        (lambda op, x: torch.func.jvp(op, (x,), (x,)), "torch.func"),
-        (lambda op, x: torch.func.vmap(op)(x), "torch.func"),
-        (lambda op, x: torch.func.grad(lambda x: op(x).sum())(x), "torch.func"),
-        (lambda op, x: torch.func.functionalize(op)(x), "torch.func"),
-        (_fake, "not a FakeTensor"),
-    ],
-)
-def test_what_pytorch_must_see_is_an_error_and_not_a_constant(op, transform, message):
-    op(x := torch.ones(2, 2))
-    with pytest.raises(TypeError, match=f"{op.__name__}: .*{message}"):
-        transform(lambda x: op(x), x)
+    pd.testing.assert_frame_equal(act.exp_bwd_use_dst(x, x), expected)

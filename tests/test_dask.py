@@ -1,17 +1,13 @@
 """Dask collections stay lazy, and run in worker processes."""
 
-import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
-import xarray as xr
 from scipy import special
 
 import actkern as act
 from tests.cluster import local_client
 from tests.harness import assert_same_bits, normal
+from tests.optional import da, dask, dd, pd, xr
 
 X, DY = normal((40, 30)), normal((40, 30), seed=1)
 

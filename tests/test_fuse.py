@@ -6,13 +6,9 @@ import re
 import tracemalloc
 from math import inf, nan
 
-import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-import torch
-import xarray as xr
 from numba import njit
 from scipy import special
 
@@ -20,6 +16,7 @@ import actkern as act
 from reference.inputs import FLOAT_TYPES
 from tests.cluster import local_client
 from tests.harness import assert_same_bits, normal
+from tests.optional import da, pd, torch, xr
 from tools.machine_code import assembly
 
 X, BIAS = normal((20, 30)), normal(30, seed=1)

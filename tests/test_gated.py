@@ -4,19 +4,17 @@ import pickle
 from functools import partial
 from math import inf, nan
 
-import dask.array as da
 import ml_dtypes
 import numpy as np
-import pandas as pd
 import pytest
 import scipy.sparse
-import torch
 from numba import njit
 
 import actkern as act
 from reference import bound, ulp_error
 from reference.inputs import HALF_TYPES, samples
 from tests.harness import assert_same_bits, normal
+from tests.optional import da, pd, torch
 
 # Each activation, with the unit that it gates and that unit's keywords.
 UNITS = {

@@ -10,6 +10,7 @@ import pytest
 
 import actkern as act
 from actkern.ops.activations import OPS
+from tests.optional import skip_unless_importable
 from tools import stub
 from tools.manual.pages import PAGES, filled
 from tools.manual.results import INSTRUCTION_SETS, errors
@@ -22,23 +23,24 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
     [
         pytest.param(page, id=page.name, marks=[pytest.mark.cuda] * (page.stem == "cuda"))
         for page in PAGES
-        if "```pycon" in page.read_text()
+        if "```pycon" in page.read_text("utf-8")
     ],
 )
 def test_the_examples_give_what_they_show(page):
+    skip_unless_importable(page.read_text("utf-8"))
     failed, tried = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
     assert tried and not failed
 
 
 @each_page
 def test_the_tables_match_the_registry_and_the_stored_results(page):
-    assert page.read_text() == filled(page.read_text()), "run make manual"
+    assert page.read_text("utf-8") == filled(page.read_text("utf-8")), "run make manual"
 
 
 @each_page
 def test_the_links_lead_somewhere(page):
-    for path, heading in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text()):
-        text = (page.parent / (path or page.name)).read_text()
+    for path, heading in re.findall(r"\]\(([\w/.]*)#?([\w-]*)\)", page.read_text("utf-8")):
+        text = (page.parent / (path or page.name)).read_text("utf-8")
         headings = [h.lower().replace(" ", "-") for h in re.findall(r"^#+ (.*)", text, re.M)]
         assert not heading or heading in headings
 
@@ -61,4 +63,4 @@ def test_the_examples_in_a_docstring_give_what_they_show(name):
 
 
 def test_the_stub_has_the_real_signatures():
-    assert stub.PATH.read_text() == stub.stub(), "run make manual"
+    assert stub.PATH.read_text("utf-8") == stub.stub(), "run make manual"

@@ -1,17 +1,12 @@
 """The matrix ops on other libraries' arrays, and on several threads."""
 
-import dask
-import dask.array as da
 import numpy as np
-import pandas as pd
 import pytest
-import sparse
-import torch
-import xarray as xr
 from ml_dtypes import bfloat16
 
 import actkern as act
 from tests.matrix_inputs import any_bits, assert_identical, small_numbers
+from tests.optional import da, dask, pd, sparse, torch, xr
 
 X = small_numbers((7, 9), "f4")
 CALLS = {

@@ -20,7 +20,7 @@ def test_speed_covers_every_op():
     speed.seconds = 0
     times, (cases,) = speed.setup_cache(), speed.params
     aliases = {name for name, definition in DEFINITIONS.items() if definition.is_alias}
-    assert {case.split()[0] for case in cases} == {*REGISTRY, "fuse"} - aliases
+    assert {case.split()[0] for case in cases} >= {*REGISTRY, "fuse"} - aliases
     assert all(speed.track_time(times, case) > 0 for case in cases)
 
 

@@ -377,6 +377,8 @@ def test_pickles_by_name(name):
 def test_avx2_code_keeps_the_bounds():
     if act.lanes.features.features().vector_bits < 512:
         pytest.skip("only a processor with AVX-512 has AVX2 code that the other tests miss")
+    if np.finfo(np.longdouble).nmant <= 52:
+        pytest.skip("the reference needs a long double")
     code = """
         from tests.harness import assert_same_bits, normal
         from reference.softmax import assert_forward

@@ -1,20 +1,13 @@
 """softmax and its gradient keep another library's class, labels, masks, types and laziness."""
 
-import dask
-import dask.array as da
-import dask.dataframe as dd
 import numpy as np
-import pandas as pd
 import pytest
-import sparse
-import torch
-import xarray as xr
-from pandas.testing import assert_frame_equal, assert_series_equal
 from scipy import special
 
 import actkern as act
 from reference.softmax import assert_backward, assert_forward
 from tests.harness import assert_same_bits, normal
+from tests.optional import da, dask, dd, pd, sparse, torch, xr
 
 X, DY, MASK = normal((6, 5)), normal((6, 5), seed=1), normal((6, 5), seed=2) > -1
 Y = np.exp(X) / np.exp(X).sum(-1, keepdims=True)
@@ -34,7 +27,7 @@ def test_a_frame_keeps_its_labels(axis):
     frame.attrs["unit"] = "logit"
     y = act.softmax(frame, axis, where=pd.DataFrame(MASK, **LABELS).iloc[::-1, ::-1])
     assert_forward("softmax", y, X, axis, where=MASK)
-    assert_frame_equal(y, pd.DataFrame(y.to_numpy(np.float32), **LABELS))
+    pd.testing.assert_frame_equal(y, pd.DataFrame(y.to_numpy(np.float32), **LABELS))
     assert y.attrs == {"unit": "logit"}
 
 
@@ -57,9 +50,9 @@ def test_a_gradient_has_the_labels_of_y():
 def test_a_missing_value_takes_no_part_and_stays_missing(given, kept):
     labels = {"index": [*"abc"], "name": "score"}
     y = act.softmax(pd.Series([1, None, 1], dtype=given, **labels))
-    assert_series_equal(y, pd.Series([0.5, None, 0.5], dtype=kept, **labels))
+    pd.testing.assert_series_equal(y, pd.Series([0.5, None, 0.5], dtype=kept, **labels))
     dx = act.softmax_bwd(pd.Series([1, 1, 0], dtype=given, **labels), y)
-    assert_series_equal(dx, pd.Series([0.25, None, -0.25], dtype=kept, **labels))
+    pd.testing.assert_series_equal(dx, pd.Series([0.25, None, -0.25], dtype=kept, **labels))
 
 
 def test_mixed_columns_keep_their_types():
@@ -69,7 +62,7 @@ def test_mixed_columns_keep_their_types():
         return pd.DataFrame(rows, columns=[*types], dtype=object).astype(types)
 
     x = frame([[3, 3, 3, 3], [1, None, None, 1]])
-    assert_frame_equal(act.softmax(x), frame([[0.25] * 4, [0.5, None, None, 0.5]]))
+    pd.testing.assert_frame_equal(act.softmax(x), frame([[0.25] * 4, [0.5, None, None, 0.5]]))
     assert [*act.softmax(x, dtype="f4").dtypes] == ["float32", "Float32", types["c"], "float32"]
 
 

@@ -5,7 +5,6 @@ import tracemalloc
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
@@ -13,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import actkern as act
 from actkern.ops.activations import OPS
+from tests.optional import torch
 from tests.sparse_inputs import NATIVE, as_tensor, assemble, assert_kin, parts_of, state_of, untidy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")

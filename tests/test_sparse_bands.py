@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 import actkern as act
 from tests.matrix_inputs import HUGE
+from tests.optional import torch
 from tests.sparse_inputs import as_tensor, assert_kin, state_of, untidy
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
 
 import actkern as act
+from tests.optional import torch
 from tests.sparse_inputs import state_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")
@@ -113,7 +113,7 @@ def in_place(op, A):
         (lambda A: act.relu(A, alpha=A), TypeError, "relu: .* alpha must be a scalar"),
         (lambda A: act.relu(A, dtype="f2"), TypeError, "relu: dtype=float16 is not possible"),
         (lambda A: act.relu(A * 1j), TypeError, "relu: x has type complex128"),
-        (lambda A: act.tril(A.astype("g")), TypeError, "tril: .* float128; it takes .* complex"),
+        (lambda A: act.tril(A.astype("G")), TypeError, "tril: .* complex.*; it takes .* complex"),
         (lambda A: act.relu_bwd(A, DENSE), TypeError, "relu_bwd: .* x must be sparse too"),
         (lambda A: act.relu_bwd(A.T, A), ValueError, r"relu_bwd: .* \(4, 3\) and \(3, 4\)"),
         (lambda A: act.relu_bwd(DENSE.T, A), ValueError, r"relu_bwd: .* must broadcast"),

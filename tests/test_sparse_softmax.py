@@ -5,11 +5,11 @@ from math import inf, nan
 import numpy as np
 import pytest
 import scipy.sparse as sp
-import torch
 
 import actkern as act
 from reference.softmax import assert_backward, assert_forward
 from tests.harness import assert_same_bits, normal
+from tests.optional import torch
 
 # Neighbouring rows are computed together, so their lengths differ widely.
 LENGTHS = np.array([0, 1, 700, 2, 17, 0, 0, 64, 65, 3, 130, 16, 5, 0, 9])

@@ -6,13 +6,13 @@ import sys
 
 import numpy as np
 import pytest
-import torch
 from ml_dtypes import bfloat16
 
 import actkern as act
 from actkern.dispatch import REGISTRY
 from tests.harness import ROOT
 from tests.matrix_inputs import TYPES
+from tests.optional import torch
 from tests.sparse_inputs import NATIVE, assemble
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")

@@ -12,6 +12,9 @@ import reference
 from actkern.ops.activations import OPS
 from reference.arithmetic import Float64
 from reference.inputs import apply, landmarks, samples
+
+pytest.importorskip("gmpy2")
+
 from tools.accuracy import __main__ as command
 from tools.accuracy import elementary, screens, sweep
 

@@ -32,7 +32,7 @@ def body_of(op, dtype):
 def loop_of(op, dtype):
     """The instructions that the kernel repeats."""
     body = body_of(op, dtype)
-    assert not re.search(r"\bcall", body)
+    assert len(re.findall(r"\bcall", body)) == body.count("chkstk")  # Windows probes its stack
     repeated = re.findall(r"^(\.LBB\w+):(?=(.*\sj\w+\s+\1\n))", body, re.M | re.S)
     return "".join(instructions for _, instructions in repeated)
 

@@ -1,6 +1,6 @@
 """Fit the math primitives' coefficients: ``python -m tools.fit_coefficients``.
 
-Each fit is a minimax one, found by Lawson's reweighted least squares in 50 digits. Coefficients are
+Each fit is a minimax one, found by Lawson's reweighted least squares in 80 digits. Coefficients are
 rounded to the working type one at a time, and the rest refitted to make up for it.
 """
 
@@ -11,7 +11,7 @@ from pathlib import Path
 import mpmath as mp
 import numpy as np
 
-mp.mp.dps = 50
+mp.mp.dps = 80
 TARGET = Path(__file__).parents[1] / "actkern/kernels/math/coefficients.py"
 Curve = Callable[[mp.mpf], mp.mpf]
 
@@ -66,6 +66,10 @@ def atanh_series(z: mp.mpf) -> mp.mpf:
     return (2 * mp.atanh(mp.sqrt(z)) / mp.sqrt(z) - 2) / z
 
 
+def odd_series(function: Curve) -> Curve:
+    return lambda z: (function(mp.sqrt(z)) / mp.sqrt(z) - 1) / z
+
+
 def inverse_mills(a: mp.mpf) -> mp.mpf:
     return mp.exp(-a * a / 2) / mp.ncdf(-a)
 
@@ -76,6 +80,7 @@ def both(low: mp.mpf, high: mp.mpf) -> dict[int, tuple[mp.mpf, mp.mpf]]:
 
 REDUCED = both(-mp.ln(2) / 2 * 1.001, mp.ln(2) / 2 * 1.001)
 NEAR_ONE = both(0, (3 - 2 * mp.sqrt(2)) ** 2 * 1.001)
+QUADRANT = both(0, (mp.pi / 4 * 1.005) ** 2)
 FITS = [
     Fit(
         "EXP",
@@ -96,7 +101,7 @@ FITS = [
     Fit(
         "TANH",
         "tanh(r) = r + r^3 P(r^2) for |r| <= ln(2)/4",
-        lambda z: (mp.tanh(mp.sqrt(z)) / mp.sqrt(z) - 1) / z,
+        odd_series(mp.tanh),
         lambda z: z,
         both(0, (mp.ln(2) / 4 * 1.001) ** 2),
         {32: 2, 64: 6},
@@ -142,6 +147,46 @@ FITS = [
         {32: (0, mp.mpf(14.7)), 64: (0, mp.mpf(38.9))},
         {32: 4, 64: 10},
         rational=True,
+    ),
+    Fit(
+        "ERF",
+        "erfc(a) = e^-(a + a P(a)), as closely as erf needs",
+        lambda a: -mp.log(mp.erfc(a)) / a - 1,
+        lambda a: a * mp.erfc(a) / mp.erf(a),
+        {32: (0, mp.mpf(4)), 64: (0, mp.mpf(6))},
+        {32: 8, 64: 23},
+    ),
+    Fit(
+        "SIN",
+        "sin(r) = r + r^3 P(r^2) for |r| <= pi/4",
+        odd_series(mp.sin),
+        lambda z: z,
+        QUADRANT,
+        {32: 3, 64: 6},
+    ),
+    Fit(
+        "COS",
+        "cos(r) = 1 + r^2 P(r^2) for |r| <= pi/4",
+        lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
+        lambda z: z / mp.cos(mp.sqrt(z)),
+        QUADRANT,
+        {32: 3, 64: 6},
+    ),
+    Fit(
+        "ASIN",
+        "asin(s) = s + s^3 P(s^2) for |s| <= 1/2",
+        odd_series(mp.asin),
+        lambda z: z,
+        both(0, mp.mpf(0.25)),
+        {32: 5, 64: 12},
+    ),
+    Fit(
+        "ATAN",
+        "atan(t) = t + t^3 P(t^2) for |t| <= tan(pi/8)",
+        odd_series(mp.atan),
+        lambda z: z,
+        both(0, (mp.tan(mp.pi / 8) * 1.001) ** 2),
+        {32: 4, 64: 10},
     ),
 ]
 

@@ -69,16 +69,20 @@ def job(
         raise TypeError(f"{op.name}: out must be an array, not {out}; did you mean alpha={out}?")
     names = [argument.name for argument in op.arguments]
     fields = ufunc_fields(op.name, names, values, [result] * op.results, casting, **keywords)
-    inputs, constants = [], []
+    inputs, unread, constants = [], [], list[Constant | None]()
     for position, (argument, value) in enumerate(zip(op.arguments, given, strict=True)):
         if argument.is_operand:
             _check_cast(op.name, argument.name, value, result, casting)
-        constants.append(constant := _constant(argument, value, compute))
-        if constant is None:
-            inputs.append(Input(position, read_as(argument, value, result, compute)))
+        source = Input(position, read_as(argument, value, result, compute))
+        if argument.name == op.unread:
+            constants.append(Constant(0))
+            unread.append(source)
+        else:
+            constants.append(constant := _constant(argument, value, compute))
+            inputs += [source] * (constant is None)
     constants += map(Constant, op.fixed.values())
     program = Program(evaluate, formula=op.formula, constants=tuple(constants), compute=compute)
-    return Job(program, compute, tuple(inputs), **fields)
+    return Job(program, compute, (*inputs, *unread), **fields)
 
 
 def ufunc_fields(
@@ -118,7 +122,7 @@ def guarded_input(op: Definition, job: Job) -> Any:
 
 
 def read_as(argument: Argument, value: Any, result: np.dtype, compute: np.dtype) -> np.dtype:
-    if argument.is_operand or (argument.is_bound and dtypes.is_float(result)):
+    if argument.is_operand or value is None or (argument.is_bound and dtypes.is_float(result)):
         return result
     is_saturated = compute.kind in "iu" and not jobs.is_huge(value)
     return dtypes.native(type_of(value)) if is_saturated else compute

@@ -25,6 +25,7 @@ def linear_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter, beta: Parameter) -> Lan
     return dy * alpha
 
 
+linear_bwd.definition.unread = "x"
 linear.gradient_for("alpha")(lambda dy, x, alpha, beta: dy * x)
 linear.gradient_for("beta")(lambda dy, x, alpha, beta: dy)
 

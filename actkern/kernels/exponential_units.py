@@ -4,6 +4,7 @@ from ..lanes import Lanes, fma, full_like, maximum, minimum, where
 from .declaring import Parameter, activation, activation_with
 from .math.exact import divided_exponent
 from .math.exponential import (
+    exp,
     exp_factors,
     negative_expm1,
     times_exp,
@@ -80,8 +81,8 @@ def celu(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
 def celu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
     """`dy` times the slope of `celu`: 1 if ``x > 0``, else ``e**(x / alpha)``."""
     t, low = divided_exponent(x, alpha)
-    slope = where(x > 0, 1, times_exp(full_like(x, 1), t, low))
-    return times_steep(dy, slope, alpha < 0, t, low)
+    slope = where(x > 0, 1, exp(t, low))
+    return times_steep(dy, slope, where(alpha < 0, t, 0), low)
 
 
 @celu.gradient_for("alpha")

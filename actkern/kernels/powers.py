@@ -21,7 +21,7 @@ def exp(x: Lanes) -> Lanes:
 @exp.gradient
 def exp_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `exp`: ``e**x``."""
-    return exponential.times_steep(dy, exp(x), x > 0, x)
+    return exponential.times_steep(dy, exp(x), x)
 
 
 @exp.gradient_from_output()

@@ -89,10 +89,10 @@ def rarely(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:
     return if_any(mask, lambda: where(mask, compute(), usual), usual)
 
 
-def beyond(x: Lanes, negative: float) -> Mask:
-    """``x < negative``, and some NaNs. As integers, many vectors fold into one comparison."""
-    unsigned = f"u{x.dtype.itemsize}"
-    return replace(x.view(unsigned) > x.like(negative).view(unsigned), dtype=x.dtype)
+def beyond(x: Lanes, limit: float) -> Mask:
+    """Further from zero, on its side, and some NaNs. Many vectors fold into one comparison."""
+    integer = f"{'u' if limit < 0 else 'i'}{x.dtype.itemsize}"
+    return replace(x.view(integer) > x.like(limit).view(integer), dtype=x.dtype)
 
 
 def between(x: Lanes, near: float, far: float) -> Mask:

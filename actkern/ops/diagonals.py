@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -90,17 +91,10 @@ def _adder(terms: Any, out: Any, dtype: np.dtype | None, target: Target) -> Plan
         if dtype is None and dtypes.wide_type(out.dtype) == dtypes.wide_type(wanted):
             wanted = dtypes.sum_type(out.dtype)  # so that the only rounding is to the type of `out`
 
-    def job(read: np.dtype, wanted: np.dtype, position: int | None) -> Job:
-        wide = dtypes.wide_type(read)
-        result = Output(wanted, tuple(range(-terms.ndim, -1)), position)
-        return Job(
-            Program(matrix.total, dtype=wide), wide, (Input(0, read),), (result,), target, row=(-1,)
-        )
-
     if read.kind != "c":
-        real = job(read, wanted, None if out is None else 1)
+        real = _summing(terms.ndim, read, wanted, None if out is None else 1, target)
         return lambda values: jobs.run(real, values)
-    each = job(np.finfo(read).dtype, np.finfo(wanted).dtype, None)
+    each = _summing(terms.ndim, np.finfo(read).dtype, np.finfo(wanted).dtype, None, target)
 
     def by_parts(values: Values) -> Any:
         terms, out = values
@@ -112,6 +106,13 @@ def _adder(terms: Any, out: Any, dtype: np.dtype | None, target: Target) -> Plan
         return total if out is None else out
 
     return by_parts
+
+
+@lru_cache(maxsize=256)
+def _summing(ndim: int, read: np.dtype, wanted: np.dtype, out: int | None, target: Target) -> Job:
+    wide, result = dtypes.wide_type(read), Output(wanted, tuple(range(-ndim, -1)), out)
+    program = Program(matrix.total, dtype=wide)
+    return Job(program, wide, (Input(0, read),), (result,), target, row=(-1,))
 
 
 def _gradient_of_lazy(op: Op, arguments: Arguments, out: None, options: Options) -> Any:

@@ -9,6 +9,7 @@ import numpy as np
 import actkern as act
 
 from .buffers import BEYOND_CACHE, LARGE, SMALL, buffer
+from .everyday import CALLS
 from .routines import ROUTINES, Call
 
 CHANNELS = 64
@@ -18,6 +19,7 @@ EVERY_OP += ("float64 large", "float16 large")
 GATED = ("float32 small", "float32 large", "float64 large")
 # These paths are the same code for every op, so a cheap op shows them best.
 ONE_OP = ("bfloat16 large", "float32 per-channel", "float32 masked", "float32 beyond-cache")
+EVERYDAY = {call.label: call for call in CALLS}
 
 
 def labels() -> Iterator[str]:
@@ -34,12 +36,15 @@ def labels() -> Iterator[str]:
         if not definition.has_one_input:
             yield from (f"{name} {variant}" for variant in GATED)
     yield from ROUTINES
+    yield from EVERYDAY
 
 
 def make_call(label: str) -> Call | None:
     """None if the installed version lacks the op."""
     if not hasattr(act, label.split()[0]):
         return None
+    if call := EVERYDAY.get(label):
+        return call.compiled(call.ours)
     return ROUTINES[label]() if label in ROUTINES else _elementwise(*label.split())
 
 

@@ -12,7 +12,6 @@ import numpy as np
 
 from ...lanes import (
     Lanes,
-    Mask,
     between,
     beyond,
     clamp,
@@ -68,12 +67,12 @@ def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
 
 
 @primitive
-def exp(x: Lanes) -> Lanes:
+def exp(x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
     if x.width * x.precision != 512:
-        return times_exp(x.like(1), x)
+        return times_exp(x.like(1), x, low)
     # The same bits: AVX-512 has one instruction that scales by any power of two.
     limit, rounder = float(2 * exponent_bias(x) * LN2), integer_rounder(x)
-    r, rounded = reduce(clamp(x, -limit, limit), NO_LOW_PART, 1, 0)
+    r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)
     return scale_512(polynomial(r, series(r, 1, precise=False)), rounded.view(x.dtype) - rounder)
 
 
@@ -110,16 +109,14 @@ def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO
 
 
 @primitive
-def times_steep(
-    dy: Lanes, slope: Lanes, may_be: Mask, x: Lanes, low: Lanes | float = NO_LOW_PART
-) -> Lanes:
-    """``dy * slope``, where a slope of e^x `may_be` out of range though the product is not."""
-    overflows = may_be & (slope == inf)
+def times_steep(dy: Lanes, slope: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
+    """``dy * slope``, where a slope of e^x may be out of range though the product is not."""
 
     def rescued() -> Lanes:
-        return where((abs(dy) < inf) & (x < inf), product_with_exp([dy], x, low), dy * slope)
+        overflows = (slope == inf) & (abs(dy) < inf) & (x < inf)
+        return where(overflows, product_with_exp([dy], x, low), dy * slope)
 
-    return rarely(overflows, rescued, dy * slope)
+    return if_any(beyond(x, float(exponent_bias(x) * LN2)), rescued, dy * slope)
 
 
 @primitive

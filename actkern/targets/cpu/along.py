@@ -26,7 +26,7 @@ class Along(VectorRow):
         self._members = [minimum(self.first + i, last) if i else self.first for i in range(count)]
         self._starts, self._lengths = [self.zero] * count, [self.length] * count
         self._counts: Sequence[Lanes | None] = [None] * count  # of lanes at this step, unless all
-        self._vectors = self.layout.vectors
+        self._vectors, self._fetched = self.layout.vectors, set[Array]()
 
     @property
     def parts(self) -> int:
@@ -46,8 +46,9 @@ class Along(VectorRow):
             self._vectors, self._counts = self.layout.vectors, [None] * self.layout.rows
             with repeating(self.builder, lambda: done.get() <= shortest - size):
                 self.offset = done.add(size)
-                self._look_ahead()
+                self._fetched.clear()
                 body()
+                self._look_ahead()
 
         def ragged_steps(stops: Sequence[Lanes], stop: Lanes) -> None:
             self._vectors = 1
@@ -93,6 +94,7 @@ class Along(VectorRow):
 
     def read(self, position: int, shift: Lanes | None = None) -> Lanes:
         array = self.inputs[position]
+        self._fetched.add(array)
         if not self._is_in_pairs:
             return super().read(position, shift)
         if array.along is Step.NONE:
@@ -109,6 +111,7 @@ class Along(VectorRow):
             super().write(position, y)
 
     def fetch(self, array: Array) -> Lanes:
+        self._fetched.add(array)
         if self.is_in_pass and (array.along is not Step.NONE or array not in self.inputs):
             return joined([array.many(run) for run in self._runs(array)])
         return packed([array.one(array.at(row)) for row in self._rows_of(array)])
@@ -184,7 +187,8 @@ class Along(VectorRow):
             return
         for array in self.inputs if is_flat else (*self.inputs, *self.outputs):
             is_read_before = array.across is Step.NONE and not (is_flat or self.can_limit)
-            if array.along is Step.NONE or array.is_virtual or is_read_before:
+            is_idle = is_read_before or (is_flat and array not in self._fetched)
+            if array.along is Step.NONE or array.is_virtual or is_idle:
                 continue
             # While a later pass computes, it fetches its own output and the next rows' inputs.
             ahead = array.row_stride * (self.layout.rows * (array in self.inputs))

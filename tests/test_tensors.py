@@ -1,0 +1,121 @@
+"""PyTorch's tensors give tensors, and are left as they were."""
+
+import numpy as np
+import pytest
+
+import actkern as act
+from tests.harness import normal
+from tests.optional import torch
+
+X = np.float32([-2, 0, 3])
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32, torch.float64])
+def test_tensors_give_tensors(dtype):
+    x = torch.from_numpy(normal((5, 60))).to(dtype)
+    for view in (x, x.T, x[:, ::2], x[0, 0], x[:0], x[0].expand(3, 60)):
+        torch.testing.assert_close(act.square(view), view * view, rtol=0, atol=0)
+        torch.testing.assert_close(act.exp_bwd_use_dst(view, view), view * view, rtol=0, atol=0)
+
+
+def test_tensors_as_out_parameter_and_type():
+    x = torch.tensor(X)
+    torch.testing.assert_close(act.relu(x, alpha=x), torch.tensor([4.0, 0, 3]))
+    torch.testing.assert_close(act.square(x, dtype=torch.float64), x.double() ** 2)
+    assert act.square(x, x) is x and x.tolist() == [4, 0, 9]
+
+
+def test_a_lazily_negated_tensor():
+    x = torch.complex(torch.zeros(3), torch.tensor(X)).conj().imag
+    assert act.relu(x).tolist() == [2, 0, 0]
+    with pytest.raises(ValueError, match=r"relu: out .*resolve_neg"):
+        act.relu(X, x)
+
+
+def test_autograd_notices_a_write_in_place():
+    weight, x = torch.ones(3, requires_grad=True), torch.tensor(X)
+    loss = (weight * x).sum()
+    act.square(x, x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"requires_grad": True}, r"requires grad.*detach"),
+        ({"dtype": torch.complex64}, "complex64.*float32"),
+        ({"dtype": torch.float8_e5m2}, "float8_e5m2.*float32"),
+        ({"device": "meta"}, "meta"),
+    ],
+)
+def test_tensors_that_are_refused(keywords, message):
+    with pytest.raises(TypeError, match=f"square: .*{message}"):
+        act.square(torch.zeros(3, **keywords))
+
+
+def test_a_tensor_is_left_as_it_was():
+    x, A = torch.tensor(X), torch.tensor(X).to_sparse()
+    act.relu(x), act.softmax(x), act.square(x, x), act.relu(A)
+    assert x.resize_(9)[:3].tolist() == [4, 0, 9]
+    assert A._values().resize_(9).shape == A._indices().resize_(9).shape
+
+
+def test_a_parameter_under_no_grad_is_a_plain_tensor():
+    with torch.no_grad():
+        y = act.square(torch.nn.Parameter(torch.tensor(X)))
+    assert (type(y), y.requires_grad, y.tolist()) == (torch.Tensor, False, [4, 0, 9])
+
+
+@pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")
+@pytest.mark.parametrize("layout", [torch.strided, torch.sparse_coo, torch.sparse_csr])
+def test_a_result_is_on_its_inputs_device_whatever_the_default(layout):
+    x = torch.tensor(X)[None]
+    x = x if layout == torch.strided else x.to_sparse(layout=layout)
+    with torch.device("meta"):
+        results = act.relu(x), act.triu(x, 1)
+    assert [y.to_dense().tolist() for y in results] == [[[0, 0, 3]]] * 2
+
+
+def _make_fx(op):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    return make_fx(op)
+
+
+def _dual(op, x):
+    with torch.autograd.forward_ad.dual_level():
+        return op(torch.autograd.forward_ad.make_dual(x, x))
+
+
+def _fake(op, x):
+    with torch._subclasses.FakeTensorMode() as mode:
+        return op(mode.from_tensor(x))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("op", [act.exp, act.softmax, act.tril])
+@pytest.mark.parametrize(
+    ("transform", "message"),
+    [
+        (torch.jit.trace, "a tracer would record"),
+        (lambda op, x: _make_fx(op)(x), "a tracer would record"),
+        (_dual, "forward-mode AD"),
+        (lambda op, x: torch.func.jvp(op, (x,), (x,)), "torch.func"),
+        (lambda op, x: torch.func.vmap(op)(x), "torch.func"),
+        (lambda op, x: torch.func.grad(lambda x: op(x).sum())(x), "torch.func"),
+        (lambda op, x: torch.func.functionalize(op)(x), "torch.func"),
+        (_fake, "not a FakeTensor"),
+    ],
+)
+def test_what_pytorch_must_see_is_an_error_and_not_a_constant(op, transform, message):
+    op(x := torch.ones(2, 2))
+    with pytest.raises(TypeError, match=f"{op.__name__}: .*{message}"):
+        transform(lambda x: op(x), x)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Dynamo")
+def test_torch_compile():
+    x = torch.linspace(-3, 3, 7)
+    compiled = torch.compile(lambda x: act.gelu(x * 2), backend="eager")
+    torch.testing.assert_close(compiled(x), torch.nn.functional.gelu(x * 2))
