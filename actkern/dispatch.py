@@ -72,6 +72,9 @@ class Op(partial, UfuncLike):
     def run(self, values: Values, settings: plans.Settings) -> Array:
         return plans.planned(Op._plan, self, values, settings)(values)
 
+    def runner(self, settings: plans.Settings) -> Plan:
+        return plans.runner(Op._plan, self, settings)
+
     def planned(self, values: Values, settings: plans.Settings) -> Plan:
         return plans.planned(Op._plan, self, values, settings)
 

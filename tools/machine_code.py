@@ -11,5 +11,5 @@ from actkern.targets.cpu import layouts, runtime
 def assembly(op: Any, dtype: DTypeLike, **parameters: Any) -> str:
     """For contiguous arrays."""
     arrays = [np.ones(1000, dtype)] * len(op.operands)
-    values = (*arrays, *(op.parameters | parameters).values(), True, None)
+    values = (*arrays, *(op.definition.parameters | parameters).values(), True, None)
     return layouts.assembly(runtime.walk(op.rules.job(values), values))

@@ -46,6 +46,19 @@ def planned(
     return plan
 
 
+def runner(planner: Callable[..., Plan], subject: Hashable, settings: Settings = ()) -> Plan:
+    """Runs what is `planned` for whichever values it is given."""
+
+    def run(values: Values) -> Any:
+        try:
+            plan = PLANS[subject, fingerprint(values, settings), settings]
+        except (KeyError, TypeError):
+            plan = None
+        return (plan or planned(planner, subject, values, settings))(values)
+
+    return run
+
+
 def by_shape(planner: Callable[[Values], Plan]) -> Plan:
     """For a planner that must know the very sizes of the arrays."""
 

@@ -16,7 +16,7 @@ from . import memory, protocols, torch
 
 def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     """None if the call needs none."""
-    run, flat = partial(op.run, settings=settings), spread_out(values)
+    run, flat = op.runner(settings), spread_out(values)
     if values[-1] is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
         return lambda values: _as_array(run((*values[:-1], None)))
     if converters := _converters(op, values):
@@ -55,7 +55,7 @@ def _route(op: Any, settings: Settings, values: Values) -> Any:
             raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
         return rules.sparse(op, *op.spelled_out(values, settings))
     if memory.is_lent(values):
-        return memory.lend(name, partial(op.run, settings=settings), values, settings[-1])
+        return memory.lend(name, op.runner(settings), values, settings[-1])
     if rules.containers:
         result = rules.containers(op, *op.spelled_out(values, settings))
         if result is not NotImplemented:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..definition import Definition
+from ..definition import Default, Definition
 from .vectorized import make_ufunc
 
 
@@ -34,7 +34,9 @@ class UfuncLike:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return self.definition.parameters
+        """With their defaults."""
+        declared = self.definition.parameters.items()
+        return {name: float(each) if type(each) is Default else each for name, each in declared}
 
     @property
     def nin(self) -> int:

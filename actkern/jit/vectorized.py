@@ -80,9 +80,9 @@ def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
         each.default if type(each.default) is Default else other
         for each, other in zip(arguments, scalars, strict=True)
     ]
-    variants = [
-        _Variant(op, given, dtype) for given in ([array] * len(arguments), scalars, defaults)
-    ]
+    kinds: list[Any] = [([array] * len(arguments), Step.ANY)]
+    kinds += [(given, step) for given in (scalars, defaults) for step in (Step.ANY, Step.ADJACENT)]
+    variants = [_Variant(op, given, dtype, step) for given, step in kinds]
     numbers, own = (ctypes.c_int * ufunc.nargs)(*[dtype.num] * ufunc.nargs), ctypes.c_void_p()
     _replace_loop(ufunc, None, numbers, ctypes.byref(own))
     runtime.declare_symbols()
@@ -93,15 +93,16 @@ def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
 
 
 class _Variant:
-    def __init__(self, op: Any, given: Sequence[Any], dtype: np.dtype) -> None:
+    def __init__(self, op: Any, given: Sequence[Any], dtype: np.dtype, step: Step) -> None:
         job = op.rules.job((*given, True, None), dtype=dtype)
         self.given, self.positions = given, [*(each.position for each in job.inputs), len(given)]
-        steps = [Step.ANY if np.ndim(given[each.position]) else Step.NONE for each in job.inputs]
+        self.is_adjacent = step is Step.ADJACENT
+        steps = [step if np.ndim(given[each.position]) else Step.NONE for each in job.inputs]
         operands = [
             Operand(each.dtype, dtype, step, step)
             for each, step in zip(job.inputs, steps, strict=True)
         ]
-        kernel = Kernel(job.program, (*operands, Operand(dtype, dtype, Step.ANY)), 1)
+        kernel = Kernel(job.program, (*operands, Operand(dtype, dtype, step)), 1)
         code = layouts.load(kernel, layout := layouts.for_any_row(job))
         self.address, self.picoseconds = code.address, runtime.picoseconds(kernel, layout, code)
 
@@ -141,6 +142,9 @@ def _define_adapter(
 
 def _matches(variant: _Variant, addresses: Words, strides: Words, dtype: np.dtype) -> list[Any]:
     tests = [strides[i] == 0 for i, value in enumerate(variant.given) if not np.ndim(value)]
+    if variant.is_adjacent:
+        arrays = [i for i, value in enumerate(variant.given) if np.ndim(value)]
+        tests += [strides[i] == dtype.itemsize for i in (*arrays, len(variant.given))]
     for i, value in enumerate(variant.given):
         if type(value) is Default:
             found: Lanes = load(addresses[i], dtype)

@@ -112,7 +112,7 @@ def _chosen(caller: str, alg: str, arguments: Arguments) -> tuple[Op, Callable[[
         places.append(place)
     op = plain if is_backward else _scaled(plain.__name__)
     if not is_backward:
-        defaults.append(op.parameters["scale"])  # which leaves integers as they are
+        defaults.append(op.definition.parameters["scale"])  # which leaves integers as they are
         is_one = type(arguments[3]) in (int, float) and arguments[3] == 1
         places.append(-len(defaults) if is_one else 3)
     pick = itemgetter(*places)

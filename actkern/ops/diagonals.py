@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -26,8 +27,10 @@ from ..sparse.bands import diagonal_values
 from ..targets.job import Input, Job, Output, Plan, Values
 from ..targets.walk import type_of
 from .selection import where
+from .triangles import band_mask
 
 Pair = tuple[int, int]
+TINY = 256  # elements of a matrix
 
 
 def _of_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
@@ -154,10 +157,23 @@ def trace_bwd(
     source = Input(0, dtype, tuple(range(-len(checks.shape_of(dy)) - 1, -1)))
     job = Job(Program(matrix.copy), dtype, (source,), (Output(dtype, position=1),), target)
 
+    sides, places = (full[axes[0]], full[axes[1]]), range(-len(full), 0)
+    # Zeroing tiny matrices first would be a second pass over most of their memory.
+    is_tiny = type(dy) is np.ndarray and target != "cuda" and prod(sides) <= TINY
+    others = [places[i] for i in range(len(full)) if i not in axes]
+    inputs = (
+        Input(0, jobs.BOOL, (places[axes[0]], places[axes[1]])),
+        Input(1, dtype, tuple(others[len(others) - len(checks.shape_of(dy)) :])),
+        Input(2, dtype),
+    )
+    select = Job(Program(matrix.select), dtype, inputs, (Output(dtype),), shape=full, order="C")
+
     def gradient(values: Values) -> Any:
         dy, offset, _ = values
         if checks.shape_of(dy) != batch:  # a fingerprint does not hold the very sizes
             _batch_shape(dy, full, axes)
+        if is_tiny:
+            return jobs.run(select, (band_mask(sides, offset, offset), dy, dtype.type(0), None))
         dx = dy.device.zeros(full, dtype) if type(dy) is DeviceArray else np.zeros(full, dtype)
         jobs.run(job, (dy, diagonal(dx, offset)))
         return dx

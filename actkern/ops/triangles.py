@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -116,8 +117,13 @@ def _plan(name: str, values: Values, lower: bool, target: Target) -> Plan:
         inputs: Any = Input(0, jobs.BOOL), Input(1, dtype), Input(2, dtype)
         output = output._replace(position=None if out is None else 3)
         job = Job(Program(matrix.select), dtype, inputs, (output,))
-        zero = dtype.type(0)
-        return lambda v: jobs.run(job, (_mask(v[0].shape[-2:], v[1], lower), v[0], zero, v[2]))
+
+        def under_mask(values: Values) -> Any:
+            x, k, out = values
+            mask = band_mask(x.shape[-2:], *((-inf, k) if lower else (k, inf)))
+            return jobs.run(job, (mask, x, dtype.type(0), out))
+
+        return under_mask
 
     model = x if out is None or out.shape != x.shape else out
     is_transposed = abs(model.strides[-2]) < abs(model.strides[-1]) and min(sides) > 1
@@ -136,6 +142,6 @@ def _plan(name: str, values: Values, lower: bool, target: Target) -> Plan:
 
 
 @lru_cache(maxsize=64)
-def _mask(shape: tuple[int, int], k: int, lower: bool) -> np.ndarray:
+def band_mask(shape: tuple[int, int], lowest: float, highest: float) -> np.ndarray:
     diagonals = np.arange(shape[1]) - np.arange(shape[0])[:, None]
-    return diagonals <= k if lower else diagonals >= k
+    return (lowest <= diagonals) & (diagonals <= highest)

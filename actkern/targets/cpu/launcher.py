@@ -186,6 +186,9 @@ class Launch:
         status = call(RUN, table.words.address, work, granule, is_fixed)
         with when(thread_state.get() != 0):
             call("PyEval_RestoreThread", thread_state.get())
+            # Python can miss a signal that comes as it retakes its lock, and raise it a call late.
+            raised = call_named(self.builder, "PyErr_CheckSignals", ir.IntType(32))
+            self.fail_if(Lanes.of(self.builder, raised, np.dtype("i4")) != 0)
         return status
 
     def give_results(self) -> None:
