@@ -22,7 +22,7 @@ def extremes(dtype):
 
 def planned_type(op, dtype):
     """The result's type, without compiling a kernel for every op and type."""
-    parameters = op.parameters | parameter_sets(op.__name__)[0]
+    parameters = op.definition.parameters | parameter_sets(op.__name__)[0]
     arguments = [np.ones(2, dtype)] * len(op.operands) + list(parameters.values())
     return op.rules.job((*arguments, True, None)).outputs[0].dtype
 

@@ -52,6 +52,10 @@ def test_the_loop_is_packed_and_calls_nothing(name, dtype):
     assert_vectorised(OPS[name], dtype, REGISTERS[features().vector_bits])
 
 
+def test_spilled_registers_are_aligned():
+    assert re.search(r"andq\s+\$-64, %rsp", body_of(act.pow_bwd, np.float32))
+
+
 def on_processor(name, check):
     code = f"from tests import test_vectorised; test_vectorised.{check.__name__}()"
     run_python(code, NUMBA_CPU_NAME=name, NUMBA_CPU_FEATURES="")

@@ -1,6 +1,7 @@
 """PyTorch's tensors: which can be read, and their types. None exists unless torch is imported."""
 
 import sys
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -14,14 +15,13 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
-def is_watched() -> bool:
-    """Is PyTorch recording or transforming operations, other than by backward autograd?"""
+@cache
+def watcher() -> Callable[[], Any]:
+    """It asks if PyTorch is recording or transforming operations, other than by autograd."""
     torch = sys.modules["torch"]
-    return bool(
-        torch._C._get_tracing_state()
-        or torch._C._len_torch_dispatch_stack()
-        or torch.autograd.forward_ad._current_level >= 0
-    )
+    is_tracing, modes = torch._C._is_tracing, torch._C._len_torch_dispatch_stack
+    forward_ad = torch.autograd.forward_ad
+    return lambda: is_tracing() or modes() or forward_ad._current_level >= 0
 
 
 def check_readable(op: str, tensor: Any) -> None:
@@ -44,7 +44,7 @@ def check_readable(op: str, tensor: Any) -> None:
             else type(tensor).__name__
         )
         raise TypeError(f"{op}: it takes tensors with plain memory of their own, not a {kind}")
-    if not is_watched():
+    if not watcher()():
         return
     if torch._C._get_tracing_state() or torch._C._get_dispatch_mode(
         torch._C._TorchDispatchModeKey.PROXY

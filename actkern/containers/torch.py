@@ -64,28 +64,27 @@ def on_views(op: str, run: Plan, values: Values) -> Any:
 
 def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan) -> Plan:
     """For tensors at these positions and no `out`: `on_views`, with the fewest questions."""
-    torch = sys.modules["torch"]
-    view = _viewer()
-    known = tensors.known_type
-    watched = tensors.is_watched
+    torch, view = sys.modules["torch"], _viewer()
     capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
+    is_watched, known = tensors.watcher(), dict[Any, np.dtype]()
 
     def plan(values: Values) -> Any:
         views = [*values]
         for position in positions:
             tensor = values[position]
-            dtype = known(tensor.dtype)
-            if not tensor.is_cpu or (tensor.requires_grad and needs_grad()) or dtype is None:
-                return general(values)
-            if tensor.is_neg() or dtype.kind == "c":
+            if (tensor.requires_grad and needs_grad()) or tensor.is_neg():
                 return general(values)
             try:
-                views[position] = array = view(capsule(tensor), dtype)
+                views[position] = array = view(capsule(tensor), known[tensor.dtype])
+            except KeyError:
+                if (dtype := tensors.known_type(tensor.dtype)) is not None and dtype.kind != "c":
+                    known[tensor.dtype] = dtype
+                array = None
             except (RuntimeError, BufferError):  # it is sparse, or wrapped by a transform
-                return general(values)
+                array = None
             if array is None:
                 return general(values)
-        if watched():
+        if is_watched():
             return general(values)
         result = run(tuple(views))
         try:

@@ -137,7 +137,7 @@ def _plan(name: str, values: Values, lower: bool, target: Target) -> Plan:
     inputs = Input(0, dtype), Input(1, INDEX), *indices, *(Count((axis,)) for axis in axes)
     options: dict[str, Any] = {"order": order}
     if is_on_cpu and x.shape[axes[1]] * dtype.itemsize >= WIDE_ROW:
-        options |= {"row": axes[1:], "limits": True}
+        options |= {"row": axes[1:], "limits": True, "weight": 0}
     return jobs.plan(Job(program, dtype, inputs, (output,), target, **options), values)
 
 

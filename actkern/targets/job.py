@@ -76,7 +76,7 @@ class Job:
     limits: bool = False  # the program calls `Row.limit`
     longest: int | None = None  # if the rows are stretches of one, the most elements that one has
     is_separable: bool = False  # all that it makes of a row is sums, so a row may be cut up
-    weight: int = 1  # roughly how many activations' worth of code an element takes
+    weight: int = 1  # roughly how many activations' worth of code an element takes; 0 for a copy
 
 
 def spread_out(values: Values) -> Values:

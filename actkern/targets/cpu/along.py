@@ -100,8 +100,9 @@ class Along(VectorRow):
         if array.along is Step.NONE:
             x = super().read(position)
             return keep_nan(x, x) if x.dtype.kind == "f" else x  # a NaN that pairs can encode
-        address = array.at(self.first, self.offset)
-        return decode_pairs(load(address, "u2", 2 * self.layout.width, self._vectors // 2))
+        return decode_pairs(
+            load(self._runs(array)[0].address, "u2", 2 * self.layout.width, self._vectors // 2)
+        )
 
     def write(self, position: int, y: Lanes) -> None:
         if self._is_in_pairs:

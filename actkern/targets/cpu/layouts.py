@@ -9,10 +9,12 @@ from ..walk import EXACT_UP_TO, FEWEST_ROWS, Step, Walk
 from . import compiler
 from .across import Across, Short
 from .along import Along
+from .cyclic import LONGEST, Cyclic
 from .rows import Layout, define_kernel
 
 LONG_ROW = 512  # elements; from here on one row at a time is quicker than several
 LONG_RUN = 128  # the same for an elementwise program, which has nothing to wait for
+MANY_ROWS = 64  # to pay for a copy of one
 LARGEST_STASH = 1 << 20  # bytes, for all that a program keeps
 PAST_CACHE = 1 << 25  # bytes: a result this large would only flush the last-level cache
 
@@ -26,12 +28,17 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     chains = _chains(job)
     has_lanes = rows >= FEWEST_ROWS and job.longest is None
 
+    if is_elementwise and rows >= MANY_ROWS and length < LONGEST and _are_packed(kernel):
+        layout = Layout(Cyclic, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
+        return layout._replace(is_elementwise=True)
     if has_lanes and 0 < length <= EXACT_UP_TO and not (is_elementwise and length % width == 0):
         return Layout(Short, width, width, max(chains, 2), length, is_elementwise=is_elementwise)
     if has_lanes and not is_elementwise and _lie_side_by_side(walk, kernel):
         vectors = max(1, min(chains, rows // width))
         layout = Layout(Across, width, width * vectors, vectors)
-    elif rows > 1 and (length < (LONG_RUN if is_elementwise else LONG_ROW) or _sums_rows(kernel)):
+    elif rows > 1 and (
+        length < (LONG_ROW if job.row and job.weight else LONG_RUN) or _sums_rows(kernel)
+    ):
         together = min(1 << (chains.bit_length() - 1), width // 2)
         layout = Layout(Along, width, together, 1)
     else:
@@ -42,6 +49,12 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
     can_limit = layout.kind is Along and job.limits
     return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
+
+
+def _are_packed(kernel: Kernel) -> bool:
+    """Does each operand have its rows end to end, or one for them all?"""
+    steps = (Step.ROW, Step.NONE)
+    return all(each.across in steps and not each.is_virtual for each in kernel.operands)
 
 
 def _lie_side_by_side(walk: Walk, kernel: Kernel) -> bool:

@@ -66,6 +66,8 @@ class Run:
             return choose(self.count >= self._size, whole.load, ragged.load, likely=True)
         if self._is_direct:
             return self._vectors(self.address) if self.count is None else self._masked("load")
+        if self.count is None and self.parts == 1:
+            return self._vector_at(self.address)
         buffer = self._buffer()
         if self.count is not None:
             store(buffer, self._padding)
@@ -128,9 +130,12 @@ class Run:
             with repeated:
                 store(buffer, load(self.address, self._dtype).spread(self.width, self.parts))
             with apart, counting(0, buffer.like(self._size), self.width) as first:
-                start = self.address + first * self.stride
-                elements = (load(start + self.stride * i, self._dtype) for i in range(self.width))
-                store(buffer + first * itemsize, packed([*elements]))
+                store(
+                    buffer + first * itemsize, self._vector_at(self.address + first * self.stride)
+                )
+
+    def _vector_at(self, start: Lanes) -> Lanes:
+        return packed([load(start + self.stride * i, self._dtype) for i in range(self.width)])
 
     def _copy_singly(self, move: Callable[[Lanes, Lanes], None], buffer: Lanes) -> None:
         itemsize = self.stored.itemsize

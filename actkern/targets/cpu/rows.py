@@ -73,6 +73,7 @@ class Array:
 def define_kernel(kernel: Kernel, layout: Layout, module: ir.Module, name: str) -> None:
     (frame,) = define(module, name, 1)
     # Unaligned, a spilled register now and then straddles two pages, which halves the speed.
+    frame.builder.function.attributes.add("nounwind")  # alone, llvmlite would not write the next
     frame.builder.function.attributes.alignstack = CACHE_LINE
     layout.kind(kernel, layout, Words(frame)).emit()
 
