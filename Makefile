@@ -43,8 +43,8 @@ AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= ONEDNN_MAX_CPU_ISA=AVX2 \
 ISA ?= $(shell grep -q avx512f /proc/cpuinfo && echo avx512 || echo avx2)
 RUN := $(if $(filter avx2,$(ISA)),$(AVX2)) $(BIN)/python -m
 STORE := --json benchmarks/results/$(ISA)
-# ONNX Runtime cannot be held to AVX2.
-PEERS := --peers numpy_scipy pytorch onednn xla $(if $(filter avx512,$(ISA)),onnx_runtime)
+# ONNX Runtime and XNNPACK cannot be held to AVX2.
+PEERS := --peers numpy_scipy pytorch onednn xla $(if $(filter avx512,$(ISA)),onnx_runtime xnnpack)
 
 results: .venv/has-bench
 	$(RUN) benchmarks.peers $(PEERS) $(STORE)-float32.json

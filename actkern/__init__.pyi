@@ -12,7 +12,7 @@ from .targets.cpu.threads import get_num_threads
 from .targets.cpu.threads import set_num_threads
 
 __version__: str
-__all__ = ['abs', 'abs_bwd', 'celu', 'celu_bwd', 'clip', 'clip_bwd', 'clip_v2', 'clip_v2_bwd', 'clip_v2_bwd_use_dst', 'eltwise', 'eltwise_bwd', 'elu', 'elu_bwd', 'elu_bwd_use_dst', 'exp', 'exp_bwd', 'exp_bwd_use_dst', 'expm1', 'expm1_bwd', 'fuse', 'geglu', 'geglu_bwd', 'gelu', 'gelu_bwd', 'gelu_erf', 'gelu_erf_bwd', 'gelu_tanh', 'gelu_tanh_bwd', 'get_num_threads', 'glu', 'glu_bwd', 'hardsigmoid', 'hardsigmoid_bwd', 'hardswish', 'hardswish_bwd', 'hardtanh', 'hardtanh_bwd', 'leaky_relu', 'leaky_relu_bwd', 'linear', 'linear_bwd', 'log', 'log1p', 'log1p_bwd', 'log_bwd', 'log_sigmoid', 'log_sigmoid_bwd', 'log_softmax', 'log_softmax_bwd', 'logistic', 'logistic_bwd', 'logistic_bwd_use_dst', 'mish', 'mish_bwd', 'pow', 'pow_bwd', 'prelu', 'prelu_bwd', 'relu', 'relu6', 'relu6_bwd', 'relu_bwd', 'relu_bwd_use_dst', 'round', 'selu', 'selu_bwd', 'set_num_threads', 'sigmoid', 'sigmoid_bwd', 'silu', 'silu_bwd', 'soft_relu', 'soft_relu_bwd', 'softmax', 'softmax_bwd', 'softplus', 'softplus_bwd', 'softsign', 'softsign_bwd', 'sparse', 'sqrt', 'sqrt_bwd', 'sqrt_bwd_use_dst', 'square', 'square_bwd', 'supports', 'swiglu', 'swiglu_bwd', 'swish', 'swish_bwd', 'tanh', 'tanh_bwd', 'tanh_bwd_use_dst', 'target', 'trace', 'trace_bwd', 'tril', 'tril_triu', 'triu', 'where', 'where_bwd']
+__all__ = ['abs', 'abs_bwd', 'acos', 'acos_bwd', 'acosh', 'acosh_bwd', 'asin', 'asin_bwd', 'asinh', 'asinh_bwd', 'atan', 'atan_bwd', 'atanh', 'atanh_bwd', 'celu', 'celu_bwd', 'clip', 'clip_bwd', 'clip_v2', 'clip_v2_bwd', 'clip_v2_bwd_use_dst', 'cos', 'cos_bwd', 'cosh', 'cosh_bwd', 'eltwise', 'eltwise_bwd', 'elu', 'elu_bwd', 'elu_bwd_use_dst', 'erf', 'erf_bwd', 'erfc', 'erfc_bwd', 'exp', 'exp_bwd', 'exp_bwd_use_dst', 'expm1', 'expm1_bwd', 'fuse', 'geglu', 'geglu_bwd', 'gelu', 'gelu_bwd', 'gelu_erf', 'gelu_erf_bwd', 'gelu_tanh', 'gelu_tanh_bwd', 'get_num_threads', 'glu', 'glu_bwd', 'hardsigmoid', 'hardsigmoid_bwd', 'hardswish', 'hardswish_bwd', 'hardtanh', 'hardtanh_bwd', 'leaky_relu', 'leaky_relu_bwd', 'linear', 'linear_bwd', 'log', 'log1p', 'log1p_bwd', 'log_bwd', 'log_sigmoid', 'log_sigmoid_bwd', 'log_softmax', 'log_softmax_bwd', 'logistic', 'logistic_bwd', 'logistic_bwd_use_dst', 'logit', 'logit_bwd', 'mish', 'mish_bwd', 'pow', 'pow_bwd', 'prelu', 'prelu_bwd', 'relu', 'relu6', 'relu6_bwd', 'relu_bwd', 'relu_bwd_use_dst', 'round', 'selu', 'selu_bwd', 'set_num_threads', 'sigmoid', 'sigmoid_bwd', 'silu', 'silu_bwd', 'sin', 'sin_bwd', 'sinh', 'sinh_bwd', 'soft_relu', 'soft_relu_bwd', 'softmax', 'softmax_bwd', 'softplus', 'softplus_bwd', 'softsign', 'softsign_bwd', 'sparse', 'sqrt', 'sqrt_bwd', 'sqrt_bwd_use_dst', 'square', 'square_bwd', 'supports', 'swiglu', 'swiglu_bwd', 'swish', 'swish_bwd', 'tan', 'tan_bwd', 'tanh', 'tanh_bwd', 'tanh_bwd_use_dst', 'target', 'trace', 'trace_bwd', 'tril', 'tril_triu', 'triu', 'where', 'where_bwd']
 
 def _op(function: Callable[P, R_co]) -> Elementwise[P, R_co]: ...
 
@@ -20,6 +20,30 @@ def _op(function: Callable[P, R_co]) -> Elementwise[P, R_co]: ...
 def abs(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The absolute value: ``|x|``. Integers keep their type."""
 @_op
 def abs_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `abs`: ``sign(x)``, which is 0 at 0."""
+@_op
+def acos(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The inverse cosine, from 0 to pi."""
+@_op
+def acos_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `acos`: ``-1 / sqrt(1 - x**2)``."""
+@_op
+def acosh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Inverse hyperbolic cosine: ``ln(x + sqrt(x**2 - 1))``."""
+@_op
+def acosh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `acosh`: ``1 / sqrt(x**2 - 1)``."""
+@_op
+def asin(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The inverse sine, from -pi/2 to pi/2."""
+@_op
+def asin_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `asin`: ``1 / sqrt(1 - x**2)``."""
+@_op
+def asinh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Inverse hyperbolic sine: ``ln(x + sqrt(x**2 + 1))``."""
+@_op
+def asinh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `asinh`: ``1 / sqrt(x**2 + 1)``."""
+@_op
+def atan(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The inverse tangent, from -pi/2 to pi/2."""
+@_op
+def atan_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `atan`: ``1 / (1 + x**2)``."""
+@_op
+def atanh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Inverse hyperbolic tangent: ``ln((1 + x) / (1 - x)) / 2``."""
+@_op
+def atanh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `atanh`: ``1 / (1 - x**2)``."""
 @_op
 def celu(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """ELU with a continuous slope: ``x`` if ``x > 0``, else ``alpha * (e**(x / alpha) - 1)``."""
 @_op
@@ -34,6 +58,14 @@ def clip_v2(x: Operand, low: Operand | None = None, high: Operand | None = None,
 def clip_v2_bwd(dy: Operand, x: Operand, low: Operand | None = None, high: Operand | None = None, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `clip_v2`: 1 if ``low < x < high``, else 0."""
 @_op
 def clip_v2_bwd_use_dst(dy: Operand, y: Operand, low: Operand | None = None, high: Operand | None = None, out: Array | None = None, **options: Unpack[Options]) -> Array: """`clip_v2_bwd` from the output: the slope is 1 if ``low < y < high``, else 0."""
+@_op
+def cos(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The cosine: ``cos(x)``."""
+@_op
+def cos_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `cos`: ``-sin(x)``."""
+@_op
+def cosh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Hyperbolic cosine: ``(e**x + e**-x) / 2``."""
+@_op
+def cosh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `cosh`: ``sinh(x)``."""
 def eltwise(alg: str, x: Operand, alpha: Operand | None = None, beta: Operand | None = None, scale: Operand = 1, *, out: Array | None = None, target: Target = None) -> Array: """`scale` times the activation named `alg`."""
 def eltwise_bwd(alg: str, dy: Operand, x_or_y: Operand, alpha: Operand | None = None, beta: Operand | None = None, *, out: Array | None = None, target: Target = None) -> Array: """`dy` times the slope of `alg`. A name that ends in ``_dst`` takes the forward output."""
 @_op
@@ -42,6 +74,14 @@ def elu(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options
 def elu_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `elu`: 1 if ``x > 0``, else ``alpha * e**x``."""
 @_op
 def elu_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """`elu_bwd` from the output: the slope is 1 if ``y > 0``, else ``y + alpha``."""
+@_op
+def erf(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The error function: ``2 * Phi(x * sqrt(2)) - 1``."""
+@_op
+def erf_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `erf`: ``2 / sqrt(pi) * e**-(x**2)``."""
+@_op
+def erfc(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The complementary error function, with its whole tail: ``1 - erf(x)``."""
+@_op
+def erfc_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `erfc`: ``-2 / sqrt(pi) * e**-(x**2)``."""
 @_op
 def exp(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The exponential: ``e**x``."""
 @_op
@@ -113,6 +153,10 @@ def logistic_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: U
 @_op
 def logistic_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`logistic_bwd` from the output: the slope is ``y * (1 - y)``."""
 @_op
+def logit(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The inverse of `logistic`: ``ln(x / (1 - x))``."""
+@_op
+def logit_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `logit`: ``1 / (x * (1 - x))``."""
+@_op
 def mish(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Mish: ``x * tanh(ln(1 + e**x))``."""
 @_op
 def mish_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `mish`."""
@@ -148,6 +192,14 @@ def silu(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **option
 @_op
 def silu_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `silu`."""
 @_op
+def sin(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The sine: ``sin(x)``, accurate however large x is."""
+@_op
+def sin_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `sin`: ``cos(x)``."""
+@_op
+def sinh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Hyperbolic sine: ``(e**x - e**-x) / 2``."""
+@_op
+def sinh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `sinh`: ``cosh(x)``."""
+@_op
 def soft_relu(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """Softplus: ``ln(1 + e**(alpha * x)) / alpha``."""
 @_op
 def soft_relu_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `soft_relu`: ``logistic(alpha * x)``."""
@@ -179,6 +231,10 @@ def swiglu_bwd(dy: Operand, gate: Operand, up: Operand, out: Array | None = None
 def swish(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """Swish, or SiLU: ``x * logistic(alpha * x)``."""
 @_op
 def swish_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `swish`."""
+@_op
+def tan(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The tangent: ``sin(x) / cos(x)``."""
+@_op
+def tan_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `tan`: ``1 / cos(x)**2``."""
 @_op
 def tanh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Hyperbolic tangent: ``(e**x - e**-x) / (e**x + e**-x)``."""
 @_op

@@ -10,7 +10,7 @@ import importlib
 import json
 import os
 import platform
-from collections.abc import Iterable
+import sys
 from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
@@ -23,11 +23,20 @@ import numpy as np
 
 from actkern.ops.activations import OPS
 from benchmarks.engines import ours
-from benchmarks.engines.case import SIZE, TRANSCENDENTAL, Array, Case, Way, make_case
-from benchmarks.timing import time_interleaved
+from benchmarks.engines.case import (
+    ELEMENTARY,
+    SIZE,
+    TRANSCENDENTAL,
+    Array,
+    Case,
+    Way,
+    activation_of,
+    make_case,
+)
+from benchmarks.timing import print_header, print_row, time_interleaved
 from reference import ulp_error
 
-PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla")
+PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla", "xnnpack")
 
 # float64 is judged by mpmath, which is slow.
 _ERROR_SAMPLE = {"float16": SIZE, "bfloat16": SIZE, "float32": SIZE, "float64": 512}
@@ -52,9 +61,7 @@ def compare(case: Case, engines: list[ModuleType], seconds: float) -> tuple[Scor
     expected = _result(next(ours.ways(case)), case)
     finalists = {}
     for engine in engines:
-        if ways := list(engine.ways(case)):
-            for way in ways:
-                _require_same_function(engine.TITLE, way, case, expected)
+        if ways := [way for way in engine.ways(case) if _agrees(engine.TITLE, way, case, expected)]:
             finalists[engine.TITLE] = _fastest(ways, seconds / 4)
 
     calls = {title: way.run for title, way in finalists.items()}
@@ -80,7 +87,8 @@ def _result(way: Way, case: Case) -> Array:
     return way.read() if way.read else case.out.copy()
 
 
-def _require_same_function(title: str, way: Way, case: Case, expected: Array) -> None:
+def _agrees(title: str, way: Way, case: Case, expected: Array) -> bool:
+    """Under some options XLA gives wrong values, such as -0.83 for atan(0.25)."""
     got = _result(way, case)
     if got.dtype != expected.dtype:
         raise RuntimeError(f"{title} ({way.label}) returns {got.dtype} for {case.dtype}")
@@ -90,10 +98,12 @@ def _require_same_function(title: str, way: Way, case: Case, expected: Array) ->
     close = np.isclose(*(a[::step].astype(float) for a in (got, expected)), tolerance, tolerance)
     if not close.all():
         at = close.argmin() * step
-        raise RuntimeError(
-            f"{title} ({way.label}) and actkern disagree on {case.name} at "
-            f"{case.operands[-1][at]}: {got[at]} against {expected[at]}"
+        print(
+            f"{title} ({way.label}) is left out: it gives {got[at]} for {case.name} at "
+            f"{case.operands[-1][at]}, and actkern {expected[at]}",
+            file=sys.stderr,
         )
+    return bool(close.all())
 
 
 def _max_ulp_error(way: Way, case: Case) -> float:
@@ -111,11 +121,6 @@ def speedup(scores: Scores) -> float | None:
     return min(peers) / scores[ours.TITLE].ns_per_element if peers else None
 
 
-def _print_row(cells: Iterable[str]) -> None:
-    op, *rest = cells
-    print(f"| {op:<20} |", *(f"{cell:>15} |" for cell in rest), flush=True)
-
-
 def _cell(score: Score | None) -> str:
     if score is None:
         return ""
@@ -126,10 +131,12 @@ def _cell(score: Score | None) -> str:
 def _print_summary(results: dict[str, Scores]) -> None:
     ratios = {name: ratio for name, scores in results.items() if (ratio := speedup(scores))}
     forward, backward = set(TRANSCENDENTAL), {f"{name}_bwd" for name in TRANSCENDENTAL}
+    elementary = {name for name in ratios if activation_of(name) in ELEMENTARY}
     groups = {
         "Transcendental, forward": ratios.keys() & forward,
         "Transcendental, backward": ratios.keys() & backward,
-        "The rest": ratios.keys() - forward - backward,
+        "Elementary, both ways": elementary,
+        "The rest": ratios.keys() - forward - backward - elementary,
     }
     print()
     for title, names in groups.items():
@@ -211,9 +218,8 @@ def main() -> None:
     titles = [engine.TITLE for engine in engines]
 
     print(f"{options.dtype}, {options.size:,} elements, one thread: ns per element (maximum ULP")
-    print("error); the fastest peer's time over actkern's; and actkern's over a plain copy's.\n")
-    _print_row(["op", *titles, "speed-up", "copies"])
-    _print_row(["---", *["---:"] * (len(titles) + 2)])
+    print("error); the fastest peer's time over actkern's; and actkern's over a plain copy's.")
+    print_header("op", *titles, "speed-up", "copies")
     results, copies = {}, {}
     for name in options.ops:
         case = make_case(name, options.dtype, options.size)
@@ -222,7 +228,7 @@ def main() -> None:
         results[name] = scores
         ratio = speedup(scores)
         cells = [_cell(scores.get(title)) for title in titles]
-        _print_row([name, *cells, f"{ratio:.2f}" if ratio else "", f"{copies[name]:.2f}"])
+        print_row(name, *cells, ratio or "", copies[name])
     _print_summary(results)
     if options.json:
         _write_json(options, engines, results, copies)

@@ -23,6 +23,9 @@ class Float64:
     log1p = np.log1p
     sqrt = np.sqrt
     tanh = np.tanh
+    sin, cos, tan, asin, acos, atan = np.sin, np.cos, np.tan, np.asin, np.acos, np.atan
+    sinh, cosh, asinh, acosh, atanh = np.sinh, np.cosh, np.asinh, np.acosh, np.atanh
+    erf, erfc = special.erf, special.erfc
     rint = np.rint
     isnan = np.isnan
     maximum = np.maximum
@@ -37,6 +40,15 @@ class Float64:
         return (np.asarray(x, np.float64).view(np.uint64) & FLOAT64_EXPONENT_BITS).view(np.float64)
 
 
+def _within(function, low, high):
+    """NaN outside the real domain, where mpmath would go on in complex numbers."""
+    return staticmethod(lambda x: function(x) if low <= x <= high else mp.nan)
+
+
+def _saturating(function):
+    return staticmethod(lambda x: function(min(max(x, -SATURATED_EXPONENT), SATURATED_EXPONENT)))
+
+
 class Multiprecision:
     """One finite number at a time. It has no signed zero, so a pole is a ZeroDivisionError."""
 
@@ -46,6 +58,10 @@ class Multiprecision:
     isnan = mp.isnan
     maximum = max
     minimum = min
+    sin, cos, tan, atan, asinh = map(staticmethod, (mp.sin, mp.cos, mp.tan, mp.atan, mp.asinh))
+    asin, acos, atanh = (_within(function, -1, 1) for function in (mp.asin, mp.acos, mp.atanh))
+    acosh = _within(mp.acosh, 1, mp.inf)
+    sinh, cosh, erf, erfc = map(_saturating, (mp.sinh, mp.cosh, mp.erf, mp.erfc))
 
     @staticmethod
     def where(condition, if_true, if_false):

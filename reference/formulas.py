@@ -82,6 +82,14 @@ def gelu_erf_slope(m, x):
     return m.normal_cdf(x) + times(m, m.exp(-x * x / 2) / m.sqrt(2 * m.pi), x)
 
 
+def erf_slope(m, x):
+    return 2 / m.sqrt(m.pi) * m.exp(-x * x)
+
+
+def logit(m, x):
+    return m.where(x < 0.25, m.log(x) - m.log1p(-x), 2 * m.atanh(2 * x - 1))
+
+
 def selu_constants():
     """The scale, and the scale times alpha, which keep a mean of 0 and a variance of 1."""
     once, twice = (2 * mp.ncdf(-k) * mp.exp(k * k / 2) for k in (1, 2))
@@ -216,6 +224,22 @@ ACTIVATIONS = {
     "hardswish": Activation(
         lambda m, x, **line: times(m, hardsigmoid(m, x, **line), x), hardswish_slope, **HARD
     ),
+    "sin": Activation(lambda m, x: m.sin(x), lambda m, x: m.cos(x)),
+    "cos": Activation(lambda m, x: m.cos(x), lambda m, x: -m.sin(x)),
+    "tan": Activation(lambda m, x: m.tan(x), lambda m, x: 1 / m.cos(x) ** 2),
+    "asin": Activation(lambda m, x: m.asin(x), lambda m, x: 1 / m.sqrt((1 - x) * (1 + x))),
+    "acos": Activation(lambda m, x: m.acos(x), lambda m, x: -1 / m.sqrt((1 - x) * (1 + x))),
+    "atan": Activation(lambda m, x: m.atan(x), lambda m, x: 1 / (1 + x * x)),
+    "sinh": Activation(lambda m, x: m.sinh(x), lambda m, x: m.cosh(x)),
+    "cosh": Activation(lambda m, x: m.cosh(x), lambda m, x: m.sinh(x)),
+    "asinh": Activation(lambda m, x: m.asinh(x), lambda m, x: 1 / m.sqrt(x * x + 1)),
+    "acosh": Activation(
+        lambda m, x: m.acosh(x), lambda m, x: 1 / m.sqrt(abs(x) - 1) / m.sqrt(abs(x) + 1)
+    ),
+    "atanh": Activation(lambda m, x: m.atanh(x), lambda m, x: 1 / ((1 - x) * (1 + x))),
+    "erf": Activation(lambda m, x: m.erf(x), erf_slope),
+    "erfc": Activation(lambda m, x: m.erfc(x), lambda m, x: -erf_slope(m, x)),
+    "logit": Activation(logit, lambda m, x: 1 / (x * (1 - x))),
 }
 
 

@@ -80,7 +80,8 @@ def both(low: mp.mpf, high: mp.mpf) -> dict[int, tuple[mp.mpf, mp.mpf]]:
 
 REDUCED = both(-mp.ln(2) / 2 * 1.001, mp.ln(2) / 2 * 1.001)
 NEAR_ONE = both(0, (3 - 2 * mp.sqrt(2)) ** 2 * 1.001)
-QUADRANT = both(0, (mp.pi / 4 * 1.005) ** 2)
+# In float32 a large angle's quarter turns are counted with an error of up to 0.03.
+QUADRANT = {32: (0, (mp.pi / 4 * 1.06) ** 2), 64: (0, (mp.pi / 4 * 1.002) ** 2)}
 FITS = [
     Fit(
         "EXP",
@@ -170,7 +171,7 @@ FITS = [
         lambda z: (mp.cos(mp.sqrt(z)) - 1) / z,
         lambda z: z / mp.cos(mp.sqrt(z)),
         QUADRANT,
-        {32: 3, 64: 6},
+        {32: 4, 64: 7},
     ),
     Fit(
         "ASIN",
@@ -203,7 +204,12 @@ def main() -> None:
             print(fit.name, lines[-1])
             lines += [*(f"        {value!r}," for value in coefficients), "    ),"]
         lines.append("}")
-    TARGET.write_text("\n".join(lines) + "\n")
+    lines += ["", "# 2/pi = c0 + c1 2^-p + c2 2^-2p + ..., for p digits", "TWO_OVER_PI = {"]
+    for bits, digits, count in ((32, 24, 8), (64, 53, 22)):
+        with mp.workprec(digits * (count + 2)):
+            chunks = [int(2 / mp.pi * 2 ** (digits * (k + 1))) % 2**digits for k in range(count)]
+        lines += [f"    {bits}: (", *(f"        {c / 2**digits!r}," for c in chunks), "    ),"]
+    TARGET.write_text("\n".join([*lines, "}\n"]))
 
 
 if __name__ == "__main__":

@@ -7,10 +7,13 @@ from . import (
     exponential_units,
     gated,
     gelu,
+    hyperbolic,
     powers,
+    probability,
     rectifiers,
     self_gated,
     sigmoids,
+    trigonometric,
 )
 from .declaring import DEFINITIONS
 
@@ -22,8 +25,11 @@ __all__ = [
     "exponential_units",
     "gated",
     "gelu",
+    "hyperbolic",
     "powers",
+    "probability",
     "rectifiers",
     "self_gated",
     "sigmoids",
+    "trigonometric",
 ]

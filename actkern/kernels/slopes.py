@@ -1,6 +1,8 @@
 """Pieces that the gradients of several families share."""
 
-from ..lanes import Lanes, fma, primitive
+from ..lanes import Lanes, copysign, fma, primitive, rarely
+
+HUGE = 2.0**60  # beside it 1 is lost in any precision, and its square still fits
 
 
 @primitive
@@ -8,3 +10,9 @@ def gated_slope(large: Lanes, small: Lanes, rise: Lanes) -> Lanes:
     """The slope of ``x * logistic(t)``, from the `exp_factors` of t and ``rise = 1 + x t'``."""
     e = large * small
     return large * ((e + rise) / fma(e, e + 2, 1)) * small
+
+
+@primitive
+def over_quadratic(dy: Lanes, quadratic: Lanes, x: Lanes) -> Lanes:
+    """``dy / quadratic``. That leads with x^2 or -x^2, and may have overflowed."""
+    return rarely(abs(x) > HUGE, lambda: dy / abs(x) / copysign(x, quadratic), dy / quadratic)

@@ -17,7 +17,16 @@ TRANSCENDENTAL = (
     "pow",
 )  # fmt: skip
 _PAGE_BYTES = 4096
-_NEED_POSITIVE_INPUT = {"log", "log1p", "sqrt", "pow"}
+ELEMENTARY = (
+    "sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "asinh", "acosh", "atanh", "erf",
+    "erfc", "logit",
+)  # fmt: skip
+_INTO_DOMAIN: dict[str, Callable[[Array], Array]] = {
+    **dict.fromkeys(("log", "log1p", "sqrt", "pow"), np.abs),
+    **dict.fromkeys(("asin", "acos", "atanh"), lambda x: 0.95 * np.sin(x)),
+    "acosh": lambda x: np.abs(x) + 1.05,
+    "logit": lambda x: 0.5 + 0.47 * np.sin(x),
+}
 _SET_PARAMETERS = {"exponent": 1.7, "low": -1.0, "high": 1.0}
 
 
@@ -71,14 +80,14 @@ def page_aligned(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
     return copy
 
 
-def make_case(name: str, dtype: DTypeLike = np.float32, size: int = SIZE) -> Case:
-    """Draw x from N(0, 2²) and dy from ±1, which can be divided out again without rounding."""
+def make_case(
+    name: str, dtype: DTypeLike = np.float32, size: int = SIZE, spread: float = 2
+) -> Case:
+    """Draw x from N(0, spread²) and dy from ±1, which can be divided out again without rounding."""
     op, activation = OPS[name], activation_of(name)
     parameters = {key: _SET_PARAMETERS.get(key, default) for key, default in op.parameters.items()}
     random = np.random.default_rng(0)
-    x = random.normal(0, 2, size).astype(dtype)
-    if activation in _NEED_POSITIVE_INPUT:
-        x = np.abs(x)
+    x = _INTO_DOMAIN.get(activation, np.asarray)(random.normal(0, spread, size)).astype(dtype)
     values = {"x": x, "dy": random.choice([-1.0, 1.0], size)}
     if "y" in op.operands:
         values["y"] = OPS[activation](x, **parameters)

@@ -8,11 +8,11 @@ import numpy as np
 import scipy
 from scipy import special
 
-from benchmarks.engines.case import Array, Case, Way, page_aligned
+from benchmarks.engines.case import ELEMENTARY, Array, Case, Way, page_aligned
+from benchmarks.engines.chains import SLOPE_CHAINS
 
 TITLE = "NumPy/SciPy"
 VERSIONS = {"numpy": np.__version__, "scipy": scipy.__version__}
-
 _CUBIC, _GELU_SCALE = 0.044715, math.sqrt(2 / math.pi)
 
 
@@ -215,6 +215,7 @@ _UFUNCS: dict[str, Callable[..., object]] = {
     "expm1": np.expm1,
     "log1p": np.log1p,
     "round": np.rint,
+    **{name: getattr(np, name, None) or getattr(special, name) for name in ELEMENTARY},
     "log_bwd": np.divide,
     "exp_bwd_use_dst": np.multiply,
 }
@@ -225,5 +226,7 @@ def ways(case: Case) -> Iterator[Way]:
         return
     if ufunc := _UFUNCS.get(case.name):
         yield Way(ufunc.__name__, partial(ufunc, *case.operands, out=case.out))
+    if chain := SLOPE_CHAINS.get(case.name):
+        yield Way("chain", partial(chain, np, *case.operands, case.out))
     if formula := getattr(_Formulas(case), case.name, None):
         yield Way("formula", partial(formula, *case.operands, out=case.out))

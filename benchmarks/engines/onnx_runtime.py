@@ -8,7 +8,7 @@ import onnx
 import onnx.parser
 import onnxruntime as ort
 
-from benchmarks.engines.case import Case, Way
+from benchmarks.engines.case import ELEMENTARY, Case, Way
 
 TITLE = "ONNX Runtime"
 VERSIONS = {"onnxruntime": ort.__version__}
@@ -16,6 +16,7 @@ VERSIONS = {"onnxruntime": ort.__version__}
 # Graphs in ONNX's text syntax, with ";" between nodes. It has no gradient kernels and does not fuse
 # arithmetic, so a backward form is listed only where two passes make it.
 _CLIP = ["out = Clip(x, low, high)"]
+_ELEMENTARY = set(ELEMENTARY) - {"erfc", "logit"}
 _GRAPHS = {
     "relu": ["out = Relu(x)"],
     "linear": ["t = Mul(x, alpha); out = Add(t, beta)"],
@@ -41,6 +42,7 @@ _GRAPHS = {
     "round": ["out = Round(x)"],
     "hardsigmoid": ["out = HardSigmoid<alpha=0.16666667, beta=0.5>(x)"],
     "hardswish": ["out = HardSwish(x)"],
+    **{name: [f"out = {name.title()}(x)"] for name in _ELEMENTARY},
     "linear_bwd": ["out = Mul(dy, alpha)"],
     "square_bwd": ["t = Add(x, x); out = Mul(dy, t)"],
     "abs_bwd": ["t = Sign(x); out = Mul(dy, t)"],
@@ -51,7 +53,7 @@ _GRAPHS = {
 }
 _WITHOUT_FLOAT64_KERNEL = {
     "soft_relu", "elu", "mish", "gelu_tanh", "gelu_erf", "hardsigmoid", "hardswish", "selu",
-    "celu", "softsign",
+    "celu", "softsign", *(_ELEMENTARY - {"sin", "cos"}),
 }  # fmt: skip
 _TYPE_NAMES = {"float16": "float16", "float32": "float", "float64": "double"}
 

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.engines.case import Array, Case, Way
+from benchmarks.engines.case import ELEMENTARY, Array, Case, Way
+from benchmarks.engines.chains import SLOPE_CHAINS
 
 TITLE = "PyTorch"
 VERSIONS = {"torch": str(torch.__version__)}
@@ -120,7 +121,10 @@ def _kernels(case: Case) -> list[Kernel]:
         "sqrt_bwd_use_dst": [sqrt_bwd],
         "exp_bwd_use_dst": [torch.mul],
         "clip_v2_bwd_use_dst": clip_v2_bwd,
+        **{name: [getattr(torch, name)] for name in ELEMENTARY},
+        **{name: [partial(chain, torch)] for name, chain in SLOPE_CHAINS.items()},
     }
+    kernels["logit_bwd"].append(_backward(aten.logit_backward.grad_input))
     return kernels.get(case.name, [])
 
 

@@ -10,8 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import nn
+from jax.scipy import special
 
-from benchmarks.engines.case import Case, Way
+from benchmarks.engines.case import ELEMENTARY, Case, Way
 
 TITLE = "XLA"
 VERSIONS = {name: metadata.version(name) for name in ("jax", "jaxlib")}
@@ -68,6 +69,7 @@ _LIBRARY: dict[str, Formula] = {
     "gelu_erf": partial(nn.gelu, approximate=False),
     "swish": nn.silu,
     "round": jnp.round,
+    **{name: getattr(jnp, name, None) or getattr(special, name) for name in ELEMENTARY},
 }
 
 # Values, and slopes under the names of the backward forms. These often beat the library's
@@ -140,6 +142,4 @@ def _compile(case: Case, label: str, formula: Formula, options: dict[str, int | 
 def ways(case: Case) -> Iterator[Way]:
     for label, formula in _candidates(case):
         for flavour, options in _COMPILER_OPTIONS.items():
-            if flavour == "YNNPACK" and case.dtype == "bfloat16":
-                continue  # It gives 0.98 for gelu_erf(1.28), which is 1.15.
             yield _compile(case, f"{label}, {flavour}", formula, options)

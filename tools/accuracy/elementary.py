@@ -10,6 +10,7 @@ import numba
 import numpy as np
 
 from reference.arithmetic import FLOAT64_EXPONENT_BITS
+from tools.accuracy.trace import LIBRARY
 
 inline = numba.njit(error_model="numpy", forceinline=True, fastmath={"contract"})
 
@@ -117,6 +118,7 @@ def normal_cdf(x: float) -> float:
 
 FUNCTIONS = {
     **{f.__name__: f for f in (maximum, minimum, binade, exp, expm1, tanh, log, log1p, normal_cdf)},
+    **{name: getattr(math, name) for name in LIBRARY},
     "pow": power,
     "sqrt": math.sqrt,
     "rint": np.rint,

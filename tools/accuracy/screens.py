@@ -22,7 +22,7 @@ from reference.arithmetic import (
 )
 from reference.error import _error, rounded_parameters
 from tools.accuracy.elementary import FUNCTIONS, binade
-from tools.accuracy.trace import Symbol, Tracer, define
+from tools.accuracy.trace import LIBRARY, Symbol, Tracer, define
 
 MARGIN = 2.0**-12
 """In ULP: 2**-36 of a float32 result, far more than the two arithmetics disagree by.
@@ -120,6 +120,7 @@ def _binade(x: Any) -> Any:
 _HALF, _ZERO = gmpy2.mpfr(0.5), gmpy2.mpfr(0)
 MPFR = {
     **{name: getattr(gmpy2, name) for name in ("exp", "expm1", "log", "log1p", "sqrt", "tanh")},
+    **{name: getattr(gmpy2, name) for name in LIBRARY},
     "rint": gmpy2.rint,
     "pow": pow,
     "normal_cdf": _normal_cdf,

@@ -5,7 +5,9 @@ from functools import partial
 from typing import Any
 
 WHERE = "{1} if {0} else {2}"
-INEXACT = frozenset({"exp", "expm1", "log", "log1p", "tanh", "normal_cdf", "pow"})
+CIRCULAR = ("sin", "cos", "tan", "asin", "acos", "atan")
+LIBRARY = (*CIRCULAR, "sinh", "cosh", "asinh", "acosh", "atanh", "erf", "erfc")
+INEXACT = frozenset({"exp", "expm1", "log", "log1p", "tanh", "normal_cdf", "pow", *LIBRARY})
 """Two libraries may round these differently. They agree to the bit on everything else."""
 
 

@@ -5,9 +5,10 @@ from math import inf
 
 import numpy as np
 
-from ...lanes import Lanes, fma, primitive, where
+from ...lanes import Lanes, clamp, fma, primitive, where
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134")
+PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459")
 SQRT_2PI = Fraction("2.506628274631000502415765284811045253006986740")
 
 # Adding -0.0 changes no bit of any number, so the compiler drops the addition. It keeps +0.0.
@@ -19,9 +20,19 @@ def integer_rounder(like: Lanes) -> float:
     return 1.5 * 2.0 ** np.finfo(like.dtype).nmant
 
 
-def two_parts(constant: Fraction, like: Lanes) -> tuple[float, float]:
-    high = float(like.dtype.type(constant))
-    return high, float(constant - Fraction(high))
+def in_parts(constant: Fraction, like: Lanes, count: int = 2) -> list[float]:
+    """Numbers of that precision whose sum is the constant, largest first."""
+    parts: list[float] = []
+    for _ in range(count):
+        parts.append(float(like.dtype.type(constant - sum(map(Fraction, parts)))))
+    return parts
+
+
+def unit_scale(size: Lanes) -> Lanes:
+    """The power of two that brings a positive number near 1. It and its reciprocal are normal."""
+    tiny = float(np.finfo(size.dtype).smallest_normal)
+    exponent = clamp(size, tiny, 1 / tiny).bits & size.like(inf).bits
+    return (size.like(2 / tiny).bits - exponent).view(size.dtype)
 
 
 @primitive

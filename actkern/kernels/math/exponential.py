@@ -26,7 +26,7 @@ from ...lanes import (
 )
 from ...lanes.avx512 import scale_512
 from .coefficients import EXP, EXPM1, TANH
-from .exact import LN2, NO_LOW_PART, integer_rounder, two_parts
+from .exact import LN2, NO_LOW_PART, in_parts, integer_rounder
 
 Rate = Fraction | int
 
@@ -49,7 +49,7 @@ def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes
     rounder = integer_rounder(x) + offset
     rounded = fma(x, float(rate / LN2), rounder)
     n = rounded - rounder
-    step, step_low = two_parts(LN2 / rate, x)
+    step, step_low = in_parts(LN2 / rate, x)
     return fma(n, -step_low, fma(n, -step, x) + low), rounded.bits
 
 
@@ -109,12 +109,14 @@ def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO
 
 
 @primitive
-def times_steep(dy: Lanes, slope: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
-    """``dy * slope``, where a slope of e^x may be out of range though the product is not."""
+def times_steep(
+    dy: Lanes, slope: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | float = 1
+) -> Lanes:
+    """``dy * slope``, where the slope, ``factor * e^x``, may overflow though the product fits."""
 
     def rescued() -> Lanes:
-        overflows = (slope == inf) & (abs(dy) < inf) & (x < inf)
-        return where(overflows, product_with_exp([dy], x, low), dy * slope)
+        overflows = (abs(slope) == inf) & (abs(dy) < inf) & (x < inf)
+        return where(overflows, product_with_exp([dy, x.like(factor)], x, low), dy * slope)
 
     return if_any(beyond(x, float(exponent_bias(x) * LN2)), rescued, dy * slope)
 
@@ -162,6 +164,19 @@ def times_expm1(factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PAR
 
 def _scaled_expm1(r: Lanes, scale: Lanes) -> Lanes:
     return fma(fma(r * r, polynomial(r, EXPM1[r.precision]), r), scale, scale - 1)
+
+
+@primitive
+def half_exp_plus(a: Lanes, sign: Lanes | float) -> Lanes:
+    """``(e^a + sign * e^-a) / 2`` for a from 0 up, by the addition formula."""
+    r, biased = reduce(a, NO_LOW_PART, 1, exponent_bias(a) - 1)
+    up = power_of_two(biased, a.dtype)
+    down = (a.like(0.25).bits + a.like(1).bits - up.bits).view(a.dtype)
+    z, terms = r * r, EXPM1[a.precision]
+    even, odd = z * polynomial(z, terms[::2]), fma(r * z, polynomial(z, terms[1::2]), r)
+    level, slope = fma(down, sign, up), fma(-down, sign, up)
+    y = fma(slope, odd, fma(level, even, level))
+    return rarely(a > 80, lambda: times_exp(a.like(0.5), a, precise=True), y)
 
 
 @primitive

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...lanes import Lanes, between, copysign, fma, if_any, polynomial, primitive, rarely, where
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
-from .exact import LN2, exact_product, exact_sum, two_parts
+from .exact import LN2, exact_product, exact_sum, in_parts
 from .exponential import LIFT, LIFT_BITS, exponent_bias
 
 
@@ -35,30 +35,38 @@ def at_edges(x: Lanes, usual: Lanes, subnormal: Callable[[], Lanes]) -> Lanes:
     return rarely(~between(x, tiny, float(limits.max)), unusual, usual)
 
 
-def _series(m: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-    """f, s and b with ``ln m = f - s b``. f is exact, so the rounding of s hardly matters."""
-    f = m - 1
-    s = f / (m + 1)
+def _series(f: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    """f, s and b with ``ln(1 + f) = f - s b``. f is exact, so the rounding of s hardly matters."""
+    s = f / (f + 2)
     z = s * s
-    return f, s, fma(-z, polynomial(z, LOG[m.precision]), f)
+    return f, s, fma(-z, polynomial(z, LOG[f.precision]), f)
+
+
+def _from_parts(k: Lanes, f: Lanes) -> Lanes:
+    f, s, bend = _series(f)
+    return fma(k, float(LN2), fma(-s, bend, f))
 
 
 @primitive
 def log(x: Lanes) -> Lanes:
     def of_normal(x: Lanes, lift_bits: int) -> Lanes:
         k, m = decompose(x)
-        f, s, bend = _series(m)
-        return fma(k - lift_bits, float(LN2), fma(-s, bend, f))
+        return _from_parts(k - lift_bits, m - 1)
 
     return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
 
 
+def ordinary_log1p(x: Lanes) -> Lanes:
+    """For x above -1 and up to `LIFT`. The rounded ``1 + x`` gives only the power of two."""
+    k, m = decompose(1 + x)
+    shrink = (m.bits - (1 + x).bits + x.like(1).bits).view(x.dtype)
+    return _from_parts(k, fma(x, shrink, shrink - 1))
+
+
 @primitive
 def log1p(x: Lanes) -> Lanes:
-    """``ln(1 + x)``, corrected for what the rounding of ``1 + x`` lost."""
-    rounded = 1 + x
-    correction = (x - (rounded - 1)) / rounded
-    return copysign(log(rounded) + where(abs(correction) < 1, correction, 0), x)
+    is_unusual = ~between(1 + x, 1 / LIFT, LIFT)
+    return copysign(rarely(is_unusual, lambda: log(1 + x), ordinary_log1p(x)), x)
 
 
 @primitive
@@ -77,7 +85,7 @@ def split_log(x: Lanes) -> tuple[Lanes, Lanes]:
     unusual = ~between(x, tiny, float(limits.max))
     k, m = decompose(if_any(unusual, lambda: where(x < tiny, x * LIFT, x), x))
     k = if_any(unusual, lambda: where(x < tiny, k - LIFT_BITS, k), k)
-    f, s, bend = _series(m)
+    f, s, bend = _series(m - 1)
     ln2_high, ln2_low = _short_ln2(x)
     high = fma(k, ln2_high, f)
     low = fma(-s, bend, fma(k, ln2_low, fma(k, ln2_high, -high) + f))
@@ -102,7 +110,7 @@ def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
     s_low = fma(-s, f, f - (s + s)) * reciprocal
     z, z_low = exact_product(s, s)
     cube, cube_low = exact_product(z, s)
-    two_thirds, two_thirds_low = two_parts(Fraction(2, 3), x)
+    two_thirds, two_thirds_low = in_parts(Fraction(2, 3), x)
     rest = fma(z, polynomial(z, LOG_EXTENDED[x.precision]), two_thirds_low)
     low = fma(cube, rest, fma(fma(z_low, s, cube_low), two_thirds, fma(z, s_low, s_low) * 2))
 

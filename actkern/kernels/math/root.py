@@ -27,3 +27,9 @@ def over_twice_root(dy: Lanes, x: Lanes) -> Lanes:
         return rarely(between(x, least, tiny), lambda: 0.5 / square_root(x), edge)
 
     return dy * rarely(~between(x, tiny, float(limits.max)), unusual, y)
+
+
+@primitive
+def over_root(dy: Lanes, x: Lanes) -> Lanes:
+    """``dy / sqrt(x)``, for an x that is not subnormal when quartered."""
+    return over_twice_root(dy, 0.25 * x)
