@@ -1,7 +1,9 @@
 """Arrays that live on a GPU stay there, on their owner's stream and in its memory pool."""
 
 import gc
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -9,6 +11,8 @@ from ml_dtypes import bfloat16
 from scipy import special
 
 import actkern as act
+from actkern.targets.cuda import compiler
+from actkern.targets.cuda.runtime import numba_cuda
 from reference import bound, ulp_error
 from tests.gpu_libraries import CuPy, Numba, PyTorch, each_library
 from tests.harness import assert_same_bits, normal
@@ -125,6 +129,32 @@ def test_calls_from_other_threads(library):
     with ThreadPoolExecutor(3) as pool:
         for seed, got in enumerate(pool.map(square, range(6))):
             assert_same_bits(got, np.square(normal(999, seed=seed)))
+
+
+def test_threads_that_want_one_new_kernel_load_it_once(gpu, monkeypatch):
+    x, context = normal(9), numba_cuda().cudadrv.driver.Context
+    act.square(x, target="cuda")
+    monkeypatch.setattr(compiler, "_compiled", {})  # as in a new process, with the kernel on disk
+    load, images, both = context.create_module_image, [], threading.Barrier(2)
+
+    def load_in_company(self, image, *callbacks):
+        images.append(image)
+        with suppress(threading.BrokenBarrierError):  # the other thread is rightly kept out
+            both.wait(1)
+        return load(self, image, *callbacks)
+
+    monkeypatch.setattr(context, "create_module_image", load_in_company)
+    with ThreadPoolExecutor(2) as pool:
+        for got in pool.map(lambda _: act.square(x, target="cuda"), range(2)):
+            assert_same_bits(got, x * x)
+    assert len(images) == len({*map(id, images)}) > 0
+
+
+def test_one_plan_serves_tensors_on_the_cpu_and_on_a_gpu(gpu, monkeypatch):
+    library, x = PyTorch(gpu, monkeypatch), normal(9)
+    for _ in range(2):
+        assert act.square(library.torch.from_numpy(x)).is_cpu
+        assert_same_bits(library.get(act.square(library.put(x))), x * x)
 
 
 def test_a_host_array_beside_a_device_array_is_refused(library):

@@ -3,6 +3,7 @@
 They follow those libraries' documented behaviour, but are no proof of it: only a real GPU is.
 """
 
+import ctypes
 import sys
 import threading
 from types import ModuleType, SimpleNamespace
@@ -10,7 +11,14 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 import pytest
 
+from actkern.calls import plans
+
 from .gpu import GPU
+
+DLPACK_CUDA = 2
+capsule_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Setting(threading.local):
@@ -131,7 +139,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     """Real CPU tensors, which claim to be on a GPU when their memory is the emulator's."""
     import torch
 
-    Tensor, empty_strided = torch.Tensor, torch.empty_strided
+    Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
     on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
 
     class Stream(Scope):
@@ -163,6 +171,13 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             raise TypeError("a CUDA tensor is never converted implicitly")
         return on_cpu["numpy"](tensor)
 
+    def to_dlpack(tensor):
+        capsule, device = capsule_of(tensor), device_of(tensor)
+        if device.type == "cuda":  # a DLTensor's device follows its data pointer
+            place = capsule_contents(capsule, b"dltensor") + 8
+            (ctypes.c_int32 * 2).from_address(place)[:] = DLPACK_CUDA, device.index
+        return capsule
+
     members = {
         "device": property(device_of),
         "is_cuda": property(lambda tensor: device_of(tensor).type == "cuda"),
@@ -182,4 +197,6 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     patch.setattr(torch.cuda, "Stream", Stream)
     patch.setattr(torch.cuda, "stream", lambda stream: stream)
     patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: Stream.setting.now, False)
+    patch.setattr(torch._C, "_to_dlpack", to_dlpack)
+    plans.PLANS.clear()  # those for tensors hold on to the real `_to_dlpack`
     return torch

@@ -30,6 +30,18 @@ class Compiled(NamedTuple):
     phases: int
     slots: int  # the results that each segment of a row leaves for later phases
 
+    def handle(self) -> int:
+        """The driver's, on the current GPU."""
+        # numba-cuda takes no lock, and of two threads that load a kernel one fails and unloads it.
+        cuda, library = numba_cuda(), self.kernel._codelibrary
+        gpu = cuda.get_current_device().id
+
+        def load() -> Any:
+            with cuda.gpus[gpu]:
+                return library.get_cufunc()
+
+        return int((library._cufunc_cache.get(gpu) or shielded(load)).handle)
+
 
 _compiled: dict[str, Compiled] = {}
 

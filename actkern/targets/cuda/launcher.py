@@ -83,8 +83,7 @@ class Launcher:
             raise ValueError("a GPU kernel cannot take so many arrays of so many dimensions")
         if len(self.grids) >= MOST_GRIDS:
             self.grids.clear()
-        handle = int(grid.kernel.kernel._codelibrary.get_cufunc().handle)
-        return self.grids.setdefault(key, (grid, handle))
+        return self.grids.setdefault(key, (grid, grid.kernel.handle()))
 
 
 class _Arguments(threading.local):
