@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
+from llvmlite import ir
 
 from .control import Variable, when
 from .jit import primitive
@@ -67,10 +68,32 @@ def square_root(x: Lanes) -> Lanes:
 @primitive
 def rint(x: Lanes) -> Lanes:
     """The nearest integer, ties to even."""
+    return _to_integer(x, "rint", "rni")
+
+
+def floor(x: Lanes) -> Lanes:
+    return _to_integer(x, "floor", "rmi")
+
+
+def ceil(x: Lanes) -> Lanes:
+    return _to_integer(x, "ceil", "rpi")
+
+
+def trunc(x: Lanes) -> Lanes:
+    return _to_integer(x, "trunc", "rzi")
+
+
+def _to_integer(x: Lanes, intrinsic: str, rounding: str) -> Lanes:
     if x.dtype.kind != "f":
         return x
     kind = f"f{x.precision}"
-    return x.ptx(f"cvt.rni.{kind}.{kind}", x.dtype) if x.is_on_gpu else x.call("rint")
+    return x.ptx(f"cvt.{rounding}.{kind}.{kind}", x.dtype) if x.is_on_gpu else x.call(intrinsic)
+
+
+def literal(x: Lanes) -> float | None:
+    """The number that `x` is, if it is a constant of one lane."""
+    part, *others = x.parts
+    return part.constant if x.width == 1 and not others and type(part) is ir.Constant else None
 
 
 def if_any(mask: Mask, compute: Callable[[], Lanes], usual: Lanes) -> Lanes:

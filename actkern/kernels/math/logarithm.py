@@ -56,6 +56,21 @@ def log(x: Lanes) -> Lanes:
     return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
 
 
+def log_to_base(x: Lanes, ln_base: Fraction) -> Lanes:
+    """Whole octaves are added last and exactly, so a power of the base gives an integer."""
+    octave, octave_low = _short(LN2 / ln_base, x)
+
+    def of_normal(x: Lanes, lift_bits: int) -> Lanes:
+        k, m = decompose(x)
+        k, (f, s, bend) = k - lift_bits, _series(m - 1)
+        ln_m, scale = fma(-s, bend, f), float(1 / ln_base)
+        if ln_base == LN2:
+            return fma(ln_m, scale, k)
+        return fma(k, octave, fma(ln_m, scale, k * octave_low))
+
+    return at_edges(x, of_normal(x, 0), lambda: of_normal(x * LIFT, LIFT_BITS))
+
+
 def ordinary_log1p(x: Lanes) -> Lanes:
     """For x above -1 and up to `LIFT`. The rounded ``1 + x`` gives only the power of two."""
     k, m = decompose(1 + x)
@@ -86,17 +101,17 @@ def split_log(x: Lanes) -> tuple[Lanes, Lanes]:
     k, m = decompose(if_any(unusual, lambda: where(x < tiny, x * LIFT, x), x))
     k = if_any(unusual, lambda: where(x < tiny, k - LIFT_BITS, k), k)
     f, s, bend = _series(m - 1)
-    ln2_high, ln2_low = _short_ln2(x)
+    ln2_high, ln2_low = _short(LN2, x)
     high = fma(k, ln2_high, f)
     low = fma(-s, bend, fma(k, ln2_low, fma(k, ln2_high, -high) + f))
     return if_any(unusual, lambda: where((x > 0) & (x < inf), high, (x - 1) * inf), high), low
 
 
-def _short_ln2(like: Lanes) -> tuple[float, float]:
+def _short(constant: Fraction, like: Lanes) -> tuple[float, float]:
     """In two parts. The first has so few bits that any exponent times it is exact."""
     unit = 2 ** (like.precision // 2 - 1)
-    high = Fraction(round(LN2 * unit), unit)
-    return float(high), float(LN2 - high)
+    high = Fraction(round(constant * unit), unit)
+    return float(high), float(constant - high)
 
 
 def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -114,7 +129,7 @@ def extended_log(x: Lanes) -> tuple[Lanes, Lanes]:
     rest = fma(z, polynomial(z, LOG_EXTENDED[x.precision]), two_thirds_low)
     low = fma(cube, rest, fma(fma(z_low, s, cube_low), two_thirds, fma(z, s_low, s_low) * 2))
 
-    ln2_high, ln2_low = _short_ln2(x)
+    ln2_high, ln2_low = _short(LN2, x)
     linear, linear_low = exact_sum(k * ln2_high, s + s)
     cubic = fma(cube, two_thirds, linear)
     cubic_low = fma(cube, two_thirds, linear - cubic)

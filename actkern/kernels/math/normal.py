@@ -60,11 +60,20 @@ def erf(x: Lanes) -> Lanes:
     return copysign(negative_expm1(-fma(a, polynomial(a, ERF[x.precision]), a)), x)
 
 
+def _bell(x: Lanes, rate: Rate, height: float) -> Lanes:
+    """``height * e^(rate x^2)``."""
+    a = distance(x, rate)
+    large, small = exp_factors(*exact_product(a, a), rate)
+    return large * height * small
+
+
+def normal_density(x: Lanes) -> Lanes:
+    return _bell(x, HALF_DOWN, float(1 / SQRT_2PI))
+
+
 @primitive
 def erf_slope(x: Lanes) -> Lanes:
-    a = distance(x, -1)
-    large, small = exp_factors(*exact_product(a, a), -1)
-    return large * (2 / sqrt(pi)) * small
+    return _bell(x, -1, 2 / sqrt(pi))
 
 
 @primitive

@@ -1,11 +1,21 @@
-"""Division by a square root, by Newton's method: the two instructions would queue for one unit."""
+"""Roots by Newton's method. A square root and a division would queue for one unit."""
 
 from math import inf
 
 import numpy as np
 
-from ...lanes import Lanes, between, fma, primitive, rarely, square_root, where
-from .exponential import exponent_bias
+from ...lanes import (
+    Lanes,
+    between,
+    copysign,
+    fma,
+    polynomial,
+    primitive,
+    rarely,
+    square_root,
+    where,
+)
+from .exponential import LIFT, exponent_bias
 
 
 @primitive
@@ -33,3 +43,28 @@ def over_twice_root(dy: Lanes, x: Lanes) -> Lanes:
 def over_root(dy: Lanes, x: Lanes) -> Lanes:
     """``dy / sqrt(x)``, for an x that is not subnormal when quartered."""
     return over_twice_root(dy, 0.25 * x)
+
+
+def cube_root(x: Lanes) -> Lanes:
+    """Exact for a perfect cube."""
+    a, limits = abs(x), np.finfo(x.dtype)
+
+    def unusual() -> Lanes:
+        return where((a > 0) & (a < 1), _ordinary_cube_root(a * 2.0**120) * 2.0**-40, a)
+
+    is_ordinary = between(a, float(limits.smallest_normal) * LIFT, float(limits.max))
+    return copysign(rarely(~is_ordinary, unusual, _ordinary_cube_root(a)), x)
+
+
+def _ordinary_cube_root(a: Lanes) -> Lanes:
+    """By way of ``y = a^(-1/3)``, which needs no division."""
+    half = a.precision // 2
+    third = (a.view(f"u{a.dtype.itemsize}") >> half) * (2**half // 3)
+    mirror = int((4 / 3 * exponent_bias(a) - 0.0662) * 2 ** np.finfo(a.dtype).nmant)
+    y = (mirror - third).view(a.dtype)
+    for _ in range(a.precision // 32):  # each quadruples the digits, and the last step doubles them
+        miss = fma(-(a * y), y * y, 1)
+        y = fma(y * miss, polynomial(miss, (1 / 3, 2 / 9, 14 / 81)), y)
+    square = y * y
+    root = a * square
+    return fma(fma(-(root * root), root, a), square * (1 / 3), root)
