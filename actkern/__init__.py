@@ -3,12 +3,13 @@
 from . import ops as ops
 from . import sparse
 from .dispatch import REGISTRY, supports
-from .fusion import fuse
+from .fusion import bwd, fuse, value_and_grad
 from .targets.choice import target
 from .targets.cpu.threads import get_num_threads, set_num_threads
 
 __version__ = "0.1.0"
-__all__ = ["fuse", "get_num_threads", "set_num_threads", "sparse", "supports", "target"]
+__all__ = ["bwd", "fuse", "sparse", "supports", "target", "value_and_grad"]
+__all__ += ["get_num_threads", "set_num_threads"]
 
 # Editors and mypy find these in the stub beside this file.
 globals().update(REGISTRY)

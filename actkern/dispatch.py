@@ -39,6 +39,7 @@ class Rules:
     takes_sparse: bool = True  # otherwise `sparse` only says why not
     definition: Definition | None = None  # of an elementwise op
     job: Callable[..., Job] | None = None  # as `dense`, for a user's compiled code
+    expands: Callable[..., tuple["Op", Arguments, Options]] | None = None  # to the op that it means
 
 
 class Op(partial, UfuncLike):
@@ -70,13 +71,13 @@ class Op(partial, UfuncLike):
         return values[: len(self.rules.arguments)], values[-1], options
 
     def run(self, values: Values, settings: plans.Settings) -> Array:
-        return plans.planned(Op._plan, self, values, settings)(values)
+        return self.planned(values, settings)(values)
 
     def runner(self, settings: plans.Settings) -> Plan:
-        return plans.runner(Op._plan, self, settings)
+        return plans.runner(type(self)._plan, self, settings)
 
     def planned(self, values: Values, settings: plans.Settings) -> Plan:
-        return plans.planned(Op._plan, self, values, settings)
+        return plans.planned(type(self)._plan, self, values, settings)
 
     def refuse(self, unknown: Mapping[str, Any]) -> None:
         operands, keyword = getattr(self, "operands", ()), next(iter(unknown))

@@ -20,7 +20,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ON_BOTH_TARGETS = {
-    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "gated", "gradient_range",
+    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range",
     "matrix_errors", "matrix_selection", "matrix_sums", "softmax", "sparse_activations",
     "sparse_bands", "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
 }  # fmt: skip

@@ -36,7 +36,7 @@ def affine(x, bias):
 
 def unfused(formula, *arrays):
     with np.errstate(all="ignore"):
-        return np.asarray(formula(*arrays), np.float32)
+        return np.asarray(formula(*arrays))
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)
@@ -50,8 +50,8 @@ def test_every_float_type(dtype):
     np.testing.assert_allclose(y.astype(float), exact, rtol=tolerance, atol=1e-7 * (y.itemsize < 4))
 
 
-@pytest.mark.parametrize("number", [0.1, np.float64(0.1), np.array(0.1), 2**24 + 1, 10**400, True])
-def test_a_literal_never_widens(number):
+@pytest.mark.parametrize("number", [0.1, 2**24 + 1, 10**400, True])
+def test_a_python_literal_never_widens(number):
     single = np.float32(inf if number > 1e300 else number)
     assert_same_bits(
         act.fuse(lambda x: number * x - number)(X), unfused(lambda: single * X - single)
@@ -66,7 +66,8 @@ def test_a_literal_is_exact_in_float64():
 def test_operands_promote_as_in_numpy():
     assert affine(X, BIAS.astype(float)).dtype == np.float64
     assert affine(X.astype(np.float16), 2.0).dtype == np.float16
-    assert_same_bits(affine(np.int16([10]), True), np.float32([2]))
+    assert_same_bits(affine(np.int16([10]), True), np.float64([2]))
+    assert_same_bits(act.fuse(lambda x: x * np.sqrt(2))(X), X * np.sqrt(2))
     assert affine(10, 1) == 2
 
 

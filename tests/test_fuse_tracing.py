@@ -85,7 +85,7 @@ def test_it_is_traced_once_while_nothing_changes(monkeypatch):
         def helper(x): return x * np.sqrt(np.float32(4)) * math.cos(0)
         f = act.fuse(lambda x: act.where(x > 0, helper(x), sum(config.terms)))
     """)
-    assert [namespace["f"](x) for x in (1.0, -1.0, 4.0)] == [2, 3, 8]
+    assert [namespace["f"](x) for x in (2.0, -1.0, 4.0)] == [4, 3, 8]
     assert len(traced) == 1
 
 
@@ -129,32 +129,42 @@ listed = [guarded]
         ("x = {0: 1}.get(x, 2)", "unhashable"),
         ("x = math.exp(x)", "cannot become a Python number"),
         ("x = [1, 2][x]", "cannot become a Python number"),
-        ("x = round(x)", "use act.round"),
-        ("x = x // 2", "the operators are"),
-        ("x = 2 % x", "the operators are"),
-        ("x = x > 0 & y", "& takes comparisons"),
-        ("x = ~x", "~ takes a comparison"),
-        ("x = (x > 0) + (y > 0)", "ambiguous"),
-        ("x = (x > 0) * (y > 0) + True", "ambiguous"),
-        ("x = np.exp(x)", "np.exp cannot be fused"),
-        ("x = special.erf(x)", "erf cannot be fused"),
-        ("x = np.where(x > 0, x, y)", "only the elementwise ops"),
-        ("x = np.sum(x)", "only the elementwise ops"),
+        ("x = round(x)", "cannot become a Python number"),
+        ("x = x @ x", "@ cannot be fused"),
+        ("x = x > 0 & y", "bitwise_and does not take int64 and float64"),
+        ("x = ~x", "invert does not take float64"),
+        ("x -= y", "pass the argument as out="),
+        ("x[:] = y", "cannot be assigned to"),
+        ("np.exp(x, out=x)", "pass the argument as out="),
+        ("z = x * 2; w = z[None]; z += 1", "or a view, cannot be changed"),
+        ("z = x > 0; z += 1.5", "does not fit in place of bool"),
+        ("x = special.gamma(x)", "gamma cannot be fused"),
+        ("x = np.sort(x)", "np.sort cannot be fused"),
+        ("x = np.add.reduce(x)", "add.reduce cannot be fused"),
+        ("x = np.exp(x, where=x > 0)", "takes no where="),
+        ("x = x.sum(where=x > 0)", "where"),
+        ("x = x.sum(1)", "out of bounds"),
+        ("z = x[:, None] * x; x = z.sum(0) + z.sum(1)", "this is a second"),
+        ("x = (x[:, None, None] * x[:, None] * x).sum((0, 1))", "along one axis"),
+        ("x = x.astype(complex)", "complex128 is not possible"),
+        ("x = x.astype(np.int8) + 300", "out of bounds for int8"),
+        ("x = x.astype(int) ** -1", "negative integer powers"),
+        ("a, b, c = x", "cannot be taken apart"),
         ("x = np.float32(x)", ""),
-        ("x = act.relu([x, y])", "only the elementwise ops"),
-        ("x = act.softmax(x)", "only the elementwise ops"),
-        ("x = act.tril(x)", ""),
-        ("x = act.prelu_bwd(x, x, y)[1]", ""),
-        ("x = act.relu(x, out=y)", "only its operands and parameters"),
+        ("x = act.relu([x, y])", "a function that cannot be fused"),
+        ("x = act.tril(x)", "tril cannot be fused"),
+        ("x = act.relu(x, out=y)", "takes no out="),
         ("x = act.relu(x, where=y > 0)", "only its operands and parameters"),
         ("x = act.relu(x, dtype=float)", "only its operands and parameters"),
         ("x = act.soft_relu(x, alpha=0)", "alpha must not be 0"),
-        ("x = act.gelu(x, approximate=y)", "is not one of"),
-        ("x = x.sum()", r"has no \.sum"),
-        ("x = x[0]", "has no parts"),
+        ("x = act.gelu(x, approximate=y)", "unhashable"),
+        ("x = x.T", r"\.T cannot be fused"),
+        ("x = x[0]", "indexed only by"),
+        ("x = x[1:]", "indexed only by"),
+        ("x = x[:, :]", "too many indices"),
         ("x = x + np.ones(3)", "must be passed as an argument"),
         ("x = x + 1j", "one real number, not complex"),
-        ("return x, y", "one real number, not tuple"),
+        ("return x, (x, y)", "one real number, not tuple"),
         ("return None", "one real number, not NoneType"),
         ("print(x)", "cannot become text"),
         ("x = f'{x}' == '1.0'", "cannot become text"),
@@ -165,9 +175,9 @@ listed = [guarded]
         ("x = getattr(x, 'size', 1)", r"getattr\(\) would see a stand-in"),
         ("x = np.isscalar(x)", "in isscalar, at line"),
         ("x = is_number(x)", "in is_number, at line 2: isinstance"),
-        ("x = listed[0](x)", "in guarded, at line 5: try and with"),
-        ("with suppress(TypeError): x = math.exp(x)", "try and with cannot be fused"),
-        ("try: x = math.exp(x)\n    except TypeError: pass", "try and with cannot be fused"),
+        ("x = listed[0](x)", "in guarded, at line 5: try"),
+        ("with suppress(TypeError): x = math.exp(x)", "cannot become a Python number"),
+        ("try: x = math.exp(x)\n    except TypeError: pass", "try cannot be fused"),
         ("match x:\n        case float(): x = y", "match cannot tell"),
     ],
 )
@@ -177,7 +187,8 @@ def test_anything_else_is_an_error_that_names_the_line(line, reason):
     number = (source.removesuffix(ending)).count("\n") + 1
     out = np.ones(3)
     with pytest.raises(
-        (TypeError, ValueError), match=f"^f: line {number} of formulas.py: .*{reason}"
+        (TypeError, ValueError, OverflowError),
+        match=f"^f: line {number} of formulas.py: .*{reason}",
     ):
         module(source)["f"](np.zeros(3), 1.0, out)
     assert (out == 1).all()
@@ -186,9 +197,9 @@ def test_anything_else_is_an_error_that_names_the_line(line, reason):
 def test_the_error_quotes_the_line():
     @act.fuse
     def rectified(x):
-        return np.maximum(x, 0)
+        return max(x, 0)
 
-    with pytest.raises(TypeError, match=r"tracing\.py \(return np\.maximum\(x, 0\)\): np\.maximum"):
+    with pytest.raises(TypeError, match=r"tracing\.py \(return max\(x, 0\)\): a value cannot"):
         rectified(1.0)
 
 
@@ -206,7 +217,7 @@ def test_a_value_cannot_be_kept_for_another_formula():
         (lambda: 1, "at least one argument"),
         (lambda *xs: 1, r"cannot take \*xs"),
         (lambda x, out: x, "the name out is taken"),
-        (lambda x, k=None: x, "the default of k must be a number"),
+        (lambda x, k=[1.0]: x, "the default of k must not be an array"),
     ],
 )
 def test_a_bad_signature_is_refused_at_once(formula, message):

@@ -27,13 +27,14 @@ class Constant(NamedTuple):
     value: float
 
 
+def converted(x: Lanes, dtype: np.dtype) -> Lanes:
+    return saturated(x, dtype) if dtype.kind in "iu" and x.dtype != dtype else x.astype(dtype)
+
+
 def evaluate(
     row: Row, formula: Any, constants: Sequence[Constant | None], compute: np.dtype
 ) -> None:
     """The program: `formula` of its inputs, which fill the gaps among the `constants`."""
-
-    def converted(x: Lanes, dtype: np.dtype) -> Lanes:
-        return saturated(x, dtype) if dtype.kind in "iu" and x.dtype != dtype else x.astype(dtype)
 
     def step() -> None:
         inputs = [converted(row.read(i), compute) for i in range(constants.count(None))]
@@ -72,7 +73,7 @@ def job(
     inputs, unread, constants = [], [], list[Constant | None]()
     for position, (argument, value) in enumerate(zip(op.arguments, given, strict=True)):
         if argument.is_operand:
-            _check_cast(op.name, argument.name, value, result, casting)
+            check_cast(op.name, argument.name, value, result, casting)
         source = Input(position, read_as(argument, value, result, compute))
         if argument.name == op.unread:
             constants.append(Constant(0))
@@ -96,11 +97,7 @@ def ufunc_fields(
 ) -> dict[str, Any]:
     """Checks a ufunc's keywords and shapes, and gives the fields of a job that follow from them."""
     *arguments, mask, out = values
-    order = order.upper() if isinstance(order, str) else "K" if order is None else order
-    checks.check_choice(op, "casting", casting, CASTINGS)
-    checks.check_choice(op, "order", order, [*"KACF"])
-    if not isinstance(mask, int) and type_of(mask) != jobs.BOOL:
-        raise TypeError(f"{op}: where has type {type_of(mask)}; it takes bool")
+    order = check_keywords(op, mask, casting, order)
     shape = checks.common_shape(op, {**dict(zip(names, arguments, strict=True)), "where": mask})
     given = checks.as_outputs(op, out, len(results))
     for array, dtype in zip(given, results, strict=False):
@@ -112,6 +109,16 @@ def ufunc_fields(
     outputs = tuple(Output(d, position=first + i if given else None) for i, d in enumerate(results))
     where = None if mask is True else Input(first - 1, jobs.BOOL)
     return {"outputs": outputs, "target": target, "mask": where, "order": order}
+
+
+def check_keywords(op: str, mask: Any, casting: Any, order: Any) -> str:
+    """Gives the order as one capital."""
+    order = order.upper() if isinstance(order, str) else "K" if order is None else order
+    checks.check_choice(op, "casting", casting, CASTINGS)
+    checks.check_choice(op, "order", order, [*"KACF"])
+    if not isinstance(mask, int) and type_of(mask) != jobs.BOOL:
+        raise TypeError(f"{op}: where has type {type_of(mask)}; it takes bool")
+    return order
 
 
 def guarded_input(op: Definition, job: Job) -> Any:
@@ -139,7 +146,7 @@ def _constant(argument: Argument, value: Any, compute: np.dtype) -> Constant | N
     return Constant(float(value)) if is_default and copysign(1, value) > 0 else None
 
 
-def _check_cast(op: str, name: str, value: Any, result: np.dtype, casting: str) -> None:
+def check_cast(op: str, name: str, value: Any, result: np.dtype, casting: str) -> None:
     if dtypes.is_weak(value) and dtypes.is_float(result):
         return
     if isinstance(value, int) and result.kind in "iu":

@@ -32,7 +32,7 @@ def plan(job: Job, values: Values) -> Plan:
         raise ValueError(f"a kernel takes at most {MOST_VALUES} arrays, its results included")
     if any(map(is_huge, flat)):  # there is no fingerprint for it, so this plan serves one call
         types = {each.position: each.dtype for each in job.inputs if isinstance(each, Input)}
-        values = tuple(_narrowed(v, types[i]) if is_huge(v) else v for i, v in enumerate(values))
+        values = tuple(narrowed(v, types[i]) if is_huge(v) else v for i, v in enumerate(values))
         return lambda _: run(job, values)
     target: Any = runtime
     if job.target == "cuda" or DeviceArray in map(type, flat):
@@ -223,7 +223,7 @@ def is_huge(value: Any) -> bool:
     return type(value) is int and not -(2**63) <= value < 2**63
 
 
-def _narrowed(value: int, dtype: np.dtype) -> Any:
+def narrowed(value: int, dtype: np.dtype) -> Any:
     if dtype.kind in "iu":
         return dtype.type(min(max(value, np.iinfo(dtype).min), np.iinfo(dtype).max))
     return float(value) if value.bit_length() < 1024 else inf if value > 0 else -inf

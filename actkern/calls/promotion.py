@@ -22,7 +22,7 @@ def choose_types(
     if dtype is None:
         wanted = dtypes.promote([kind for argument, kind in pairs if argument.is_operand])
     else:
-        wanted = _named(op.name, dtype)
+        wanted = named_type(op.name, dtype)
     if op.saturates_bytes and wanted in BYTES:
         return wanted, dtypes.FLOAT32
     if op.keeps_integers and wanted.kind in "iu" and all(_suits_integers(*each) for each in pairs):
@@ -42,7 +42,7 @@ def absent_bound(role: Role, dtype: np.dtype) -> float:
     return lowest if role is Role.LOWER else highest
 
 
-def _named(op: str, dtype: Any) -> np.dtype:
+def named_type(op: str, dtype: Any) -> np.dtype:
     try:
         return dtypes.native(dtypes.named(dtype))
     except TypeError:

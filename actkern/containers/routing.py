@@ -17,6 +17,9 @@ from . import memory, protocols, torch
 def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     """None if the call needs none."""
     run, flat = op.runner(settings), spread_out(values)
+    for i, value in enumerate(flat):
+        if record := getattr(type(value), "__actkern_call__", None):  # a formula is being traced
+            return lambda values: record(spread_out(values)[i], op, values, settings)
     if values[-1] is ...:  # NumPy's way to ask for a 0-d array in place of a scalar
         return lambda values: _as_array(run((*values[:-1], None)))
     if converters := _converters(op, values):

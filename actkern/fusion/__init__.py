@@ -1,5 +1,6 @@
-"""`fuse`: a formula is traced into a `scalar` function, which becomes an op like any other."""
+"""Formulas: traced onto a tape, typed as a graph, divided into stages and lowered to jobs."""
 
+from .derivatives import bwd, value_and_grad
 from .fused import fuse
 
-__all__ = ["fuse"]
+__all__ = ["bwd", "fuse", "value_and_grad"]

@@ -3,19 +3,20 @@
 import dis
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import pairwise, takewhile
+from itertools import takewhile
 from types import CodeType
 from typing import NamedTuple
 
 # A stand-in cannot refuse these, and they would answer for it and not for the numbers.
 INSPECTING = ("callable", "dir", "getattr", "hasattr", "id", "isinstance", "repr", "type", "vars")
 UNTRACEABLE = {
-    "PUSH_EXC_INFO": "try and with cannot be fused, since a kernel raises nothing",
+    "PUSH_EXC_INFO": "try cannot be fused, since a kernel raises nothing",
     "IS_OP": "'is' cannot compare values; use ==",
     **dict.fromkeys(
         ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "match cannot tell a value's type"
     ),
 }
+CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 
 
@@ -43,7 +44,7 @@ def reads(code: CodeType) -> tuple[Read, ...]:
                 following = (later for later, _ in body[i + 1 :])
                 loads = takewhile(lambda later: later.opname in ATTRIBUTE_LOADS, following)
                 found.append(Read(step.argval, tuple(a.argval for a in loads), is_global, line))
-    return tuple(found)
+    return tuple({each[:3]: each for each in reversed(found)}.values())
 
 
 @lru_cache(maxsize=256)
@@ -54,14 +55,13 @@ def imports(code: CodeType) -> bool:
 @lru_cache(maxsize=256)
 def offence(code: CodeType) -> Offence | None:
     for body in _bodies(code):
-        for (before, _), (step, line) in pairwise(body):
-            # This one has the right answer, because no value is ever None.
-            is_none = step.opname == "IS_OP" and (before.opname, before.argval) == (
-                "LOAD_CONST",
-                None,
-            )
-            if step.opname in UNTRACEABLE and not is_none:
+        for (before, _), (step, line), (after, _) in zip(body, body[1:], body[2:], strict=False):
+            # No stand-in is None or a bool; and Python's compiler writes an `is` of its own.
+            is_harmless = step.opname == "IS_OP" and before.opname in CONSTANT_LOADS
+            is_with = after.opname == "WITH_EXCEPT_START"
+            if step.opname in UNTRACEABLE and not (is_harmless or is_with):
                 return Offence(UNTRACEABLE[step.opname], line)
+        for step, line in body:
             if step.opname == "LOAD_GLOBAL" and step.argval in INSPECTING:
                 return Offence(f"{step.argval}() would see a stand-in, not a number", line)
     return None

@@ -1,34 +1,46 @@
-"""Keeps a fused op in step with its formula and with the values that the formula reads."""
+"""Keeps a fused function in step with its formula, its settings and the values that it reads."""
 
 import inspect
-from collections.abc import Callable
-from functools import update_wrapper
-from types import FunctionType
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from functools import reduce, update_wrapper
+from types import FunctionType, MethodType
 from typing import Any
 
 import numpy as np
 
 from ..annotations import Array
-from ..dispatch import Op
-from .snapshot import public_signature, snapshot
-from .surroundings import Surroundings
-from .tracing import trace
+from ..calls import plans
+from ..calls.jobs import is_huge
+from ..definition import Argument, Role
+from ..dispatch import Op, Rules
+from ..targets.job import Plan, Values
+from .formula import formula_op, signature_of
+from .recorder import Questions, Recorder, is_setting
+from .replay import Sample
+from .substitutes import Substitutes
+from .surroundings import Surroundings, cannot_change
+from .symbols import Symbol
+from .tape import Tape
+from .tracing import Subject, trace
+
+MOST_VERSIONS = 64
 
 
 def fuse(formula: Callable[..., Any]) -> "Fused":
-    """Turn a formula into an op like the built-in ones: one pass, on any array, on either target.
+    """Compile a NumPy function into a few loops with no temporaries, for either target.
 
-    The body may use the elementwise ops, `where`, arithmetic, comparisons and numbers. A number
-    that it reads from outside is compiled in, and a new value is compiled anew: pass one that
-    changes often as an argument.
+    The body may use NumPy's elementwise functions, actkern's, and reductions along one axis. It
+    gives what it gave before, or an error that names the line.
 
-    >>> import actkern as act
     >>> @fuse
-    ... def squared_relu(x, bias):
-    ...     return act.relu(x + bias) ** 2
-    >>> squared_relu([-3.0, 2.0], 1)
-    array([0., 9.])
+    ... def standardised(x):
+    ...     return (x - x.mean(axis=-1, keepdims=True)) / x.std(axis=-1, keepdims=True)
+    >>> standardised(np.array([1.0, 3.0]))
+    array([-1.,  1.])
     """
+    if isinstance(formula, Fused):
+        return formula
     if not isinstance(formula, FunctionType):
         raise TypeError(f"fuse: it takes a Python function, not a {type(formula).__name__}")
     return Fused(formula)
@@ -36,24 +48,50 @@ def fuse(formula: Callable[..., Any]) -> "Fused":
 
 class Fused:
     __name__: str
+    __qualname__: str
 
     def __init__(self, formula: FunctionType) -> None:
-        update_wrapper(self, formula)
-        self._formula = formula
-        self.__signature__ = public_signature(_own_signature(formula))
-        self._latest: tuple[Surroundings, Op] | None = None
+        update_wrapper(self, formula, updated=())
+        self.formula = formula
+        self._numbers: dict[Tape, list[Any]] = {}  # as they were first read; None if one changed
+        self._declared: Any = None
+        self._look_around()
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Array:
-        return self.current()(*arguments, **keywords)
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Array:
+        if not self.surroundings.are_unchanged():
+            self._look_around()
+        return self._entry(*arguments, **keywords)
+
+    def own_arguments(self) -> tuple[Argument, ...]:
+        return arguments_of(self.formula)
+
+    def body(self, recorder: Recorder, substitute: Substitutes, values: Sequence[Any]) -> Any:
+        pairs = [*zip(arguments_of(self.formula), values, strict=True)]
+        keywords = {each.name: value for each, value in pairs if each.is_keyword}
+        return substitute(self.formula)(*values[: len(values) - len(keywords)], **keywords)
+
+    def traced(self, values: Sequence[Any] | None, questions: Questions) -> tuple[Tape, list[Any]]:
+        subject = Subject(self.__name__, self.formula.__code__, self.arguments, self.body)
+        return trace(subject, values, questions, self.surroundings.reached)
+
+    def version(self, tape: Tape, numbers: Sequence[Any]) -> tuple[Op, list[Any]]:
+        """With the numbers to pass to it: those that have ever changed."""
+        if len(self._numbers) >= MOST_VERSIONS:
+            self._numbers.clear()
+        first = self._numbers.setdefault(tape, [*numbers])
+        first[:] = [a if _is_same(a, b) else None for a, b in zip(first, numbers, strict=True)]
+        fixed = [b if is_huge(b) else a for a, b in zip(first, numbers, strict=True)]
+        passed = [b for a, b in zip(fixed, numbers, strict=True) if a is None]
+        return formula_op(tape, fixed), passed
 
     def current(self) -> Op:
-        """The op for the formula as it stands: traced again unless nothing can have changed."""
-        latest, formula = self._latest, self._formula
-        if latest is None or not latest[0].are_unchanged():
-            surroundings, signature = Surroundings(formula, _opened), _own_signature(formula)
-            source = trace(formula, signature, surroundings.reached)
-            self._latest = latest = surroundings, snapshot(formula.__name__, signature, source)
-        return latest[1]
+        """The op for the formula as it stands, whatever its arguments."""
+        if not self.surroundings.are_unchanged():
+            self._look_around()
+        for each in self.arguments:
+            if each.default is not inspect.Parameter.empty and _is_never_data(each.default):
+                raise TypeError(f"{self.__name__}: only a call from Python can settle {each.name}")
+        return formula_op(*self.traced(None, Questions()))
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -64,28 +102,148 @@ class Fused:
     def _numba_type_(self) -> Any:
         return self.current()._numba_type_
 
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        is_method = instance is not None and self.arguments[0].name == "self"
+        return MethodType(self, instance) if is_method else self
+
     def __reduce__(self) -> Any:
-        return self.current().__reduce__()
+        """A formula that has settings, or reads shapes, pickles as any function does."""
+        try:
+            return self.current().__reduce__()
+        except TypeError:
+            path, module = self.__qualname__.split("."), sys.modules.get(self.__module__)
+            found: Any = reduce(lambda owner, name: getattr(owner, name, None), path, module)
+            return self.__qualname__ if found is self else (fuse, (self.formula,))
 
     def __repr__(self) -> str:
         return f"<actkern fused op {self.__name__}>"
 
+    def _look_around(self) -> None:
+        formula = self.formula
+        declared = formula.__code__, repr((formula.__defaults__, formula.__kwdefaults__))
+        if declared != self._declared:
+            self.arguments = self.own_arguments()
+            self._entry = Entry(self)
+            self.__signature__, self._declared = self._entry.__signature__, declared
+        self.surroundings = Surroundings(formula, _opened)
 
-def _own_signature(formula: FunctionType) -> inspect.Signature:
-    name, plain = formula.__name__, []
+
+class Entry(Op):
+    """Binds a call's arguments. Its plans choose a version of the formula, and run that."""
+
+    def __new__(cls, fused: Fused) -> Any:
+        return super().__new__(cls, *cls._declaration(fused))
+
+    def __init__(self, fused: Fused) -> None:
+        super().__init__(*self._declaration(fused))
+        self._fused = fused
+
+    @staticmethod
+    def _declaration(fused: Fused) -> Any:
+        rules = Rules(tuple(each.name for each in fused.arguments), NotImplemented)
+        return fused.__name__, None, signature_of(fused.arguments), rules
+
+    def _plan(self, values: Values, *settings: Any) -> Plan:
+        fused, count = self._fused, len(self._fused.arguments)
+        if any(type(each) is Symbol for each in values):
+            return lambda values: self._inlined(values, settings)
+        questions = Questions({i for i in range(count) if is_setting(values[i])})
+        runs: dict[Hashable, Plan] = {}
+        latest: Any = None  # the surroundings in which they hold
+        only: Any = None  # the run, if the formula asks nothing
+
+        def choose(values: Values) -> Plan:
+            nonlocal latest, only
+            if latest is not fused.surroundings or len(runs) >= MOST_VERSIONS:
+                runs.clear()
+            if run := runs.get(_answers(questions, values[:count])):
+                return run
+            surroundings = fused.surroundings
+            tape, numbers = fused.traced(values[:count], questions)
+            op, passed = fused.version(tape, numbers)
+            run = _run(op, tape, passed, values, settings)
+            only = None
+            if surroundings.sees_all and all(cannot_change(values[i]) for i in questions.values):
+                runs[answers := _answers(questions, values[:count])] = run
+                only = None if answers else run
+            latest = surroundings
+            return run
+
+        return lambda values: ((latest is fused.surroundings and only) or choose(values))(values)
+
+    def _inlined(self, values: Values, settings: plans.Settings) -> Any:
+        """Within another formula."""
+        fused, (arguments, out, options) = self._fused, self.spelled_out(values, settings)
+        recorder = next(each.recorder for each in values if type(each) is Symbol)
+        if out is not None or options.keys() - {"target"}:
+            recorder.refuse(f"{self.__name__} takes only its own arguments here")
+        given = [
+            x if each.is_operand or not _is_array(x) else recorder.record("parameter", x)
+            for each, x in zip(fused.arguments, arguments, strict=True)
+        ]
+        y = fused.body(recorder, Substitutes(), given)
+        results = tuple(
+            recorder.record("result", each) for each in (y if type(y) is tuple else [y])
+        )
+        return results if type(y) is tuple else results[0]
+
+
+def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
+    """Those after the first that have a default, or are keyword-only, are parameters."""
+    name, arguments = formula.__name__, list[Argument]()
     for p in inspect.signature(formula, follow_wrapped=False).parameters.values():
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             raise TypeError(f"{name}: a fused formula cannot take {p}; name each operand")
-        if p.name in ("out", "options"):
-            raise TypeError(f"{name}: the name {p.name} is taken by the op; rename that argument")
-        if p.default is not p.empty and not isinstance(p.default, int | float | np.number):
-            raise TypeError(f"{name}: the default of {p.name} must be a number, not {p.default!r}")
+        if p.name == "out":
+            raise TypeError(f"{name}: the name out is taken by the op; rename that argument")
+        is_keyword = p.kind is p.KEYWORD_ONLY
+        is_parameter = arguments and (is_keyword or p.default is not p.empty)
+        if np.ndim(p.default) and type(p.default) is not tuple:
+            raise TypeError(f"{name}: the default of {p.name} must not be an array; pass it")
         default = p.default.item() if isinstance(p.default, np.generic) else p.default
-        plain.append(p.replace(annotation=p.empty, default=default))
-    if not plain:
+        role = Role.PARAMETER if is_parameter else Role.OPERAND
+        arguments.append(Argument(p.name, role, default, is_keyword))
+    if not arguments:
         raise TypeError(f"{name}: a fused formula needs at least one argument")
-    return inspect.Signature(plain)
+    return tuple(arguments)
+
+
+def _run(op: Op, tape: Tape, passed: Sequence[Any], values: Values, settings: Any) -> Plan:
+    """Calls a version, with None for each argument that it does not read."""
+    count = len(tape.arguments)
+    unread = [i for i in range(count) if i not in op.rules.dense.__self__.read]
+    if not (passed or unread):
+        return op.planned(values, settings)
+    run = op.runner(settings)
+
+    def adapted(values: Values) -> Any:
+        given = [*values[:count], *passed, *values[count:]]
+        for i in unread:
+            given[i] = None
+        return run(tuple(given))
+
+    return adapted
+
+
+def _answers(questions: Questions, arguments: Values) -> tuple[Any, ...]:
+    answers: list[Any] = [repr(arguments[i]) for i in questions.values]
+    if questions.types:
+        samples = (Sample.of(x) for i, x in enumerate(arguments) if i not in questions.values)
+        answers += [(x.dtype, x.shape if questions.sizes else len(x.shape)) for x in samples]
+    return tuple(answers)
+
+
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) and repr(a) == repr(b))
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, np.generic) or (type(value) is Symbol and not value.is_integer)
+
+
+def _is_never_data(value: Any) -> bool:
+    return is_setting(value) and not isinstance(value, int)
 
 
 def _opened(value: Any) -> Any:
-    return value._formula if isinstance(value, Fused) else value
+    return value.formula if isinstance(value, Fused) else value

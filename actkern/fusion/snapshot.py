@@ -1,38 +1,51 @@
-"""An op for a formula as it stood at one moment."""
+"""Opens a formula that 0.1.0 pickled: as source, which computed everything in one float type."""
 
-from functools import cache
+from functools import reduce
 from inspect import Signature
+from math import inf, nan
+from operator import mul
 from typing import Any
 
-from ..declarations import elementwise_op, with_ufunc_keywords
-from ..definition import Argument, Default, Definition, Role
-from ..dispatch import Op
+import numpy as np
 
-
-def public_signature(own: Signature) -> Signature:
-    return with_ufunc_keywords([*own.parameters.values()])
+from ..dispatch import REGISTRY, Op
+from ..jit.numbers import define
+from .fused import fuse
 
 
 def snapshot(name: str, own: Signature, source: str) -> Op:
-    # By their text, since defaults of 0.0 and -0.0, or 1 and True, compare equal.
-    return _snapshot(name, own, source, str(own))
+    declared = [*own.parameters.values()]
+    is_operand = [p.default is p.empty and p.kind is not p.KEYWORD_ONLY for p in declared]
+
+    def evaluate(*arguments: Any) -> Any:
+        operands = (x for x, holds in zip(arguments[1:], is_operand[1:], strict=True) if holds)
+        model = REGISTRY["linear"](reduce(mul, operands, arguments[0]))
+
+        def typed(x: Any) -> Any:
+            return np.where(True, x, model)
+
+        names: dict[str, Any] = {"inf": inf, "nan": nan, "scalar": lambda function: function}
+        names["full_like"] = lambda _, number: typed(number)
+        names["where"] = lambda mask, x, y: np.where(mask, typed(x), y)
+        lines = source.splitlines()
+        for line in lines:
+            if line.startswith("from actkern.kernels"):
+                names[line.split()[-1]] = _public(line.split()[-1])
+        exec("\n".join(line for line in lines if not line.startswith("from ")), names)
+        return names["formula"](*map(typed, arguments))
+
+    bare = Signature([p.replace(default=p.empty) for p in declared])
+    call = f"return evaluate_({', '.join(own.parameters)})"
+    formula: Any = define("formula", [str(bare)[1:-1]], call, evaluate_=evaluate)
+    optional = [p for p in declared if p.default is not p.empty]
+    formula.__name__ = name
+    formula.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
+    formula.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
+    return fuse(formula).current()
 
 
-@cache
-def _snapshot(name: str, own: Signature, source: str, text: str) -> Op:
-    """Arguments with a default, and keyword-only ones, are parameters: they never widen."""
-    namespace: dict[str, Any] = {"__name__": __name__}
-    exec(source, namespace)
-    namespace["formula"].source = source
-    arguments: list[Argument] = []
-    for p in own.parameters.values():
-        is_keyword = p.kind is p.KEYWORD_ONLY
-        role = (
-            Role.PARAMETER
-            if arguments and (is_keyword or p.default is not p.empty)
-            else Role.OPERAND
-        )
-        default = Default(p.default) if type(p.default) is float else p.default
-        arguments.append(Argument(p.name, role, default, is_keyword))
-    definition = Definition(name, "", namespace["formula"], tuple(arguments))
-    return elementwise_op(definition).pickled_as(snapshot, name, own, source)
+def _public(private: str) -> Any:
+    """It took an op's parameters by position."""
+    name = private[1:].replace("geglu_tanh", "geglu")
+    op, options = REGISTRY[name], {"approximate": "tanh"} if "geglu_tanh" in private else {}
+    return lambda *arguments: op.apply(arguments, None, options)

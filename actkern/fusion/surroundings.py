@@ -11,23 +11,17 @@ import numpy as np
 
 from ..dispatch import Op
 from . import bytecode
+from .substitutes import unannounced
 
 UNBOUND = object()
-PURE_BUILTINS = (
-    "abs",
-    "enumerate",
-    "float",
-    "int",
-    "len",
-    "max",
-    "min",
-    "pow",
-    "range",
-    "sum",
-    "zip",
-)
+PURE_BUILTINS = "abs bool enumerate float int len max min pow range reversed round sum tuple zip"
 PURE = {
-    id(value) for value in (UNBOUND, *vars(math).values(), *map(vars(builtins).get, PURE_BUILTINS))
+    id(value)
+    for value in (
+        *(UNBOUND, np.errstate, np.finfo, np.iinfo),
+        *vars(math).values(),
+        *map(vars(builtins).get, PURE_BUILTINS.split()),
+    )
 }
 
 
@@ -38,14 +32,14 @@ class Surroundings:
         self.reached: dict[CodeType, int] = {}  # with the line of the formula that leads to each
         self._opened, self._followed = opened, set[FunctionType]()
         self._watched: list[tuple[Callable[[], Any], Any]] = []
-        self._sees_all = True  # nothing can change unless a watched name is bound anew
+        self.sees_all = True  # nothing can change unless a watched name is bound anew
         self._follow(formula, None)
 
     def are_unchanged(self) -> bool:
-        for look, seen in self._watched:
+        for look, seen in self._watched:  # noqa: SIM110 (in every call, and all() is slower)
             if look() is not seen:
                 return False
-        return self._sees_all
+        return True
 
     def _follow(self, function: FunctionType, line: int | None) -> None:
         if function in self._followed:
@@ -53,7 +47,7 @@ class Surroundings:
         self._followed.add(function)
         code = function.__code__
         self.reached.setdefault(code, line or code.co_firstlineno)
-        self._sees_all &= not (bytecode.imports(code) or vars(function))
+        self.sees_all &= not (bytecode.imports(code) or vars(function))
         self._watch(partial(getattr, function, "__code__"))
         looks = [partial(getattr, function, "__defaults__")]
         looks += [partial(_keyword_default, function, name) for name in _keyword_only(code)]
@@ -72,23 +66,25 @@ class Surroundings:
             for item in value:
                 self._examine(item, line)
         elif isinstance(value, FunctionType):
-            if not is_ours(value.__globals__):
+            if not (is_ours(value.__globals__) or unannounced(value)):
                 self._follow(value, line)
         elif isinstance(value, MethodType):
-            self._sees_all = False
+            self.sees_all = False
             self._examine(value.__func__, line)
         else:
-            self._sees_all &= _cannot_change(value)
+            self.sees_all &= cannot_change(value)
 
 
 def is_ours(namespace: dict[str, Any]) -> bool:
     return namespace.get("__name__", "").partition(".")[0] == "actkern"
 
 
-def _cannot_change(value: Any) -> bool:
-    kinds = (int, float, str, type(None), np.number, np.bool_, np.ufunc, Op)
-    is_scalar_type = isinstance(value, type) and issubclass(value, np.number)
-    return isinstance(value, kinds) or is_scalar_type or id(value) in PURE
+def cannot_change(value: Any) -> bool:
+    kinds = (int, float, str, type(None), np.number, np.bool_, np.dtype, np.ufunc, type(np.sum), Op)
+    is_scalar_type = isinstance(value, type) and issubclass(value, np.generic)
+    return (
+        isinstance(value, kinds) or is_scalar_type or id(value) in PURE or bool(unannounced(value))
+    )
 
 
 def _keyword_only(code: CodeType) -> tuple[str, ...]:

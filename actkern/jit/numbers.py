@@ -37,7 +37,7 @@ class Numbers(Row):
             Number(each.dtype, as_dtype(kinds[each.position]), each.position) for each in inputs
         ]
         self.outputs = [Number(each.dtype, each.dtype, ~i) for i, each in enumerate(job.outputs)]
-        self.values, self.masked = values, False
+        self.values, self.masked, self.builder = values, False, next(iter(values.values())).builder
 
     def each(self, body: Callable[[], object]) -> None:
         body()

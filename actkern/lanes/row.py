@@ -93,6 +93,7 @@ class Row(ABC):
     that is `stored`. With `masked`, the last input says which elements of the outputs are written.
     """
 
+    builder: Any
     inputs: Sequence[Any]
     outputs: Sequence[Any]
     sums: Sequence[tuple[Any, Any]]  # each with the array of its rounding errors
@@ -139,6 +140,10 @@ class Row(ABC):
 
     def maximum(self, value: Value) -> Lanes:
         return self.reduce(lambda: [value()], MAXIMUM)[0]
+
+    def once(self, body: Callable[[], object]) -> None:
+        """Work on inputs that are the same for every row. It comes before any pass."""
+        body()
 
     def keep(self, value: Value) -> Value:
         """`value`, saved from its first pass where there is room. That pass must always run."""

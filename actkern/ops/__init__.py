@@ -1,11 +1,21 @@
 """The public functions. Importing each module registers its own."""
 
-from . import activations, by_name, diagonals, learned_slope, selection, softmax, triangles
+from . import (
+    activations,
+    by_name,
+    diagonals,
+    former_homes,
+    learned_slope,
+    selection,
+    softmax,
+    triangles,
+)
 
 __all__ = [
     "activations",
     "by_name",
     "diagonals",
+    "former_homes",
     "learned_slope",
     "selection",
     "softmax",

@@ -30,13 +30,17 @@ ACTIVATIONS = (
 SLOTS = {"alpha": "alpha", "low": "alpha", "beta": "beta", "high": "beta", "exponent": "beta"}
 
 
-def _forwarded(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
-    rest = {name: value for name, value in options.items() if name != "alg"}
+def _expanded(op: Op, arguments: Arguments, options: Options) -> tuple[Op, Arguments, Options]:
     inner, pick = _chosen(op.__name__, options["alg"], arguments)
-    return inner.apply(pick(arguments), out, rest)
+    return inner, pick(arguments), {name: each for name, each in options.items() if name != "alg"}
 
 
-@routine(containers=_forwarded, sparse=_forwarded)
+def _forwarded(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+    inner, arguments, options = _expanded(op, arguments, options)
+    return inner.apply(arguments, out, options)
+
+
+@routine(containers=_forwarded, sparse=_forwarded, expands=_expanded)
 def eltwise(
     alg: str,
     x: Operand,
@@ -58,7 +62,7 @@ def eltwise(
     return _plan("eltwise", alg, (x, alpha, beta, scale), out, target)
 
 
-@routine(containers=_forwarded, sparse=_forwarded)
+@routine(containers=_forwarded, sparse=_forwarded, expands=_expanded)
 def eltwise_bwd(
     alg: str,
     dy: Operand,
@@ -123,9 +127,19 @@ def _times_last(*arguments: Lanes, formula: Any) -> Lanes:
     return formula(*arguments[:-1]) * arguments[-1]
 
 
+def _for_scale(dy: Lanes, *arguments: Lanes, formula: Any) -> Lanes:
+    return dy * formula(*arguments[:-1])
+
+
 @cache
 def _scaled(name: str) -> Op:
     plain, scale = OPS[name].definition, Argument("scale", Role.PARAMETER, Default(1), True)
     formula, arguments = Program(_times_last, formula=plain.formula), (*plain.arguments, scale)
+    slopes = {key: Program(_times_last, formula=f) for key, f in plain.parameter_gradients.items()}
+    slopes["scale"] = Program(_for_scale, formula=plain.formula)
+    backward = plain.gradient and replace(
+        plain.gradient, formula=Program(_times_last, formula=plain.gradient.formula)
+    )
     definition = replace(plain, formula=formula, arguments=arguments, saturates_bytes=True)
+    definition.gradient, definition.parameter_gradients = backward, slopes
     return elementwise_op(definition).pickled_as(_scaled, name)

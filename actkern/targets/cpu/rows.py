@@ -146,6 +146,13 @@ class VectorRow(Row):
         yield
         self.is_in_pass, self.offset = False, self.zero
 
+    def once(self, body: Callable[[], object]) -> None:
+        here = self.builder.block
+        self.builder.position_at_end(self._before)
+        body()
+        self._before = self.builder.block
+        self.builder.position_at_end(here)
+
     def keep(self, value: Value) -> Value:
         if not self.layout.slots:
             return value

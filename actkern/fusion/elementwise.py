@@ -1,0 +1,203 @@
+"""NumPy's elementwise functions on nodes, with NumPy's rules for their types."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes, lanes
+from ..calls.jobs import BOOL, is_huge, narrowed
+from ..kernels.universal import SLOPES, UFUNCS
+from .graph import (
+    CHEAP,
+    COSTLY,
+    DIVISION,
+    Function,
+    Kind,
+    Node,
+    ancestry,
+    as_node,
+    broadcast,
+    common_shape,
+    is_firm,
+    node,
+)
+
+COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
+CHOICES = {"maximum", "minimum", "fmax", "fmin"}
+COSTS = dict.fromkeys(("divide", "reciprocal", "sqrt"), DIVISION) | dict.fromkeys(
+    (
+        *COMPARISONS,
+        *CHOICES,
+        *("add", "subtract", "multiply", "negative", "positive", "conjugate", "square"),
+        *("absolute", "fabs", "sign", "signbit", "copysign", "isfinite", "isinf", "isnan"),
+        *("ceil", "floor", "trunc", "rint", "deg2rad", "radians", "rad2deg", "degrees"),
+        *(name for name in UFUNCS if name.startswith(("logical_", "bitwise_"))),
+        *("invert", "left_shift", "right_shift"),
+    ),
+    CHEAP,
+)
+LARGEST_PRODUCT = 6  # of equal factors that stands for a power, within its error
+WHERE = Function("where", lanes.where)
+
+
+def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False) -> Node:
+    name, operands = ufunc.__name__, [*map(as_node, values)]
+    stays_weak = is_operator and all(each.is_weak for each in operands)
+    if name in ("add", "subtract", "multiply", "negative") and all(
+        each.dtype == BOOL for each in operands
+    ):
+        operands = _counted(operands, name, stays_weak)
+    if name == "power" and is_operator and _literal(operands[1]) == "2":
+        return apply(np.square, operands[0], is_operator=True)
+    if name in COMPARISONS:
+        operands = [_comparable(each, operands) for each in operands]
+    *types, dtype = _loop(ufunc, operands)
+    rounds = name in COMPARISONS or name in CHOICES
+    pairs = zip(operands, types, strict=True)
+    operands = [cast(x, want, rounds and not is_firm(x)) for x, want in pairs]
+    if name == "power" and (simpler := _by_products(*operands)):
+        return simpler.flagged(stays_weak, simpler.is_parameter)
+    slopes = SLOPES.get(name, (None,) * len(operands))
+    function = Function(name, UFUNCS[name], COSTS.get(name, COSTLY), slopes)
+    return node(Kind.APPLY, function, operands, dtype, common_shape(operands), stays_weak)
+
+
+def call(function: Function, operands: Sequence[Node], dtype: np.dtype) -> Node:
+    return node(Kind.APPLY, function, operands, dtype, common_shape(operands))
+
+
+def cast(x: Node, dtype: np.dtype, rounds: bool = False) -> Node:
+    """Only if it `rounds` does a value lose the precision that a 16-bit float lacks."""
+    if x.is_weak and x.dtype.kind == "i" and dtype.kind in "iu" and not _fits(x, dtype):
+        raise OverflowError(f"a Python integer is out of bounds for {dtype}")
+    rounds = rounds and dtypes.is_16_bit_float(dtype)
+    if x.kind is Kind.NUMBER and x.is_weak and is_huge(x.detail.value):
+        x = as_node(narrowed(x.detail.value, dtypes.FLOAT64 if dtype == BOOL else dtype))
+    if x.dtype == dtype and not rounds:
+        return x
+    return node(Kind.CAST, rounds, [x], dtype, x.shape, x.is_weak)
+
+
+def astype(x: Node, dtype: Any) -> Node:
+    dtype = dtypes.native(dtypes.named(dtype))
+    if not dtypes.is_real(dtype):
+        raise TypeError(f"{dtype} is not possible; it takes {dtypes.ACCEPTED}")
+    return cast(x, dtype, rounds=True).flagged()
+
+
+def common_type(operands: Sequence[Node]) -> np.dtype:
+    return dtypes.promote([kind() if type(kind) is type else kind for kind in _kinds(operands)])
+
+
+def where(condition: Any, x: Any, y: Any) -> Node:
+    branches = as_node(x), as_node(y)
+    dtype = common_type(branches)
+    operands = cast(as_node(condition), BOOL), *(cast(each, dtype) for each in branches)
+    return call(WHERE, operands, dtype)
+
+
+def clip(x: Node, low: Node | None, high: Node | None) -> Node:
+    bounds = {np.maximum: low, np.minimum: high}
+    given = {limit: bound for limit, bound in bounds.items() if bound is not None}
+    dtype = common_type([x, *given.values()])
+    y = cast(x, dtype).flagged(is_parameter=x.is_parameter)
+    for limit, bound in given.items():
+        is_beyond = dtype.kind in "iu" and bound.is_weak and not _fits(bound, dtype)
+        if not (is_beyond and (_sample(bound) < 0) == (limit is np.maximum)):
+            y = apply(limit, y, bound)
+    return y
+
+
+def around(x: Node, decimals: int = 0) -> Node:
+    if not x.is_float and (decimals >= 0 or x.dtype == BOOL):
+        return apply(np.rint if x.dtype == BOOL else np.positive, x)
+    if not decimals:
+        return apply(np.rint, x)
+    there, back = (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
+    factor = 10.0 ** abs(decimals)
+    return cast(apply(back, apply(np.rint, apply(there, x, factor)), factor), x.dtype)
+
+
+def full_like(x: Node, value: Any, dtype: Any = None) -> Node:
+    return broadcast(astype(as_node(value), x.dtype if dtype is None else dtype), x.shape)
+
+
+def _kinds(operands: Sequence[Node]) -> list[Any]:
+    """A dtype for each, or Python's type if it takes its precision from the others."""
+    has_float = any(each.is_float for each in operands if is_firm(each))
+
+    def kind(x: Node) -> Any:
+        yields = x.dtype != BOOL and (x.is_weak or (x.is_parameter and has_float))
+        return (float if x.is_float else int) if yields else x.dtype
+
+    return [*map(kind, operands)]
+
+
+def _loop(ufunc: np.ufunc, operands: Sequence[Node]) -> list[np.dtype]:
+    """The operands' types and the result's. NumPy is told that bfloat16 is float16."""
+    kinds = _kinds(operands)
+    halves = [each for each in kinds if type(each) is not type and dtypes.is_16_bit_float(each)]
+    half = dtypes.promote(halves) if halves else dtypes.FLOAT16
+    known = [dtypes.FLOAT16 if any(each is h for h in halves) else each for each in kinds]
+    if all(each is int for each in known):
+        known = [each.dtype for each in operands]
+    try:
+        loop = ufunc.resolve_dtypes((*known, None))
+    except TypeError:
+        names = " and ".join(str(each.dtype) for each in operands)
+        raise TypeError(f"np.{ufunc.__name__} does not take {names}") from None
+    return [half if each == dtypes.FLOAT16 else dtypes.native(each) for each in loop]
+
+
+def _counted(truths: Sequence[Node], name: str, are_pythons: bool) -> list[Node]:
+    """Python counts its bools. NumPy will not subtract its own, so they join the floats."""
+    if are_pythons:
+        return [cast(each, np.dtype(np.int64)) for each in truths]
+    if name in ("add", "multiply"):
+        return [*truths]
+    floats = [x for x in ancestry(truths) if x.kind is Kind.ARGUMENT and x.is_float]
+    dtype = common_type(floats) if floats else dtypes.FLOAT32
+    return [cast(each, dtype) for each in truths]
+
+
+def _comparable(x: Node, operands: Sequence[Node]) -> Node:
+    """A Python int is compared by its value, however narrow the integers beside it."""
+    others = [each.dtype for each in operands if not each.is_weak and each.dtype.kind in "iu"]
+    if not (x.is_weak and x.dtype.kind == "i" and others) or _fits(x, others[0]):
+        return x
+    return astype(x, dtypes.FLOAT64 if is_huge(_sample(x)) else np.int64)
+
+
+def _sample(x: Node) -> int:
+    if x.kind is Kind.ARGUMENT:
+        return x.detail.integer
+    return x.detail.value if x.kind is Kind.NUMBER else 0
+
+
+def _fits(x: Node, dtype: np.dtype) -> bool:
+    return bool(np.iinfo(dtype).min <= _sample(x) <= np.iinfo(dtype).max)
+
+
+def _literal(x: Node) -> str | None:
+    return x.detail.text if x.kind is Kind.NUMBER and x.is_weak else None
+
+
+def _by_products(x: Node, exponent: Node) -> Node | None:
+    """A power with a small literal exponent."""
+    source = exponent.operands[0] if exponent.kind is Kind.CAST else exponent
+    power = source.detail.value if source.kind is Kind.NUMBER else None
+    if power is None:
+        return None
+    if power < 0 and not x.is_float:
+        raise ValueError("integers to negative integer powers are not allowed")
+    x = x.flagged(is_parameter=x.is_parameter)
+    if power == 0.5:
+        return apply(np.sqrt, x)
+    if power not in range(-2, LARGEST_PRODUCT + 1) or power == 0:
+        return None
+    y = factor = apply(np.reciprocal, x) if power < 0 else x
+    for bit in f"{abs(int(power)):b}"[1:]:
+        y = apply(np.square, y)
+        y = apply(np.multiply, y, factor) if bit == "1" else y
+    return y

@@ -1,0 +1,193 @@
+"""An op for a formula as it stood at one moment."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from inspect import Parameter, Signature
+from typing import Any
+
+import numpy as np
+
+from ..arrays.kinds import is_container, is_scalar
+from ..calls import checks, elementwise
+from ..calls.promotion import named_type
+from ..containers import protocols
+from ..containers.bound import Arguments, Options
+from ..containers.lazy import is_dask
+from ..declarations import with_ufunc_keywords
+from ..definition import Argument, Definition, Role
+from ..dispatch import Op, Rules
+from ..sparse import elementwise as sparse
+from ..targets.job import Job, Plan, Values
+from . import blocks, planning, replay
+from .graph import Node
+from .replay import Sample
+from .tape import Tape
+
+
+def signature_of(arguments: Sequence[Argument]) -> Signature:
+    kinds = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
+    return with_ufunc_keywords(
+        [Parameter(each.name, kinds[each.is_keyword], default=each.default) for each in arguments]
+    )
+
+
+def formula_op(tape: Tape, numbers: Sequence[Any]) -> Op:
+    """A number that is None is passed with each call, after the arguments."""
+    # By their text, since 0.0 and -0.0, or 1 and True, compare equal.
+    text = repr(([(type(each), each) for each in numbers], tape.arguments))
+    return _op(Formula(tape, tuple(numbers), text))
+
+
+@lru_cache(maxsize=256)
+def _op(formula: "Formula") -> Op:
+    tape, arguments = formula.tape, formula.arguments
+    definition = Definition(tape.name, "", None, arguments, results=len(tape.results))
+    rules = Rules(
+        tuple(each.name for each in arguments),
+        formula.plan,
+        formula.on_containers,
+        formula.on_sparse,
+        definition=definition,
+        job=formula.job,
+    )
+    op = Op(tape.name, None, signature_of(arguments), rules)
+    return op.pickled_as(formula_op, tape, formula.numbers)
+
+
+@dataclass(frozen=True)
+class Formula:
+    tape: Tape
+    numbers: tuple[Any, ...] = field(compare=False)
+    text: str
+
+    @cached_property
+    def arguments(self) -> tuple[Argument, ...]:
+        passed = (i for i, number in enumerate(self.numbers) if number is None)
+        extra = (Argument(f"number{i}_", Role.PARAMETER, is_keyword=True) for i in passed)
+        return (*self.tape.arguments, *extra)
+
+    @cached_property
+    def is_elementwise(self) -> bool:
+        return all(map(replay.is_elementwise, self.tape.steps))
+
+    @cached_property
+    def read(self) -> set[int]:
+        """The positions of the arguments that some step takes."""
+        slots = [*self.tape.results, *(slot for step in self.tape.steps for slot in step.operands)]
+        count = len(self.tape.arguments)
+        return {*range(count)} & {*slots} | {*range(count, len(self.arguments))}
+
+    def graph(self, samples: Sequence[Sample], dtype: Any = None) -> list[Node]:
+        count = len(self.tape.arguments)
+        passed = (replay.given(i, samples[i]) for i in range(count, len(samples)))
+        numbers = [next(passed) if each is None else each for each in self.numbers]
+        dtype = None if dtype is None else named_type(self.tape.name, dtype)
+        return replay.graph(self.tape, numbers, samples[:count], dtype)
+
+    def samples(self, values: Sequence[Any]) -> list[Sample]:
+        """Of the arguments, which are checked."""
+        for i, argument in enumerate(self.arguments):
+            if values[i] is not None or i in self.read:
+                checks.check_real(self.tape.name, argument.name, values[i])
+        return [Sample.of(0 if each is None else each) for each in values[: len(self.arguments)]]
+
+    def plan(self, values: Values, **keywords: Any) -> Plan:
+        if len(values) == len(self.arguments) + 1:  # an argument has the name `where`
+            inner = self.plan((*values[:-1], True, values[-1]), **keywords)
+            return lambda values: inner((*values[:-1], True, values[-1]))
+        results, fields = self._checked(values, **keywords)
+        return planning.plan(results, values, self.tape.gives_tuple, **fields)
+
+    def job(self, values: Values, **keywords: Any) -> Job:
+        """For `.ufunc`, and for a user's compiled code."""
+        name, count = self.tape.name, len(self.arguments)
+        if not self.is_elementwise:
+            raise TypeError(f"{name}: only an elementwise formula can be a ufunc, or be in @njit")
+        values = (*values[:count], True, values[-1])
+        results = self._checked(values, **keywords)[0]
+        job = planning.one_job(results, values[:count])
+        return job if values[-1] is None else planning.into(job, [len(values) - 1])
+
+    def on_containers(self, op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+        name, tape = self.tape.name, self.tape
+        if self.is_elementwise and not tape.gives_tuple:
+            return protocols.delegate_each(op, 1, arguments, out, options)
+        if any(each is not None for each in (out if type(out) is tuple else [out])):
+            raise TypeError(f"{name}: out is possible only with plain arrays and tensors")
+        if self.is_elementwise:
+            return tuple(self._one(slot, arguments, options) for slot in tape.results)
+        if self._is_pointwise_gradient(arguments):
+            return protocols.delegate_each(op, len(tape.results), arguments, None, options)
+        foreign = [each for each in arguments if is_container(each) and not is_dask(each)]
+        if any(map(protocols.overrides, foreign)) or any(map(np.ma.isMaskedArray, foreign)):
+            raise TypeError(
+                f"{name}: a formula with reductions or new axes takes NumPy arrays, tensors, "
+                f"device arrays and Dask arrays, not a {type(foreign[0]).__name__}"
+            )
+        if not any(map(is_dask, arguments)):
+            return NotImplemented
+        if "where" in options:
+            raise TypeError(f"{name}: only an elementwise formula takes where=")
+        given = [
+            each if is_scalar(each) or is_dask(each) else np.asarray(each) for each in arguments
+        ]
+        recipe = blocks.Recipe(op, tuple(self.samples(given)), options.get("dtype"))
+        results = blocks.apply(recipe, given, options.get("target"))
+        return tuple(results) if tape.gives_tuple else results[0]
+
+    def on_sparse(self, op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+        is_gradient = self.arguments[0].role is Role.UPSTREAM and self._is_gradient
+        if not (self.is_elementwise or is_gradient):
+            raise TypeError(f"{op.__name__}: only an elementwise formula takes sparse arrays")
+        return sparse.apply(op, arguments, out, options)
+
+    def _checked(
+        self,
+        values: Values,
+        dtype: Any = None,
+        casting: Any = "same_kind",
+        order: Any = "K",
+        target: str | None = None,
+    ) -> tuple[list[Node], dict[str, Any]]:
+        name, (*given, mask, out) = self.tape.name, values
+        samples, names = self.samples(given), [each.name for each in self.arguments]
+        if self.is_elementwise and not self.tape.gives_tuple:
+            checks.common_shape(name, {**dict(zip(names, given, strict=True)), "where": mask})
+        elif mask is not True and not self.is_elementwise:
+            raise TypeError(f"{name}: only an elementwise formula takes where=")
+        results = self.graph(samples, dtype)
+        for argument, value in zip(self.arguments, given, strict=True):
+            if dtype is not None and argument.is_operand and value is not None:
+                elementwise.check_cast(name, argument.name, value, results[0].dtype, casting)
+        order = elementwise.check_keywords(name, mask, casting, order)
+        outputs = checks.as_outputs(name, out, len(results))
+        for array, y in zip(outputs, results, strict=False):
+            shape = checks.common_shape(name, {"the result": y, "where": mask})
+            checks.check_output(name, array, shape, y.dtype, casting, self.is_elementwise)
+        checks.check_apart(name, outputs)
+        return results, {"order": order, "target": target}
+
+    def _one(self, slot: int, arguments: Arguments, options: Options) -> Any:
+        """A result, from just the arguments that it comes of."""
+        tape = self.tape._replace(results=(slot,), gives_tuple=False)
+        count = len(self.tape.arguments)
+        used = {*tape.used([slot])}
+        steps = (s if count + i in used else replay.NOTHING for i, s in enumerate(tape.steps))
+        given = [x if i in used or i >= count else None for i, x in enumerate(arguments)]
+        op = formula_op(tape._replace(steps=tuple(steps)), self.numbers)
+        return op.apply(tuple(given), None, options)
+
+    @property
+    def _is_gradient(self) -> bool:
+        """Of an elementwise formula."""
+        steps = self.tape.steps
+        return all(replay.is_elementwise(step) or step.function == "gradient" for step in steps)
+
+    def _is_pointwise_gradient(self, arguments: Arguments) -> bool:
+        """Is there nothing to sum, since no variable was broadcast?"""
+        variables = [step.operands[0] for step in self.tape.steps if step.function == "variable"]
+        if not self._is_gradient or not all(0 <= (i or 0) < len(arguments) for i in variables):
+            return False
+        shapes = {np.shape(each) for each in arguments if not is_scalar(each)}
+        return len(shapes) == 1 and not any(is_scalar(arguments[i or 0]) for i in variables)

@@ -1,0 +1,103 @@
+"""Random formulas on random shapes, layouts and types, against NumPy and PyTorch."""
+
+import os
+import random
+
+import numpy as np
+import pytest
+from scipy import special
+
+import actkern as act
+from tests.optional import torch
+
+FIRST, COUNT = (int(os.environ.get(name, n)) for name, n in (("FIRST_SEED", 0), ("SEEDS", 16)))
+SEEDS = range(FIRST, FIRST + COUNT)
+EXTENTS = (1, 2, 3, 8, 16, 17, 70, 300, 5000)
+# Each keeps its operands' magnitude, so that rounding errors stay small.
+SMOOTH = (
+    *("{} + {}", "{} - {}", "{} * xp.tanh({})", "{} / (1 + {} ** 2)", "xp.sin({})", "-{} * 0.3"),
+    *("xp.exp(-abs({}))", "xp.log1p({} ** 2)", "xp.sqrt(2 + xp.cos({}))", "special.expit({})"),
+    *("xp.where(a > 0, {}, {})", "xp.logaddexp({}, {})", "special.erf({})", "xp.arctan({})"),
+)
+EXACT = (
+    *("{} + {}", "{} * {}", "{} // 3", "{} % 5", "xp.maximum({}, {})", "({} < {})", "abs({})"),
+    *("xp.where({} == 1, {}, 2)", "xp.clip({}, 0, 9)", "xp.minimum({}, 4)", "({}).astype('i2')"),
+)
+REDUCTIONS = (
+    "xp.mean({}, axis=axis, keepdims=True)",
+    "xp.amax({}, axis=axis, keepdims=True)",
+    "xp.sum({}, axis=axis, keepdims=True) / frame[axis]",
+    "special.logsumexp({}, axis, keepdims=True)",
+    "special.softmax({}, axis)",
+    "special.log_softmax({}, axis)",
+)
+ENDINGS = ("{}", "{}", "xp.mean({})", "xp.mean({}, axis=axis)", "xp.amax({})", "{}[None, ...]")
+
+
+def laid_out(draw, x):
+    """The same values with other strides."""
+    if not x.ndim or draw.random() < 0.5:
+        return x
+    order = draw.sample(range(x.ndim), x.ndim)
+    step = draw.choice((1, 2, -1))
+    room = np.zeros([x.shape[axis] * abs(step) for axis in order], x.dtype)
+    view = room[(slice(None, None, step),) * x.ndim].transpose(np.argsort(order))
+    view[...] = x
+    return view
+
+
+def drawn(seed, patterns, dtypes, results):
+    """The source of a formula, the names that it reads, and its arguments."""
+    draw, rng = random.Random(seed), np.random.default_rng(seed)
+    frame = [draw.choice(EXTENTS) for _ in range(draw.randint(1, 3))]
+    while np.prod(frame) > 30_000:
+        frame[np.argmax(frame)] //= 4
+    shapes = [[n if draw.random() < 0.7 else 1 for n in frame] for _ in range(3)]
+    shapes[2] = shapes[2][draw.randint(0, len(frame)) :]
+    arguments = [np.asarray(rng.normal(0, 2, shape)) for shape in shapes]
+    arguments = [
+        laid_out(draw, x.astype("i8" if patterns is EXACT else x.dtype)) for x in arguments
+    ]
+    arguments = [laid_out(draw, x.astype(draw.choice(dtypes))) for x in arguments]
+    names, lines = ["a", "b"], ["def formula(a, b, c):", "b = b * c"]
+    for i in range(draw.randint(2, 9)):
+        reductions = REDUCTIONS[1:2] if patterns is EXACT else REDUCTIONS
+        pattern = draw.choice(reductions if draw.random() < 0.3 else patterns)
+        lines.append(f"v{i} = " + pattern.format(names[-1], draw.choice(names)))
+        names.append(f"v{i}")
+    endings = ENDINGS[4:] if patterns is EXACT else ENDINGS
+    picked = [names[-1], *draw.choices(names, k=results - 1)]
+    lines.append("return " + ", ".join(draw.choice(endings).format(name) for name in picked))
+    known = {"axis": draw.randrange(-len(frame), 0), "frame": tuple(frame)}
+    return "\n    ".join(lines), known, arguments
+
+
+def defined(source, known, xp=np, special=special):
+    exec(source, namespace := {"xp": xp, "special": special, **known})
+    return namespace["formula"]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_values(seed):
+    patterns, dtypes = (SMOOTH, ("f4", "f4", "f8")) if seed % 3 else (EXACT, "?bBhIlf")
+    source, known, arguments = drawn(seed, patterns, dtypes, results=2)
+    formula = defined(source, known)
+    expected = formula(*arguments)
+    exact = formula(*(x.astype(float) for x in arguments)) if seed % 3 else expected
+    for y, model, want in zip(act.fuse(formula)(*arguments), expected, exact, strict=True):
+        assert (y.dtype, y.shape) == (model.dtype, model.shape), source
+        is_single = any(x.dtype == "f4" for x in arguments)
+        tolerance = 0 if patterns is EXACT else 3e-5 if is_single else 1e-12
+        np.testing.assert_allclose(y, want, tolerance, tolerance, err_msg=source)
+
+
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
+def test_gradients(seed):
+    source, known, arguments = drawn(seed, SMOOTH, ["f8"], results=1)
+    leaves = [torch.tensor(x.copy(), requires_grad=True) for x in arguments]
+    y = defined(source.replace("keepdims", "keepdim"), known, torch, torch.special)(*leaves)
+    dy = np.random.default_rng(seed).normal(size=y.shape)
+    expected = torch.autograd.grad(y, leaves, torch.tensor(dy), materialize_grads=True)
+    found = act.bwd(defined(source, known), (0, 1, 2))(dy, *arguments)
+    for slope, want in zip(found, expected, strict=True):
+        np.testing.assert_allclose(slope, want.numpy(), 1e-9, 1e-10, err_msg=source, strict=True)
