@@ -15,12 +15,10 @@ from actkern.targets.choice import default_target
 from actkern.targets.job import Input, Job, Output
 from tests.harness import assert_same_bits
 
-pytestmark = [
-    pytest.mark.parametrize(
-        "target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
-    ),
-    pytest.mark.filterwarnings("ignore::RuntimeWarning"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
+on_both_targets = pytest.mark.parametrize(
+    "target", ["cpu", pytest.param("cuda", marks=pytest.mark.cuda)], indirect=True
+)
 
 FLOATS = ["float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -140,6 +138,7 @@ def assert_close(name, got, exact, ulps=4, scale=0):
 
 
 @pytest.mark.parametrize("dtype", ["bool", *INTEGERS])
+@on_both_targets
 def test_integers_and_bools_are_exact(dtype):
     x, y = pairs(dtype)
     for name, got in values([name for name in UFUNCS if has_loop(name, x.dtype)], x, y).items():
@@ -154,6 +153,7 @@ def test_integers_and_bools_are_exact(dtype):
 
 
 @pytest.mark.parametrize("dtypes", [("int64", "uint64"), ("uint64", "int64")])
+@on_both_targets
 def test_signed_and_unsigned_are_compared_by_value(dtypes):
     x, y = (each.ravel() for each in np.meshgrid(*(edges(np.dtype(each)) for each in dtypes)))
     for name, got in values(COMPARISONS, x, y).items():
@@ -161,6 +161,7 @@ def test_signed_and_unsigned_are_compared_by_value(dtypes):
 
 
 @pytest.mark.parametrize("dtype", ["int16", "int64"])
+@on_both_targets
 def test_integers_beside_literals(dtype):
     x, y = pairs(dtype)
     calls = [(name, None, n) for name in ("floor_divide", "remainder") for n in (0, -1, 7, -60)]
@@ -170,6 +171,7 @@ def test_integers_beside_literals(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@on_both_targets
 def test_floats_that_have_numpys_bits(dtype):
     x, y = pairs(dtype)
     for name, got in values([name for name in EXACT if has_loop(name, x.dtype)], x, y).items():
@@ -180,6 +182,7 @@ def test_floats_that_have_numpys_bits(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@on_both_targets
 def test_floats_that_are_rounded(dtype):
     x, y = pairs(dtype)
     results, wide_x, wide_y = values(ROUNDED, x, y), widened(x), widened(y)
@@ -200,6 +203,7 @@ def test_floats_that_are_rounded(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@on_both_targets
 def test_whole_answers_are_exact(dtype):
     info = np.finfo(dtype)
     octaves = np.arange(info.minexp - info.nmant, info.maxexp).astype(dtype)
@@ -216,6 +220,7 @@ def test_whole_answers_are_exact(dtype):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
+@on_both_targets
 def test_literal_exponents(dtype):
     x, y = pairs(dtype)
     results = run([("power", slope, p) for slope in (None, 0) for p in EXPONENTS], x, y)
@@ -256,6 +261,7 @@ def slopes(names, x, y):
     return {call[:2]: got / -2 for call, got in zip(calls, results, strict=True)}
 
 
+@on_both_targets
 def test_slopes_match_finite_differences():
     point, h = everyday(), 1e-7
     for (name, i), got in slopes([name for name in SLOPES if name not in OPS], *point).items():
