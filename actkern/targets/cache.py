@@ -5,7 +5,7 @@ Numba's own cache looks at one source file, so it would serve stale code after a
 
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from hashlib import sha256
 from importlib.resources import files
@@ -21,24 +21,38 @@ from numba.misc.appdirs import user_cache_dir
 from ..lanes import processor
 
 
-def _sources(folder: Traversable) -> Iterator[bytes]:
+def _sources(folder: Traversable) -> Iterator[Traversable]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.is_dir() and entry.name != "__pycache__":
             yield from _sources(entry)
         elif entry.name.endswith((".py", ".pyc")) and entry.is_file():  # not an editor's dead link
-            yield entry.read_bytes()
+            yield entry
 
 
 def _digest_of_sources() -> str:
     """Where they cannot be read, as in a frozen program, it is one that nothing else has."""
     with suppress(OSError):
-        if text := b"\0".join(_sources(files("actkern"))):
+        if text := b"\0".join(entry.read_bytes() for entry in _sources(files("actkern"))):
             return sha256(text).hexdigest()
     return uuid4().hex
 
 
+def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
+    """Empty unless all are files on a disk."""
+    with suppress(OSError):
+        found = {path: os.stat(path) for path in paths}
+        return {path: (s.st_ino, s.st_size, s.st_mtime_ns) for path, s in found.items()}
+    return {}
+
+
 # Read at import: a file edited later is no longer the code that this process compiles.
+_STAMPS = _stamps(map(str, _sources(files("actkern"))))
 SOURCES = _digest_of_sources()
+
+
+def _is_edited() -> bool:
+    """Reading every file would add a tenth to a small compilation, so the stamps come first."""
+    return not (_STAMPS and _stamps(_STAMPS) == _STAMPS) and _digest_of_sources() != SOURCES
 
 
 def directory() -> Path:
@@ -59,7 +73,7 @@ def cached(identity: str, build: Callable[[], bytes]) -> bytes:
         if stored[: key.digest_size] == checksum(stored[key.digest_size :]):
             return stored[key.digest_size :]
     code = build()
-    if _digest_of_sources() != SOURCES:  # a module imported since may be the edited one
+    if _is_edited():  # a module imported since may be the edited one
         return code
     draft = path.with_suffix(f".{uuid4().hex}")
     try:

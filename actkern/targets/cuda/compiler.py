@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Sequence
+from functools import cache
 from importlib.metadata import version
 from typing import Any, NamedTuple, Protocol
 
@@ -52,18 +53,18 @@ def compiled(code: Code, words: int) -> Compiled:
     identity = repr((code, words, tuple(gpu.compute_capability)))
 
     def load() -> Compiled:
-        tools = (
-            version("numba-cuda"),
-            cuda.cudadrv.nvvm.NVVM().get_version(),
-            cuda.runtime.get_version(),
-        )
         with cuda.gpus[gpu.id]:
-            state = cached(
-                identity + repr(tools), lambda: cuda.serialize.dumps(_build(code, words))
-            )
+            state = cached(identity + _tools(), lambda: cuda.serialize.dumps(_build(code, words)))
             return _compiled.setdefault(identity, Compiled(*pickle.loads(state)))
 
     return _compiled.get(identity) or shielded(load)
+
+
+@cache
+def _tools() -> str:
+    cuda = numba_cuda()
+    nvvm = cuda.cudadrv.nvvm.NVVM()
+    return repr((version("numba-cuda"), nvvm.get_version(), cuda.runtime.get_version()))
 
 
 def _build(code: Code, count: int) -> tuple[Any, ...]:
