@@ -4,6 +4,7 @@ It checks values, bounds and alignment. It cannot see speed, the order of work o
 a fault in the assembler, or a race that neither order of threads brings out.
 """
 
+from .assembler import assemble_only_new_instructions
 from .gpu import GPU, Copy, Launch, Record, StreamWait, Synchronization
 from .installation import has_real_driver, install
 from .kernel import KernelFault
@@ -21,6 +22,7 @@ __all__ = [
     "StreamWait",
     "Synchronization",
     "UnsupportedPTX",
+    "assemble_only_new_instructions",
     "has_real_driver",
     "install",
 ]

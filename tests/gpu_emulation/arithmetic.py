@@ -34,7 +34,7 @@ class Arithmetic:
     """Translates one instruction. A modifier that nothing asks for is an error."""
 
     def __init__(self, instruction: Instruction, operands: Operands) -> None:
-        self.name, self.line = instruction.name, instruction.line
+        self.name, self._line = instruction.name, instruction.line
         self.arguments, self.operands = instruction.operands, operands
         self.types = [word for word in instruction.modifiers if word in TYPES]
         self.unread = [word for word in instruction.modifiers if word not in TYPES]
@@ -69,6 +69,10 @@ class Arithmetic:
 
     def result(self, value: str, kind: str | None = None) -> str:
         return self.operands.write(self.arguments[0], kind or self.type, value)
+
+    @property
+    def line(self) -> str:
+        return self.operands.word(self._line)
 
     @property
     def is_float(self) -> bool:

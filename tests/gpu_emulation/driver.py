@@ -11,8 +11,8 @@ from math import prod
 
 from . import kernel, native
 from .gpu import DEFAULT_STREAMS, GPU, Copy, Launch, StreamWait, Synchronization
+from .kernel import MAX_DYNAMIC_SHARED, MAX_THREADS
 from .ptx import UnsupportedPTX
-from .translate import MAX_DYNAMIC_SHARED, MAX_THREADS
 
 ERRORS = {
     "INVALID_VALUE": 1,

@@ -3,7 +3,7 @@
 import re
 
 from .arithmetic import LOGIC, Arithmetic
-from .operands import c_name, c_type, items
+from .operands import c_type, items
 from .ptx import UnsupportedPTX
 
 SPACES = ("generic", "global", "shared", "local", "const", "param")  # as in `enum space`
@@ -27,9 +27,7 @@ class Effects(Arithmetic):
     def pointer(self, operand: str, size: int, writes: bool) -> str:
         space = self.take(*SPACES) or "generic"
         base, offset = re.fullmatch(r"\[\s*([^\s+]+)\s*(?:\+\s*(\S+)\s*)?\]", operand).groups()
-        if space == "param" and base not in self.operands.function.registers:
-            return f"u8 *at = {c_name(base)} + {offset or 0};"
-        address = f"{self.operands.read(base, 'u64')} + {offset or 0}"
+        address = f"{self.operands.read(base, 'u64')} + {self.operands.read(offset or '0', 'u64')}"
         access = f"{size}, {SPACES.index(space)}, {int(writes)}, {self.line}"
         return f"u8 *at = locate({address}, {access});"
 
@@ -87,33 +85,21 @@ class Effects(Arithmetic):
     emit_fence = emit_membar
 
     def emit_bra(self) -> str:
-        return f"goto {c_name(self.arguments[0])};"
+        return f"return (const u64 *){self.operands.word(self.arguments[0])};"
 
     def emit_ret(self) -> str:
-        return "return;"
+        return "return 0;"
 
-    def emit_exit(self) -> str:
-        self.require_kernel()
-        return "return;"
+    emit_exit = emit_ret
 
     def emit_trap(self) -> str:
         return f"trap({self.line});"
 
-    def emit_call(self) -> str:
-        (callee,) = (word for word in self.arguments if word[0] != "(")
-        passed = [c_name(name) for word in self.arguments if word[0] == "(" for name in items(word)]
-        return f"{c_name(callee)}({', '.join(passed)});"
-
-    def require_kernel(self) -> None:
-        if not self.operands.function.is_kernel:
-            raise UnsupportedPTX(f"{self.name} in a function that was not inlined")
-
     def wait(self, members: str | None, offered: str) -> str:
-        """Return to the scheduler, which comes back here when the block or warp has arrived."""
-        self.require_kernel()
-        label = f"resume_{id(self.arguments)}"
+        """Return to the scheduler, which repeats this step when the block or warp has arrived."""
         arrive = f"wait_for_warp({members}, " if members else "wait_for_block("
-        return f"{arrive}{offered}, {self.line}); thread->resume = &&{label}; return; {label}:;"
+        leave = f"{arrive}{offered}, {self.line}); thread->resume = words - 1; return 0;"
+        return f"if (!thread->resume) {{{leave}}} thread->resume = 0;"
 
     def emit_bar(self) -> str:
         if self.take("warp"):

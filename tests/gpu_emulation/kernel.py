@@ -1,16 +1,21 @@
-"""One PTX kernel, built for this processor."""
+"""One PTX kernel, ready to run on this processor."""
 
 import ctypes
 import threading
 from functools import cache
+from math import prod
 
 import numpy as np
 
 from . import native
+from .effects import SPACES, WAITING
 from .memory import Memory
-from .ptx import parse
+from .ptx import Instruction, UnsupportedPTX, Variable, parse
 from .translate import translate
 
+VARIABLE_SPACING = 1 << 20  # as in runtime.h
+MAX_THREADS = 1024
+MAX_DYNAMIC_SHARED = 48 * 1024
 PROBLEMS = (None, "misaligned", "out-of-bounds", "division by zero", "trap", "deadlock")
 _one_grid_at_a_time = threading.Lock()
 
@@ -27,8 +32,33 @@ class Kernel:
     def __init__(self, ptx: str, name: str) -> None:
         self.ptx, self.name = ptx, name
         module = parse(ptx)
-        self.entry = module.functions[name]
-        self._library = native.build_kernel(translate(module, self.entry))
+        self.entry = entry = module.functions[name]
+        instructions = [step for step in entry.body if isinstance(step, Instruction)]
+        self._waits = any(step.name in WAITING for step in instructions)
+        mentioned = " ".join(step.text for step in instructions)
+        variables = [variable for variable in module.variables if variable.name in mentioned]
+        variables += entry.parameters + entry.variables
+        # No better aligned than they were declared to be.
+        starts = {v.name: i * VARIABLE_SPACING + v.alignment for i, v in enumerate(variables, 1)}
+        self._steps, self._registers = translate(entry, starts)
+        self._storage = [*map(self._storage_for, variables)]
+        self._variables = np.zeros((len(variables), 6), np.uint64)  # as `struct variable`
+        for row, v, storage in zip(self._variables, variables, self._storage, strict=True):
+            kind = SPACES.index(v.space), self._thread_stride(v), v.is_external
+            row[:] = starts[v.name], v.size, storage.ctypes.data, *kind
+
+    def _thread_stride(self, variable: Variable) -> int:
+        return variable.size if self._waits and variable.space == "local" else 0
+
+    def _storage_for(self, variable: Variable) -> np.ndarray:
+        if variable.size > VARIABLE_SPACING // 2:
+            raise UnsupportedPTX(f"a variable as large as {variable.name}")
+        if variable.is_external and variable.space != "shared":
+            raise UnsupportedPTX(f"the external variable {variable.name}")
+        size = MAX_THREADS * self._thread_stride(variable) or variable.size
+        storage = np.zeros(MAX_DYNAMIC_SHARED if variable.is_external else size, np.uint8)
+        storage[: len(variable.initial)] = [*variable.initial]
+        return storage
 
     def run(
         self,
@@ -41,9 +71,13 @@ class Kernel:
         backwards: bool = False,
     ) -> None:
         allocations, fault = memory.table(device), np.zeros(11, np.uint64)
+        # Threads that never wait run one after another, and so can share their registers.
+        registers = np.zeros((prod(block) if self._waits else 1, self._registers), np.uint64)
+        places = (array.ctypes.data for array in (self._steps, registers, self._variables))
+        sizes = self._registers * self._waits, len(self._variables), self._waits
         with _one_grid_at_a_time:
             native.runtime().run_grid(
-                self._library["kernel"],
+                (ctypes.c_uint64 * 6)(*places, *sizes),  # as `struct kernel`
                 (ctypes.c_uint32 * 3)(*grid),
                 (ctypes.c_uint32 * 3)(*block),
                 dynamic_shared,

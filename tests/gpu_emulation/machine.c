@@ -173,7 +173,9 @@ static void run_block(int backwards, int has_locals) {
             if (thread->state != READY) continue;
             if (has_locals && !thread->resume) poison(LOCAL, thread->rank);
             thread->state = FINISHED;  // unless it stops to wait
-            running->run();
+            u64 *registers = running->registers + thread->rank * running->register_stride;
+            for (const u64 *step = thread->resume ? thread->resume : running->steps; step;)
+                step = take_step(step);
         }
     } while (running->waits && release());
 }

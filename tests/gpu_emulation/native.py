@@ -13,6 +13,7 @@ HERE = Path(__file__).parent
 COMPILER = ["gcc", "-shared", "-fPIC", "-pipe", "-fno-plt", "-fwrapv", "-fno-strict-aliasing"]
 STRICT = ["-ffp-contract=off", "-Werror=implicit-function-declaration"]
 _serial = count()
+_step_functions: dict[str, int] = {}
 
 
 @cache
@@ -38,6 +39,15 @@ def runtime() -> ctypes.CDLL:
     return build(source, *options, "-fno-semantic-interposition", "-lm")
 
 
-def build_kernel(source: str) -> ctypes.CDLL:
-    # Unoptimised: most kernels in a test suite take longer to build than to run.
-    return build(source, "-O0", "-nostdlib", runtime()._name)
+def step_functions(bodies: list[str]) -> list[int]:
+    """The address of a `step_function` with each of these bodies."""
+    if new := [body for body in dict.fromkeys(bodies) if body not in _step_functions]:
+        source = '#include "runtime.h"\n' + "\n".join(
+            f"const u64 *step_{i}(const u64 *words, u64 *registers) {{{body}}}"
+            for i, body in enumerate(new)
+        )
+        options = "-O1", "-foptimize-sibling-calls", "-frounding-math", "-nostdlib"
+        library = build(source, *options, runtime()._name)
+        for i, body in enumerate(new):
+            _step_functions[body] = ctypes.cast(library[f"step_{i}"], ctypes.c_void_p).value
+    return [_step_functions[body] for body in bodies]

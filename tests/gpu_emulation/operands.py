@@ -1,7 +1,7 @@
-"""C expressions for the operands of one PTX function."""
+"""C expressions for the operands of one PTX instruction."""
 
 import re
-import struct
+from functools import cache
 
 from .ptx import Function, UnsupportedPTX, literal_bits, width
 
@@ -23,6 +23,7 @@ SPECIAL_REGISTERS = {
 }
 
 
+@cache
 def c_type(kind: str) -> str:
     """16-bit floats travel as their bits."""
     if kind == "pred":
@@ -30,10 +31,6 @@ def c_type(kind: str) -> str:
     if width(kind) > 64:
         raise UnsupportedPTX(f"the type .{kind}")
     return kind if kind in FLOATS or kind[0] == "s" else f"u{width(kind)}"
-
-
-def c_name(name: str) -> str:
-    return "v_" + name.replace("%", "R_").replace("$", "_S_")
 
 
 def items(operand: str) -> list[str]:
@@ -50,9 +47,17 @@ def reinterpret(value: str, have: str, want: str) -> str:
 
 
 class Operands:
-    def __init__(self, function: Function, addresses: dict[str, int], prefix: str) -> None:
-        self.function, self.addresses, self.prefix = function, addresses, prefix
-        self.used: dict[str, str] = {}  # C name: C type
+    """The C reads every number from the step's `words`, so that like instructions share it."""
+
+    def __init__(
+        self, function: Function, addresses: dict[str, int], slots: dict[str, int]
+    ) -> None:
+        self.function, self.addresses, self.slots = function, addresses, slots
+        self.words: list[int | str] = []  # a string is a label
+
+    def word(self, value: int | str) -> str:
+        self.words.append(value)
+        return f"words[{len(self.words) - 1}]"
 
     def read(self, operand: str, kind: str) -> str:
         want = c_type(kind)
@@ -63,7 +68,7 @@ class Operands:
         if operand in SPECIAL_REGISTERS:
             return reinterpret(SPECIAL_REGISTERS[operand], "u32", want)
         if operand in self.addresses:
-            return f"(({want}){self.addresses[operand]}ull)"
+            return f"(({want}){self.word(self.addresses[operand])})"
         return self._literal(operand, kind)
 
     def write(self, operand: str, kind: str, value: str) -> str:
@@ -73,8 +78,9 @@ class Operands:
         return f"{register} = {reinterpret(f'({c_type(kind)})({value})', c_type(kind), have)};"
 
     def _register(self, name: str) -> tuple[str, str]:
-        kind = self.used[c_name(name)] = c_type(self.function.registers[name])
-        return self.prefix + c_name(name), kind
+        kind = c_type(self.function.registers[name])
+        slot = self.slots.setdefault(name, len(self.slots))
+        return f"(*({kind} *)(registers + {self.word(slot)}))", kind
 
     def _literal(self, text: str, kind: str) -> str:
         if not re.fullmatch(r"0[fFdDxX][\da-fA-F]+U?|-?(0|[1-9]\d*)U?", text):
@@ -83,10 +89,7 @@ class Operands:
         if kind == "pred":
             return str(int(bits != 0))
         if want not in FLOATS:
-            return f"(({want}){bits % 2**64}ull)"
+            return f"(({want}){self.word(bits % 2**64)})"
         if text[:2].lower() != {"f32": "0f", "f64": "0d"}[want]:
             raise UnsupportedPTX(f"the operand {text} as .{kind}")
-        (number,) = struct.unpack(">f" if want == "f32" else ">d", bytes.fromhex(text[2:]))
-        if number - number != 0:
-            return f"{want}_of_bits({bits}ull)"
-        return f"({number.hex()}{'f' * (want == 'f32')})"
+        return f"{want}_of_bits({self.word(bits)})"

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import count
 from math import prod
 
@@ -64,6 +65,7 @@ DECLARATION = re.compile(
 OPERAND = re.compile(r"\{[^}]*\}|\[[^\]]*\]|\([^)]*\)|[^,\s]+")
 
 
+@cache
 def width(kind: str) -> int:
     """The bits in a PTX type."""
     if kind == "pred":

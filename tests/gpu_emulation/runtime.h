@@ -1,4 +1,4 @@
-// What translated kernels can call. No system header, because each kernel would parse it again.
+// What the steps of a kernel can call. No system header, because each build would parse it again.
 #pragma once
 
 typedef unsigned char u8;
@@ -28,21 +28,25 @@ enum space { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER };
 struct variable {
     u64 start, size;
     u8 *bytes;
-    enum space space;
-    u32 thread_stride, is_dynamic;
+    u64 space, thread_stride, is_dynamic;
 };
 
+// Goes on to the steps after it. Returns a branch's target, or none if the thread stops or waits.
+typedef const u64 *step_function(const u64 *words, u64 *registers);
+#define take_step(step) ((step_function *)*(step))((step) + 1, registers)
+
 struct kernel {
-    void (*run)(void);
+    const u64 *steps;
+    u64 *registers;
     struct variable *variables;
-    u32 variable_count, waits;
+    u64 register_stride, variable_count, waits;
 };
 
 struct thread {
     u32 index[3], rank;
     enum { READY, AT_BLOCK_BARRIER, AT_WARP_BARRIER, FINISHED } state;
     u32 line, members, peers, offered, published;
-    void *resume;
+    const u64 *resume;
 };
 
 extern struct thread *thread;
