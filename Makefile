@@ -10,7 +10,7 @@ test: .venv/has-test
 	$(BIN)/python -m pytest --numprocesses auto
 
 test-cuda: .venv/has-test
-	$(BIN)/python -m pytest --numprocesses auto -m cuda
+	$(BIN)/python -m pytest --numprocesses auto -m cuda --exhaustive
 
 test-windows:
 	PYTHON=$(PYTHON) tools/test_windows.sh

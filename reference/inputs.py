@@ -78,8 +78,13 @@ def samples(name: str, dtype: DTypeLike, count: int, **parameters: Any) -> NDArr
         return np.concatenate([part.astype(dtype) for part in inputs])
 
 
-def landmarks(name: str, dtype: DTypeLike, reach: int, **parameters: Any) -> NDArray[Any]:
-    """Each kink, root and end of a range, with ``reach`` neighbours on either side."""
+def landmarks(
+    name: str, dtype: DTypeLike, reach: int, most: int | None = None, **parameters: Any
+) -> NDArray[Any]:
+    """Each kink, root and end of a range, with ``reach`` neighbours on either side.
+
+    A periodic function has thousands of roots, of which ``most`` takes an even sample.
+    """
     info = np.finfo(dtype)
     symmetric = np.array([0, info.tiny, 0.5, 1, 1.5, 2.5, 3, 1 / info.eps, info.max])
     points = [*symmetric, *-symmetric]
@@ -88,7 +93,9 @@ def landmarks(name: str, dtype: DTypeLike, reach: int, **parameters: Any) -> NDA
         points += [given[key] for key in ("low", "high") if key in given]
         if "divisor" in given:
             points += [(v - given["beta"]) / given["alpha"] for v in (0, given["divisor"])]
-        centres = np.concatenate([np.array(points, dtype), _edges(name, dtype, parameters)])
+        edges = _edges(name, dtype, parameters)
+        step = 1 + edges.size // most if most else 1
+        centres = np.concatenate([np.array(points, dtype), edges[::step]])
     ranks = _rank(centres[np.isfinite(centres)])[:, None] + np.arange(-reach, reach + 1)
     infinity = _rank(np.array([inf], dtype))
     neighbours = _unrank(np.unique(ranks.clip(-infinity, infinity)), dtype)

@@ -1,3 +1,4 @@
+import gc
 import sys
 from functools import cache
 
@@ -7,7 +8,7 @@ from hypothesis import HealthCheck, settings
 import actkern as act
 from actkern.calls import plans
 from actkern.targets.cpu import runtime
-from tests import gpu_emulation
+from tests import gpu_emulation, sampling
 
 # The same examples on every run. No deadline, because the first example compiles.
 settings.register_profile(
@@ -20,11 +21,29 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ON_BOTH_TARGETS = {
-    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range",
-    "matrix_errors", "matrix_selection", "matrix_sums", "softmax", "sparse_activations",
-    "sparse_bands", "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
+    "accuracy", "aliases", "autograd", "eltwise", "errors", "fuse", "fuse_gradients", "fuse_numpy",
+    "fuse_random", "gated", "gradient_range", "matrix_errors", "matrix_selection", "matrix_sums",
+    "softmax", "sparse_activations", "sparse_bands", "sparse_errors", "sparse_softmax",
+    "special_values", "types", "ufunc_parity",
 }  # fmt: skip
 has_real_gpu = cache(gpu_emulation.has_real_driver)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--exhaustive", action="store_true", help="run whole the cross products that are sampled"
+    )
+
+
+def pytest_configure(config):
+    sampling.is_exhaustive = config.getoption("exhaustive")
+    # A compilation makes many objects that die with it. By default they live to be scanned again
+    # and again, beside all of PyTorch's and pytest's.
+    gc.set_threshold(200_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 def pytest_generate_tests(metafunc):
@@ -34,20 +53,27 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("target", targets, indirect=True)
 
 
+@pytest.hookimpl(tryfirst=True)  # so that -k and -m do not change the sample
 def pytest_collection_modifyitems(config, items):
     def is_impossible(item):
         if item.get_closest_marker("cuda") and sys.platform != "linux":
             return True
         return item.get_closest_marker("emulated") and has_real_gpu()
 
-    config.hook.pytest_deselected(items=[item for item in items if is_impossible(item)])
-    items[:] = [item for item in items if not is_impossible(item)]
+    unwanted = sampling.left_out(items) | {*filter(is_impossible, items)}
+    config.hook.pytest_deselected(items=[item for item in items if item in unwanted])
+    items[:] = [item for item in items if item not in unwanted]
 
 
 @pytest.fixture(scope="session")
 def gpu():
     """The emulated machine, or None where there is a real one."""
-    return None if has_real_gpu() else gpu_emulation.install()
+    if has_real_gpu():
+        return None
+    machine = gpu_emulation.install()
+    if not sampling.is_exhaustive:
+        gpu_emulation.assemble_only_new_instructions()
+    return machine
 
 
 @pytest.fixture(autouse=True)

@@ -15,6 +15,7 @@ from reference.inputs import (
     parameter_sets,
     samples,
 )
+from tests import sampling
 from tools.manual import results
 
 SWEEP_STRIDE = 4099  # Odd, so that the low bits take every value.
@@ -83,8 +84,9 @@ def test_16_bit_result_is_the_float32_result_rounded_once(name, parameters, dtyp
 
 
 @each_case
-def test_float32_sweep_of_bit_patterns(name, parameters):
-    patterns = np.arange(0, 2**32, SWEEP_STRIDE).astype(np.uint32)
+def test_float32_sweep_of_bit_patterns(name, parameters, target):
+    is_full = sampling.is_exhaustive or (target, parameters) == ("cpu", parameter_sets(name)[0])
+    patterns = np.arange(0, 2**32, SWEEP_STRIDE * (1 if is_full else 7)).astype(np.uint32)
     assert_accurate(name, patterns.view(np.float32), parameters)
 
 
@@ -97,7 +99,8 @@ def test_dense_samples_and_tails(name, parameters, dtype, count):
 @each_case
 @pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 512), (np.float64, 4)])
 def test_neighbours_of_kinks_roots_and_range_ends(name, parameters, dtype, reach):
-    assert_accurate(name, landmarks(name, dtype, reach, **parameters), parameters)
+    most = None if sampling.is_exhaustive else 100
+    assert_accurate(name, landmarks(name, dtype, reach, most, **parameters), parameters)
 
 
 @pytest.mark.parametrize("name", OPS)

@@ -73,6 +73,7 @@ def test_gated_units(name, keywords, activation):
     assert_agrees(lambda gate, up: activation(gate) * up, [X, UP], value, gradients)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", ["softmax", "log_softmax"])
 @pytest.mark.parametrize(
     ("axis", "scale", "masks"),

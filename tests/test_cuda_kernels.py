@@ -12,6 +12,7 @@ from actkern.targets.cuda.runtime import numba_cuda
 from reference.inputs import FLOAT_TYPES, parameter_sets
 from tests.gpu_emulation import KernelFault
 from tests.harness import assert_same_bits, normal
+from tests.sampling import some
 
 pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
 
@@ -57,15 +58,19 @@ def instructions(ptx):
 def test_everything_supported_compiles_for_both_architectures(gpu, name):
     supported = [dtype for dtype in EVERY_TYPE if act.supports(name, dtype, target="cuda")]
     assert len(supported) >= len(FLOAT_TYPES)
-    for dtype in supported:
+    floats, others = supported[: len(FLOAT_TYPES)], supported[len(FLOAT_TYPES) :]
+    # The tests of accuracy compile an activation for every float type on the first device anyway.
+    cases = [(dtype, 0) for dtype in (floats if name in OPS else some(floats, name, 2))]
+    cases += [(dtype, 1) for dtype in some(floats, name)]
+    cases += some([(dtype, device) for dtype in others for device in (0, 1)], name)
+    for dtype, device in cases:
         x = np.ones((4, 4), dtype)
-        for device, architecture in enumerate(ARCHITECTURES):
-            for ptx in ptx_of(gpu, lambda x=x: call(name, x), device):
-                assert f".target {architecture}" in ptx
-                used = instructions(ptx)
-                assert not [each for each in used if re.match(r"call|\w+\.local", each)]
-                if name in OPS and dtype in FLOAT_TYPES and dtype != np.float64:
-                    assert not [each for each in used if "f64" in each]
+        for ptx in ptx_of(gpu, lambda x=x: call(name, x), device):
+            assert f".target {ARCHITECTURES[device]}" in ptx
+            used = instructions(ptx)
+            assert not [each for each in used if re.match(r"call|\w+\.local", each)]
+            if name in OPS and dtype in FLOAT_TYPES and dtype != np.float64:
+                assert not [each for each in used if "f64" in each]
 
 
 @pytest.mark.parametrize("dtype", FLOAT_TYPES)

@@ -16,6 +16,7 @@ sides = st.integers(0, 9) | st.sampled_from([16, 17, 64, 67, 130])
 SIDES = {True: (act.tril, np.tril), False: (act.triu, np.triu)}
 
 
+@pytest.mark.one_in(3)
 @every_type
 @settings(max_examples=40)
 @given(st.data(), batches, sides, sides, st.booleans(), seeds)
@@ -107,6 +108,7 @@ def test_overlap_is_as_if_the_inputs_were_copied(side, shifted):
         assert_identical(shifted(memory), theirs(*before, original[:-1]))
 
 
+@pytest.mark.one_in(3)
 @every_type
 @settings(max_examples=30)
 @given(st.data(), seeds)

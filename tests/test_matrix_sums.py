@@ -40,6 +40,7 @@ def diagonals(draw):
     return shape, (draw(st.integers(-2, 2) | st.integers(-7, 7)), *axes)
 
 
+@pytest.mark.one_in(3)
 @every_type
 @settings(max_examples=30)
 @given(st.data(), diagonals(), seeds)
@@ -131,6 +132,7 @@ def test_out_may_be_part_of_the_input():
     assert_identical(act.trace(x, out=x[2, 2, ::-1]), expected)
 
 
+@pytest.mark.one_in(2)
 @every_type
 @settings(max_examples=15)
 @given(st.data(), diagonals(), seeds)
@@ -143,6 +145,7 @@ def test_trace_bwd_spreads_dy_along_the_diagonal(dtype, data, diagonal, seed):
     assert_identical(act.trace_bwd(data.draw(stored(dy)), shape, offset, *axes), expected)
 
 
+@pytest.mark.one_in(3)
 @every_type
 @settings(max_examples=15)
 @given(st.data(), seeds)

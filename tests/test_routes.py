@@ -13,9 +13,19 @@ import actkern as act
 from actkern.ops.activations import OPS
 from reference.inputs import parameter_sets
 from tests.harness import assert_same_bits, normal, run_python
+from tests.sampling import some
 
 each_op = pytest.mark.parametrize("op", OPS.values(), ids=OPS)
 each_type = pytest.mark.parametrize("dtype", [np.float32, np.float64])
+
+
+def each_op_in_some_type(test):
+    cases = [
+        pytest.param(op, dtype, id=f"{name}-{dtype.__name__}")
+        for name, op in OPS.items()
+        for dtype in some([np.float32, np.float64], name)
+    ]
+    return pytest.mark.parametrize(("op", "dtype"), cases)(test)
 
 
 def operands_for(op, dtype):
@@ -39,8 +49,7 @@ def spelled_out(op):
     return {n: unbounded.get(n, default) for n, default in op.parameters.items()} | required(op)
 
 
-@each_op
-@each_type
+@each_op_in_some_type
 def test_out_in_place_strided_and_piecemeal(op, dtype):
     first, *rest = operands = operands_for(op, dtype)
     expected = op(*operands, **required(op))
@@ -57,8 +66,7 @@ def test_out_in_place_strided_and_piecemeal(op, dtype):
     assert_same_bits(np.concatenate(alone), expected)
 
 
-@each_op
-@each_type
+@each_op_in_some_type
 def test_the_ufunc(op, dtype):
     operands = operands_for(op, dtype)
     for parameters in parameter_sets(op.__name__)[:3:2]:

@@ -44,6 +44,7 @@ def random_mask(shape):
     return normal(shape, seed=2) > -0.5
 
 
+@pytest.mark.one_in(2)
 @every_op
 @wide_types
 def test_bounds_at_every_length(name, dtype):
@@ -52,6 +53,7 @@ def test_bounds_at_every_length(name, dtype):
             assert check(name, *operands(name, (rows, length), dtype)).dtype == dtype
 
 
+@pytest.mark.one_in(2)
 @every_op
 @pytest.mark.parametrize("dtype", HALF_TYPES)
 def test_a_16_bit_result_is_the_float32_one_rounded(name, dtype):
@@ -124,6 +126,7 @@ def test_every_axis(name):
         check(name, *operands(name, (5, 19, 70), axis=axis), axis=axis)
 
 
+@pytest.mark.one_in(2)
 @forward
 @layouts
 def test_masks(name, shape):
@@ -137,6 +140,7 @@ def test_masks(name, shape):
     check(name, x, axis=1, where=mask)
 
 
+@pytest.mark.one_in(2)
 @forward
 @pytest.mark.parametrize("shape", [(1, 1), (3, 9, 9), (2, 70, 70), (30, 20), (5, 600), (530, 530)])
 @pytest.mark.parametrize("causal", ["upper_left", "lower_right"])
@@ -211,6 +215,7 @@ def rearranged(x):
     yield np.frombuffer(b"." + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
 
 
+@pytest.mark.one_in(4)
 @every_op
 @pytest.mark.parametrize("length", [3, 14, 40, 64, 200, 700, 4200])
 def test_bits_do_not_depend_on_layout_or_neighbours(name, length):
@@ -393,6 +398,7 @@ def test_avx2_code_keeps_the_bounds():
     assert run_python(code, NUMBA_CPU_NAME="haswell", NUMBA_CPU_FEATURES="") == "256"
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("axis", [None, (0, 1, 2), (1, 2), (2, 0), (0, 1), (-2,), ()])
 @pytest.mark.parametrize("order", "CF")
 def test_several_axes_as_one(axis, order):

@@ -10,6 +10,7 @@ import pytest
 from actkern.ops.activations import OPS
 from reference import bound, exact, ulp_error
 from reference.inputs import FLOAT_TYPES, apply, label, parameter_sets
+from tests.sampling import some
 
 REPEATS = 1031  # Prime, so the array has whole vectors and a remainder at any width.
 
@@ -39,8 +40,10 @@ def assert_same(got, expected, x, *, signed_zeros, context=""):
 def evaluate(name, x, dtype=np.float32, dy=1, **parameters):
     """The op's results, which must be silent, and the same alone as across a long array."""
     x, op = rounded(x, dtype), OPS[name]
+    # An array of one element gets a kernel of its own, and a pair shares the long array's.
+    lonely = x[:, None].repeat(1 if dtype in some(FLOAT_TYPES, name) else 2, axis=1)
     with warnings.catch_warnings(action="error"), np.errstate(all="raise"):
-        alone = np.concatenate([apply(op, value, dy, **parameters) for value in x[:, None]])
+        alone = np.concatenate([apply(op, value, dy, **parameters)[:1] for value in lonely])
         repeated = apply(op, np.tile(x, REPEATS), dy, **parameters)
     assert alone.dtype == repeated.dtype == dtype
     context = f"{name} {parameters} in a long array"

@@ -14,6 +14,7 @@ from ml_dtypes import bfloat16
 
 import actkern as act
 from tests.harness import assert_same_bits, normal
+from tests.sampling import examples
 
 FLOATS = ["f2", "f4", "f8"]
 PAIRS = [(act.square, np.square), (act.exp_bwd_use_dst, np.multiply)]
@@ -50,7 +51,7 @@ def memory_of(array):
 
 
 @pytest.mark.filterwarnings("ignore::numpy.exceptions.ComplexWarning:tests")  # NumPy's own
-@settings(max_examples=600)
+@settings(max_examples=examples(600))
 @given(st.data())
 def test_any_layout_with_any_keywords(data):
     op, ufunc = data.draw(st.sampled_from(PAIRS))
