@@ -10,7 +10,7 @@ from benchmarks.engines.case import Array, Way
 from benchmarks.engines.xla import Formula
 from benchmarks.timing import time_interleaved
 
-_XLA_OPTIONS: dict[str, dict[str, int | str]] = {
+XLA_OPTIONS: dict[str, dict[str, int | str]] = {
     "default": {},
     "512-bit": {"xla_cpu_prefer_vector_width": 512},
     "512-bit, no YNNPACK": {
@@ -33,7 +33,7 @@ def xla_ways(formula: Formula, operands: Iterable[Array], out: Array) -> Iterato
             lambda _donated, *arrays: formula(*arrays),
             donate_argnums=0,
             keep_unused=True,
-            compiler_options=_XLA_OPTIONS[label],
+            compiler_options=XLA_OPTIONS[label],
         )
         result = jnp.array(out)
 
@@ -43,13 +43,13 @@ def xla_ways(formula: Formula, operands: Iterable[Array], out: Array) -> Iterato
 
         return Way(label, run, read=lambda: np.asarray(result))
 
-    return map(way, _XLA_OPTIONS)
+    return map(way, XLA_OPTIONS)
 
 
 def allocating_xla_ways(formula: Formula, *operands: Array) -> Iterator[Way]:
     """As `xla_ways`, but every call makes a new result."""
     arguments = [jax.device_put(array, may_alias=True) for array in operands]
-    for label, options in _XLA_OPTIONS.items():
+    for label, options in XLA_OPTIONS.items():
         program = jax.jit(formula).lower(*arguments).compile(options)
 
         def run(program: Formula = program) -> jax.Array:

@@ -27,7 +27,7 @@ import torch
 from scipy import special
 
 import actkern as act
-from benchmarks.contest import _XLA_OPTIONS, contenders, xla_ways
+from benchmarks.contest import XLA_OPTIONS, contenders, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
 from benchmarks.formulas import PROBLEMS, Function, Problem
 from benchmarks.timing import print_header, print_row, time_interleaved
@@ -144,7 +144,7 @@ def jax_ways(trial: Trial) -> Ways:
         return run
 
     ported = _ported(trial.problem, jax.value_and_grad, np=jnp, special=_JAX_SPECIAL)
-    for (label, function), (tuning, options) in product(ported.items(), _XLA_OPTIONS.items()):
+    for (label, function), (tuning, options) in product(ported.items(), XLA_OPTIONS.items()):
         yield f"{label}, {tuning}", way(function, options)
 
 

@@ -286,7 +286,6 @@ def test_slopes_at_ties_and_extremes():
         ("logaddexp", -inf, -inf, 0.5, 0.5),
         ("logaddexp", 0, -40, 1, 4.24835426e-18),
         ("xlogy", 0, 0, 0, 0),
-        ("divide", 1e30, 1e25, 1e-25, -1e-20),
     ]
     names, *columns = zip(*cases, strict=True)
     x, y, *want = np.array(columns, np.float32)

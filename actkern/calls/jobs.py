@@ -53,7 +53,7 @@ def plan(job: Job, values: Values) -> Plan:
         is_read_once = source is not job.mask or len(job.outputs) == 1
         return any(
             is_entangled(array, out)
-            or ((not is_read_once or axes != source.axes) and is_same(array, out))
+            or (not (is_read_once and _agree(axes, source.axes)) and is_same(array, out))
             for out, axes in outputs
         )
 
@@ -63,6 +63,13 @@ def plan(job: Job, values: Values) -> Plan:
         return _through_temporaries(job)
     launch = target.plan(walk)
     return _with_totals(job, launch, len(walk.axes)) if job.sums else launch
+
+
+def _agree(a: Axes | None, b: Axes | None) -> bool:
+    """Do they lay an array's dimensions along the same axes?"""
+    count = len(a or b or ())
+    pairs = zip(*(range(-count, 0) if each is None else each for each in (a, b)), strict=True)
+    return all(i == j or None in (i, j) for i, j in pairs)
 
 
 def cast(array: Any, dtype: np.dtype, target: str | None = None) -> Any:

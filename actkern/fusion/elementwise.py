@@ -8,6 +8,7 @@ import numpy as np
 from .. import dtypes, lanes
 from ..calls.jobs import BOOL, is_huge, narrowed
 from ..kernels.universal import SLOPES, UFUNCS
+from ..kernels.universal.exponents import is_cheap
 from .graph import (
     CHEAP,
     COSTLY,
@@ -37,7 +38,6 @@ COSTS = dict.fromkeys(("divide", "reciprocal", "sqrt"), DIVISION) | dict.fromkey
     ),
     CHEAP,
 )
-LARGEST_PRODUCT = 6  # of equal factors that stands for a power, within its error
 WHERE = Function("where", lanes.where)
 
 
@@ -56,10 +56,15 @@ def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False) -> Node:
     rounds = name in COMPARISONS or name in CHOICES
     pairs = zip(operands, types, strict=True)
     operands = [cast(x, want, rounds and not is_firm(x)) for x, want in pairs]
-    if name == "power" and (simpler := _by_products(*operands)):
-        return simpler.flagged(stays_weak, simpler.is_parameter)
-    slopes = SLOPES.get(name, (None,) * len(operands))
-    function = Function(name, UFUNCS[name], COSTS.get(name, COSTLY), slopes)
+    cost = COSTS.get(name, COSTLY)
+    if name == "power" and operands[1].kind is Kind.NUMBER:
+        exponent = operands[1].detail.value
+        if exponent < 0 and dtype.kind in "iu":
+            raise ValueError("integers to negative integer powers are not allowed")
+        cost = DIVISION if is_cheap(exponent) else cost
+    if name == "nextafter" and dtypes.is_16_bit_float(dtype):
+        raise TypeError(f"nextafter cannot be fused in {dtype}, which is computed in float32")
+    function = Function(name, UFUNCS[name], cost, SLOPES.get(name, (None,) * len(operands)))
     return node(Kind.APPLY, function, operands, dtype, common_shape(operands), stays_weak)
 
 
@@ -76,6 +81,10 @@ def cast(x: Node, dtype: np.dtype, rounds: bool = False) -> Node:
         x = as_node(narrowed(x.detail.value, dtypes.FLOAT64 if dtype == BOOL else dtype))
     if x.dtype == dtype and not rounds:
         return x
+    if x.kind is Kind.NUMBER and x.is_weak and not rounds and (dtype.kind == "f" or not x.is_float):
+        return node(
+            Kind.NUMBER, x.detail, [], dtype, (), is_weak=True
+        )  # so that it stays a literal
     return node(Kind.CAST, rounds, [x], dtype, x.shape, x.is_weak)
 
 
@@ -181,23 +190,3 @@ def _fits(x: Node, dtype: np.dtype) -> bool:
 
 def _literal(x: Node) -> str | None:
     return x.detail.text if x.kind is Kind.NUMBER and x.is_weak else None
-
-
-def _by_products(x: Node, exponent: Node) -> Node | None:
-    """A power with a small literal exponent."""
-    source = exponent.operands[0] if exponent.kind is Kind.CAST else exponent
-    power = source.detail.value if source.kind is Kind.NUMBER else None
-    if power is None:
-        return None
-    if power < 0 and not x.is_float:
-        raise ValueError("integers to negative integer powers are not allowed")
-    x = x.flagged(is_parameter=x.is_parameter)
-    if power == 0.5:
-        return apply(np.sqrt, x)
-    if power not in range(-2, LARGEST_PRODUCT + 1) or power == 0:
-        return None
-    y = factor = apply(np.reciprocal, x) if power < 0 else x
-    for bit in f"{abs(int(power)):b}"[1:]:
-        y = apply(np.square, y)
-        y = apply(np.multiply, y, factor) if bit == "1" else y
-    return y

@@ -120,7 +120,8 @@ class Passes:
         if step.kind is Kind.ARGUMENT:
             x = self.row.read(step.detail)
         elif step.kind is Kind.NUMBER:
-            x = Lanes.constant(self.row.builder, step.detail.value, _in_lanes(held))
+            value = bool(step.detail.value) if held.kind == "b" else step.detail.value
+            x = Lanes.constant(self.row.builder, value, _in_lanes(held))
         else:
             x = operands[0]
             x = x.astype(_in_lanes(held)) if isinstance(x, Mask) else x

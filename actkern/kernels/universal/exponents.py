@@ -33,7 +33,7 @@ def power(x: Lanes, exponent: Lanes) -> Lanes:
     if x.dtype.kind != "f":
         return _integer_power(x, exponent)
     p = literal(exponent)
-    if p is not None and _is_cheap(p):
+    if p is not None and is_cheap(p):
         return _cheap_power(x, p)
     return powers.pow(x, exponent, x.like(1))
 
@@ -44,7 +44,7 @@ def power_for_base(dy: Lanes, x: Lanes, exponent: Lanes) -> Lanes:
         return arithmetic.square_bwd(dy, x)
     if p == 0.5:
         return arithmetic.sqrt_bwd(dy, x)
-    if p and _is_cheap(p) and _is_cheap(p - 1):
+    if p and is_cheap(p) and is_cheap(p - 1):
         return dy * p * _cheap_power(x, p - 1)
     return powers.pow_bwd(dy, x, exponent, x.like(1))
 
@@ -53,7 +53,7 @@ def power_for_exponent(dy: Lanes, x: Lanes, exponent: Lanes) -> Lanes:
     return powers.pow.definition.parameter_gradients["exponent"](dy, x, exponent, x.like(1))
 
 
-def _is_cheap(p: float) -> bool:
+def is_cheap(p: float) -> bool:
     return p in MULTIPLIED or p in WITH_A_ROOT
 
 

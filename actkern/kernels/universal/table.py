@@ -51,10 +51,6 @@ def _passed(dy: Lanes, *operands: Lanes) -> Lanes:
     return dy
 
 
-def _negated(dy: Lanes, *operands: Lanes) -> Lanes:
-    return -dy
-
-
 def _copysign_slope(dy: Lanes, x: Lanes, sign: Lanes) -> Lanes:
     return dy * (logic.sign(x) * copysign(1, sign))
 
@@ -73,12 +69,13 @@ _declare_op("absolute", "abs")
 _declare_op("fabs", "abs")
 _declare_op("expit", "logistic")
 
-_declare("add", with_bools(add, or_), _passed, _passed)
-_declare("subtract", sub, _passed, _negated)
-_declare_symmetric("multiply", with_bools(mul, and_), lambda dy, x, y: dy * y)
-_declare("divide", truediv, lambda dy, x, y: dy / y, lambda dy, x, y: -(dy / y) * (x / y))
+# The gradients of these five are rules of the graph.
+_declare("add", with_bools(add, or_))
+_declare("subtract", sub)
+_declare("multiply", with_bools(mul, and_))
+_declare("divide", truediv)
+_declare("negative", neg)
 _declare("reciprocal", division.reciprocal, lambda dy, x: -dy * (1 / x) * (1 / x))
-_declare("negative", neg, _negated)
 _declare("positive", lambda x: x, _passed)
 _declare("conjugate", lambda x: x, _passed)
 for _name in ("deg2rad", "radians"):

@@ -8,13 +8,14 @@ from itertools import cycle
 from ...dtypes import is_bfloat16
 from ...lanes import Lanes, keep_nan, maximum, minimum, where
 from ...lanes.control import CACHE_LINE, Variable, counting, load, repeating, store, when
-from ...lanes.row import BLOCK, SUM, Accumulator, Reduction
+from ...lanes.row import BLOCK, SUM, Accumulator, Reduction, carried
 from ...lanes.storage import decode_pairs, encode_pairs
 from ...lanes.values import INDEX, joined
 from ..walk import Step
 from .memory import Run, first_lanes, packed, prefetch
 from .rows import Array, VectorRow, only, pooled
 
+DRAFTED = 32  # rows, which makes `BLOCK` sums of four
 ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
 
 
@@ -27,6 +28,19 @@ class Along(VectorRow):
         self._starts, self._lengths = [self.zero] * count, [self.length] * count
         self._counts: Sequence[Lanes | None] = [None] * count  # of lanes at this step, unless all
         self._vectors, self._fetched = self.layout.vectors, set[Array]()
+        self._drafts: dict[tuple[Array, Array], Callable[[], Lanes]] = {}
+
+    def end_rows(self) -> None:
+        def settle() -> None:
+            for pair, slot in self._drafts.items():
+                draft = load(slot(), pair[0].dtype, self.layout.width)
+                for array, value in zip(pair, carried(map(self.fetch, pair), draft), strict=True):
+                    self._store(array, value)
+
+        if self._drafts:
+            following = self.first + self.layout.rows
+            with when((following % DRAFTED == 0) | (following >= self.rows), likely=False):
+                self.each(settle)
 
     @property
     def parts(self) -> int:
@@ -132,6 +146,16 @@ class Along(VectorRow):
             return pooled(only(exists, term), SUM.combine)
         return reduce(SUM.combine, self.filled(only(exists, term)).split(self._vectors))
 
+    def _add_to(self, pair: tuple[Array, Array], term: Lanes) -> None:
+        if not (self.layout.drafts_sums and self.is_in_pass and pair[0].across is Step.NONE):
+            super()._add_to(pair, term)
+            return
+        if pair not in self._drafts:
+            self._drafts[pair] = self.stashed(term.dtype.itemsize)
+        address = self._drafts[pair]()
+        draft = load(address, term.dtype, self.layout.width)
+        store(address, only(self.first % DRAFTED != 0, draft) + self.over_rows(term))
+
     def _store(self, operand: Array, bits: Lanes) -> None:
         if not self.is_in_pass:
             for row, value in zip(self._rows_of(operand), self._singly(bits), strict=False):
@@ -184,7 +208,7 @@ class Along(VectorRow):
     def _look_ahead(self) -> None:
         """LLVM reorders a step's loads, and the processor's prefetcher then loses the thread."""
         is_flat = self.layout.is_elementwise
-        if self.passes != (1 if is_flat else 2):
+        if self.passes != (1 if is_flat or self.layout.is_separable else 2):
             return
         for array in self.inputs if is_flat else (*self.inputs, *self.outputs):
             is_read_before = array.across is Step.NONE and not (is_flat or self.can_limit)

@@ -40,7 +40,7 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         length < (LONG_ROW if job.row and job.weight else LONG_RUN) or _sums_rows(kernel)
     ):
         together = min(1 << (chains.bit_length() - 1), width // 2)
-        layout = Layout(Along, width, together, 1)
+        layout = Layout(Along, width, together, 1, drafts_sums=rows >= 16 and _sums_rows(kernel))
     else:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:
@@ -48,6 +48,7 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
     can_limit = layout.kind is Along and job.limits
+    layout = layout._replace(is_separable=job.is_separable)
     return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
 
 
@@ -109,7 +110,9 @@ def for_any_row(job: Job) -> Layout:
 def _chains(job: Job) -> int:
     """A long formula has chains enough of its own, and would run out of registers."""
     most = features().chains if job.row is None else features().row_chains
-    return most if job.weight <= 4 else 2 if job.weight <= 16 else 1
+    if job.weight <= 4:
+        return most
+    return 1 if job.weight > 32 else 4 if len(job.inputs) + len(job.outputs) <= 8 else 2
 
 
 def assembly(walk: Walk) -> str:

@@ -37,7 +37,9 @@ class Layout(NamedTuple):
     slots: int = 0  # how many values `keep` has room for
     longest: int | None = None  # as a job has it
     is_elementwise: bool = False
+    is_separable: bool = False  # as a job has it
     can_limit: bool = False
+    drafts_sums: bool = False  # many rows share them, and go into a plain sum a block at a time
     past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
 
@@ -116,6 +118,7 @@ class VectorRow(Row):
         with counting(0, self.rows, self.layout.rows) as self.first:
             self.begin_rows()
             self.kernel.program(self)
+            self.end_rows()
         self.finish()
         end = builder.block
 
@@ -137,6 +140,9 @@ class VectorRow(Row):
     def begin_rows(self) -> None:
         """Prepare for the rows from `first` on."""
 
+    def end_rows(self) -> None:
+        """After each few rows."""
+
     def finish(self) -> None:
         """After the last rows."""
 
@@ -157,23 +163,27 @@ class VectorRow(Row):
         if not self.layout.slots:
             return value
         self.layout = self.layout._replace(slots=self.layout.slots - 1)
-        first_pass, dtype, start = 0, self.zero.dtype, 0
+        first_pass, dtype, slot = 0, self.zero.dtype, lambda: self.zero
 
         def kept() -> Lanes:
-            nonlocal first_pass, dtype, start
+            nonlocal first_pass, dtype, slot
             is_first = first_pass in (0, self.passes)
             x = self.filled(value()) if is_first else None
             if x is not None and not first_pass:
-                first_pass, dtype, start = self.passes, x.dtype, self._kept
-                self._kept += self.layout.rows * dtype.itemsize
-            slot = Lanes.of(self.builder, self._stash) + self._room * start
-            address = slot + self.offset * (self.layout.rows * dtype.itemsize)
+                first_pass, dtype = self.passes, x.dtype
+                slot = self.stashed(self.layout.rows * dtype.itemsize)
+            address = slot()
             if x is None:
                 return load(address, dtype, self.layout.width, self.parts)
             store(address, x)
             return x
 
         return kept
+
+    def stashed(self, size: int) -> Callable[[], Lanes]:
+        """Room for so many bytes at each place in a row. It gives their address for a step."""
+        start, self._kept = self._kept, self._kept + size
+        return lambda: Lanes.of(self.builder, self._stash) + self._room * start + self.offset * size
 
     def filled(self, x: Lanes) -> Lanes:
         """`x` in every lane of the current step."""
