@@ -19,6 +19,7 @@ Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Causal: TypeAlias = Literal["lower_right", "upper_left"] | bool
 DType: TypeAlias = DTypeLike | None
 Order: TypeAlias = Literal["K", "A", "C", "F"]
+Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Shape: TypeAlias = Sequence[int] | int
 Target: TypeAlias = Literal["cpu", "cuda"] | None
 

@@ -74,12 +74,15 @@ def _on_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> 
     return protocols.delegate_each(op, op.nout, arguments, out, options)
 
 
-def routine(result: str = "Array", **rules: Any) -> Callable[[Callable[..., Job | Plan]], Op]:
+def routine(
+    result: str = "Array", in_njit: bool = False, **rules: Any
+) -> Callable[[Callable[..., Job | Plan]], Op]:
     """Registers a function whose body checks a call on plain arrays and gives its job or its plan.
 
     Its signature and docstring become the public ones. The parameters that are an `Operand` or an
     `Integer` are the call's values, in their order, with `where` and then `out` last. The module
-    must leave its annotations as text. `rules` are the other fields of `Rules`.
+    must leave its annotations as text. `rules` are the other fields of `Rules`. With `in_njit`, a
+    user's compiled code can call it, for which it must give a job.
     """
 
     def declare(planner: Callable[..., Job | Plan]) -> Op:
@@ -97,7 +100,8 @@ def routine(result: str = "Array", **rules: Any) -> Callable[[Callable[..., Job 
                 **{name: value for name, value in named.items() if name in kinds}, **settings
             )
 
-        made = Rules(arguments, plan, integers=integers, **rules)
+        job: Any = plan if in_njit else None
+        made = Rules(arguments, plan, integers=integers, job=job, **rules)
         return register(Op(planner.__name__, inspect.getdoc(planner), signature, made))
 
     return declare

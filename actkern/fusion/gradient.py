@@ -8,7 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ..kernels.softmax import DOMINANT
+from ..kernels.logsumexp import DOMINANT
+from ..kernels.norms import normalise_bwd
+from ..lanes.row import Program
 from . import reductions
 from .elementwise import WHERE, apply, call, cast, full_like, where
 from .graph import Function, Kind, Node, Shape, ancestry, broadcast, reshaped
@@ -77,6 +79,8 @@ def _terms(y: Node, dy: Node, moving: set[Node]) -> Terms:
     if y.kind not in (Kind.APPLY, Kind.REDUCE):
         return [(x, reshaped(dy, x.shape) if y.kind is Kind.RESHAPE else dy)]
     if rule := RULES.get(y.detail.name):
+        if y.detail.name == "norm" and y.operands[1] in moving:
+            raise TypeError("a norm has no gradient for eps")
         return rule(y, dy, *y.operands)
     if y.kind is Kind.REDUCE or not y.detail.slopes:
         raise TypeError(f"{y.detail.name} has no gradient")
@@ -107,6 +111,13 @@ def _of_logsumexp(y: Node, dy: Node, x: Node) -> Terms:
     if y.detail.output:
         raise TypeError("the gradient of logsumexp has no gradient")
     return [(x, multiply(dy, reductions.with_weights(x, *y.detail.axes)[1]))]
+
+
+def _of_norm(y: Node, dy: Node, x: Node, eps: Node, count: Node) -> Terms:
+    program = Program(normalise_bwd, **y.detail.program.keywords, has_sums=False)
+    (axis,) = y.detail.axes or (-1 if not y.shape else y.shape.index(1) - y.ndim,)
+    operands = [x, eps, count, dy]
+    return [(x, reductions.along_rows("a norm's gradient", program, operands, axis, True)[0])]
 
 
 def _of_softmax(y: Node, dy: Node, x: Node, *others: Node) -> Terms:
@@ -148,6 +159,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "max": _of_extreme,
     "min": _of_extreme,
     "logsumexp": _of_logsumexp,
+    "norm": _of_norm,
     "softmax": _of_softmax,
     "log_softmax": _of_log_softmax,
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,24 @@ from ..calls.elementwise import converted, read_as
 from ..calls.jobs import BOOL
 from ..calls.promotion import absent_bound, choose_types
 from ..definition import Default, Definition
+from ..kernels import norms
 from ..kernels import softmax as programs
 from ..lanes import Lanes, where
 from ..lanes.row import Program
 from . import elementwise, reductions
 from .elementwise import call, cast
-from .graph import COSTLY, Function, Kind, Node, as_node, common_shape, extent, interned, is_firm
+from .graph import (
+    COSTLY,
+    Function,
+    Kind,
+    Node,
+    as_node,
+    common_shape,
+    extent,
+    interned,
+    is_firm,
+    reshaped,
+)
 
 INDEX = np.dtype(np.int64)
 
@@ -100,8 +113,7 @@ def _softmax(
     dtype: Any = None,
 ) -> Node:
     x = cast(x, dtypes.as_float(x.dtype) if dtype is None else dtypes.named(dtype))
-    if mask and mask.is_float:
-        raise TypeError(f"{name}: where has type {mask.dtype}; it takes bool or integers")
+    mask = mask and _checked_mask(mask)
     shape = common_shape([x, mask or x])
     if alignment := rows.causal_alignment(name, causal, shape):
         ahead = shape[-1] != shape[-2] and alignment == "lower_right"
@@ -110,7 +122,7 @@ def _softmax(
         raise TypeError(f"{name}: scale must be a scalar, not an array of shape {scale.shape}")
     operands, scores = [x], programs.Scores()
     if mask:
-        operands, scores = [x, cast(mask, BOOL)], scores._replace(mask=1)
+        operands, scores = [x, mask], scores._replace(mask=1)
     if not (scale.kind is Kind.NUMBER and scale.detail.value == 1):
         scores = scores._replace(scale=len(operands))
         operands.append(cast(scale, x.dtype))
@@ -125,6 +137,37 @@ def _on_rows(name: str, program: Program, operands: Sequence[Node], axis: Any) -
     if len(long) > 1:
         raise ValueError(f"{name}: in a formula it works along one axis")
     return reductions.along_rows(name, program, operands, (long or axes)[0], True)[0]
+
+
+def _norm(is_centred: bool, x: Node, *rest: Node | None, axis: Any) -> Node:
+    *vectors, eps = rest
+    x = cast(x, dtypes.as_float(x.dtype)).flagged()
+    row = rows.row_axes("norm", axis, x.ndim)
+    sizes = tuple(x.shape[each] for each in row if x.shape)
+    if eps is None or eps.shape:
+        raise TypeError("eps must be a scalar")
+    program = _program(norms.normalise, norm=norms.Norm(is_centred))
+    y = _on_rows("norm", program, [x, cast(eps, x.dtype), extent(prod(sizes))], axis)
+    along = tuple(n if i - x.ndim in row else 1 for i, n in enumerate(x.shape))
+    for ufunc, vector in zip((np.multiply, np.add), vectors, strict=False):
+        if vector and vector.shape not in ((), sizes):
+            raise ValueError(f"a weight or a bias of shape {vector.shape} does not fit the axis")
+        if vector:
+            vector = reshaped(vector, along) if vector.shape else vector
+            y = elementwise.apply(ufunc, y, cast(vector, x.dtype))
+    return y
+
+
+def _logsumexp(x: Node, axis: Any, mask: Node | None = None, keepdims: bool = False) -> Node:
+    x = cast(x, dtypes.as_float(x.dtype))
+    masked = elementwise.where(_checked_mask(mask), x, -np.inf) if mask else x
+    return reductions.logsumexp(masked, axis, keepdims)
+
+
+def _checked_mask(mask: Node) -> Node:
+    if mask.is_float:
+        raise TypeError(f"where has type {mask.dtype}; it takes bool or integers")
+    return cast(mask, BOOL)
 
 
 def _is_seen(shape: tuple[int, ...], is_ahead: bool) -> Node:
@@ -144,4 +187,7 @@ ROUTINES: dict[str, Callable[..., Node]] = {
     "where": elementwise.where,
     "softmax": partial(_softmax, "softmax"),
     "log_softmax": partial(_softmax, "log_softmax"),
+    "layer_norm": partial(_norm, True),
+    "rms_norm": partial(_norm, False),
+    "logsumexp": _logsumexp,
 }

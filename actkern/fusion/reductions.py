@@ -128,7 +128,7 @@ def scipy_log_softmax(x: Node, axis: Any = None) -> Node:
     return apply(np.subtract, shifted, apply(np.log, whole))
 
 
-WITH_WEIGHTS = Program(programs.with_weights)
+WITH_WEIGHTS = Program(programs.logsumexp, with_weights=True)
 CONSTANT = "constant"  # marks a value whose gradient is known to cancel
 
 

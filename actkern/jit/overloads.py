@@ -68,6 +68,8 @@ def _implementation(op: Any, signature: Sequence[str], given: dict[str, Any]) ->
     samples = [
         _sample(op, key, kinds[key], has_array) if key in kinds else defaults[key] for key in places
     ]
+    if settings.get("causal") is True:  # no size is known here
+        raise TypeError(f"{name}: in @njit, causal must be 'lower_right' or 'upper_left'")
     job = op.rules.job(tuple(samples), **settings)
 
     # What the job reads of an omitted argument is its default.

@@ -10,12 +10,12 @@ from ..dtypes import epsilon
 from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, minimum, rarely, where
 from ..lanes.control import either
 from ..lanes.row import MAXIMUM, SUM, Row, Value, two_sum
+from .logsumexp import DOMINANT
 from .math.exact import exact_product
 from .math.exponential import LIFT, exp, lifted_exp, negative_expm1, vanishing_point
 from .math.logarithm import log1p
 
 Gradient = Callable[[Lanes, Lanes], Lanes]  # of dy and y
-DOMINANT = 0.75  # a probability that one element at most can have
 
 
 class Scores(NamedTuple):

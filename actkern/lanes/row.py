@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .control import Variable
+from .control import Variable, when
 from .operations import maximum, where
 from .storage import cast, decode, encode, recoded
-from .values import Lanes, Mask
+from .values import Lanes, Mask, aligned
 
 Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
 BLOCK = 8  # terms that are added plainly, before their sum joins a compensated one
@@ -176,3 +176,14 @@ class Row(ABC):
 
     def _add_to(self, pair: tuple[Any, Any], term: Lanes) -> None:
         raise NotImplementedError
+
+
+def amended(
+    row: Row, mask: Mask, careful: Callable[[], Sequence[Lanes]], usual: Sequence[Lanes]
+) -> list[Lanes]:
+    """Values for each row: `careful` ones in the `mask`. Their passes run only if some row is."""
+    held = [Variable(aligned(x, mask)[0]) for x in usual]
+    with when(row.any(mask), likely=False):
+        for variable, x in zip(held, careful(), strict=True):
+            variable.set(where(mask, x, variable.get()))
+    return [variable.get() for variable in held]

@@ -14,27 +14,18 @@ from ..annotations import Array, Axis, Causal, DType, Operand, Target
 from ..arrays.device_array import broadcast, is_array
 from ..calls import checks, rows
 from ..containers.whole_rows import by_whole_rows
-from ..declarations import routine
 from ..dispatch import Op
 from ..kernels import softmax as programs
 from ..kernels.softmax import Scores
 from ..lanes.row import Program
 from ..targets.job import Count, Index, Input, Job, Plan, Values
+from .row_op import row_op
 from .triangles import tril
-
-
-def _refuse_sparse(op: Op, *_: Any) -> None:
-    raise TypeError(
-        f"{op.__name__}: it takes dense arrays; for a softmax over each row's stored values, "
-        "see actkern.sparse.softmax"
-    )
 
 
 def _row_op(masked: float) -> Callable[..., Op]:
     """`masked` is the y of an element that takes no part."""
-    return routine(
-        containers=partial(by_whole_rows, masked), sparse=_refuse_sparse, takes_sparse=False
-    )
+    return row_op(containers=partial(by_whole_rows, masked))
 
 
 @_row_op(masked=0)

@@ -4,7 +4,7 @@ All start from x = n ln 2 + r with |r| <= ln(2)/2, so that e^x = 2^n e^r and e^r
 An exponent may come with a `low` part, and with a constant `rate` that multiplies both exactly.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from fractions import Fraction
 from math import inf
 
@@ -44,7 +44,7 @@ def power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
     return (biased << np.finfo(dtype).nmant).view(dtype)
 
 
-def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: int) -> tuple[Lanes, Lanes]:
+def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: Lanes | int) -> tuple[Lanes, Lanes]:
     """Return r / rate, and an integer whose low bits are n + offset."""
     rounder = integer_rounder(x) + offset
     rounded = fma(x, float(rate / LN2), rounder)
@@ -146,6 +146,24 @@ def lifted_exp(
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     scale = factor * power_of_two(biased, x.dtype)
     return fma(scale * r, polynomial(r, series(r, rate, precise=True)[1:]), scale)
+
+
+def exp_beside(peak: Lanes) -> Callable[[Lanes], Lanes]:
+    """For x up to the `peak`, e^x times a factor that brings e^peak near `LIFT`.
+
+    The factor is a power of two. Subtracting the peak instead would round, and so cost a small
+    result as many ULP as its exponent is large. That is exact only for a large peak.
+    """
+    centre, rounder = where(abs(peak) < 2048, 0, peak), integer_rounder(peak)
+    halvings = fma(peak - centre, float(1 / LN2), rounder) - rounder
+    offset = (exponent_bias(peak) + LIFT_BITS) - halvings
+    lowest = offset * -float(LN2)  # where it is exactly 0
+
+    def scaled(x: Lanes) -> Lanes:
+        r, biased = reduce(maximum(x - centre, lowest), NO_LOW_PART, 1, offset)
+        return polynomial(r, series(r, 1, precise=False)) * power_of_two(biased, x.dtype)
+
+    return scaled
 
 
 @primitive
