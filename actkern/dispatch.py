@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import Signature
-from typing import Any
+from typing import Any, ClassVar
+from uuid import uuid4
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from . import dtypes
 from .annotations import Array, DType
 from .arrays import tensors
 from .calls import checks, jobs, plans
-from .calls.entry import Keywords, entry
+from .calls.entry import CALLABLES, Keywords, entry
 from .containers.bound import Arguments, Options
 from .containers.routing import plan_detour
 from .definition import Definition
@@ -39,11 +40,17 @@ class Rules:
     takes_sparse: bool = True  # otherwise `sparse` only says why not
     definition: Definition | None = None  # of an elementwise op
     job: Callable[..., Job] | None = None  # as `dense`, for a user's compiled code
+    inlines: Callable[..., Any] | None = None  # a formula, within another that is being traced
     expands: Callable[..., tuple["Op", Arguments, Options]] | None = None  # to the op that it means
 
 
 class Op(partial, UfuncLike):
     """A public function. As a `partial`, it forwards a call to its `entry` without a frame."""
+
+    # For autograd. They need every op, so `ops.gradients` supplies them.
+    backward: ClassVar[Callable[..., list[Any]]]
+    check_differentiable: ClassVar[Callable[..., None]]
+    is_differentiated_from_result = False
 
     def __new__(cls, name: str, doc: str | None, signature: Signature, rules: Rules) -> "Op":
         return super().__new__(cls, entry(name, signature, rules.arguments))
@@ -54,6 +61,15 @@ class Op(partial, UfuncLike):
         self.rules, self.func.__globals__["op_"] = rules, self
         self._has_mask, self._settings = Keywords.of(signature, rules.arguments)
         self._recipe: Any = name
+        self.name_by(uuid4().hex)
+
+    def name_by(self, token: str) -> None:
+        """It stands for the op in a graph of `torch.compile`, which may be cached on disk."""
+        self.token, CALLABLES[token] = token, self
+        self.func._torchdynamo_inline = lambda *a, **k: under_dynamo(token, a, k)  # type: ignore[attr-defined]
+
+    def as_op(self) -> "Op":
+        return self
 
     def apply(self, arguments: Arguments, out: Any, options: Options) -> Array:
         """The call, with its arguments in their order."""
@@ -119,8 +135,15 @@ class Op(partial, UfuncLike):
         return f"<actkern op {self.__name__}>"
 
 
+def under_dynamo(token: str, arguments: Any, keywords: Any) -> Any:
+    from .containers import compiled
+
+    return compiled.traced(token, arguments, keywords)
+
+
 def register(op: Op) -> Op:
     REGISTRY[op.__name__] = op
+    op.name_by(op.__name__)
     return op
 
 

@@ -1,98 +1,116 @@
-"""The aliases, the gated units and softmax beside PyTorch and its autograd, in float64."""
+"""PyTorch's autograd and `torch.compile` follow our functions."""
 
-from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-import scipy.sparse
 
 import actkern as act
 from tests.harness import normal
 from tests.optional import torch
 
-X, UP, DY = (normal((4, 6, 40), np.float64, seed) for seed in range(3))
-MASK = (normal(40, seed=3) > -1) | (np.arange(40) == 0)
-tanh_gelu = partial(torch.nn.functional.gelu, approximate="tanh")
+MASK, LABELS = np.array([1, 0, 1, 1], bool), np.array([0, 3, -100])
+compiling = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 
 
-def assert_agrees(function, inputs, value, gradients):
-    leaves = [torch.tensor(array, requires_grad=True) for array in inputs]
-    output = function(*leaves)
-    expected = output.detach(), *torch.autograd.grad(output, leaves, torch.from_numpy(DY))
-    for ours, theirs in zip((value, *gradients), expected, strict=True):
-        np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-12, atol=1e-13, strict=True)
+def leaves(*shapes, dtype=float):
+    return [torch.tensor(normal(s, dtype, i), requires_grad=True) for i, s in enumerate(shapes)]
 
 
-@pytest.mark.parametrize(
-    ("name", "keywords", "function"),
-    [
-        ("sigmoid", {}, torch.sigmoid),
-        ("silu", {}, torch.nn.functional.silu),
-        ("softplus", {}, torch.nn.functional.softplus),
-        ("softplus", {"alpha": 2}, partial(torch.nn.functional.softplus, beta=2)),
-        ("gelu", {}, torch.nn.functional.gelu),
-        ("gelu", {"approximate": "tanh"}, tanh_gelu),
-        ("leaky_relu", {}, torch.nn.functional.leaky_relu),
-        ("relu6", {}, torch.nn.functional.relu6),
-        ("hardtanh", {}, torch.nn.functional.hardtanh),
-        ("log_sigmoid", {}, torch.nn.functional.logsigmoid),
-        ("selu", {}, torch.nn.functional.selu),
-        ("celu", {}, torch.nn.functional.celu),
-        ("celu", {"alpha": 0.5}, partial(torch.nn.functional.celu, alpha=0.5)),
-        ("softsign", {}, torch.nn.functional.softsign),
-        ("expm1", {}, torch.expm1),
-        ("log1p", {}, torch.log1p),
-    ],
-)
-def test_activations(name, keywords, function):
-    x = X.copy()
-    x[0, 0, :4] = -1, 0, 1, 6  # the kinks
-    x = np.expm1(x) if name == "log1p" else x
-    gradient = getattr(act, f"{name}_bwd")(DY, x, **keywords)
-    assert_agrees(function, [x], getattr(act, name)(x, **keywords), [gradient])
+@act.fuse
+def focal_loss(logits, labels, gamma=2):
+    miss = act.logistic(np.where(labels > 0, -logits, logits))
+    return np.mean(-(miss**gamma) * np.log1p(-miss)), miss
 
 
-def test_prelu():
-    alpha = normal((6, 1), np.float64)
-    ours = act.prelu(X, alpha), act.prelu_bwd(DY, X, alpha)
-    assert_agrees(lambda x, alpha: torch.nn.functional.prelu(x, alpha[:, 0]), [X, alpha], *ours)
+CALLS = {
+    "gelu": lambda x, w, s: act.gelu(x, approximate="tanh"),
+    "prelu": lambda x, w, s: act.prelu(x, w),
+    "swiglu": lambda x, w, s: act.swiglu(x, w),
+    "clip": lambda x, w, s: act.clip(x, high=s),
+    "eltwise": lambda x, w, s: act.eltwise("elu", x, w, scale=s),
+    "where": lambda x, w, s: act.where(torch.tensor(MASK), x, w),
+    "softmax": lambda x, w, s: act.softmax(x, where=MASK, causal="lower_right", scale=0.5),
+    "scale": lambda x, w, s: act.log_softmax(x, 0, scale=s),
+    "tril": lambda x, w, s: act.tril(x, 1) + act.tril_triu(x, -1, False),
+    "trace": lambda x, w, s: act.trace(x, 1),
+    "layer_norm": lambda x, w, s: act.layer_norm(x, w, s),
+    "rms_norm": lambda x, w, s: act.rms_norm(x, w, eps=0.1),
+    "logsumexp": lambda x, w, s: act.logsumexp(x, 1, where=MASK),
+    "classes": lambda x, w, s: act.cross_entropy(x, torch.tensor(LABELS), label_smoothing=0.1),
+    "probabilities": lambda x, w, s: act.cross_entropy(x * s, x * w, label_smoothing=0.1),
+    "formula": lambda x, w, s: focal_loss(x * w, LABELS[:, None]),
+}
 
 
-@pytest.mark.parametrize(
-    ("name", "keywords", "activation"),
-    [
-        ("glu", {}, torch.sigmoid),
-        ("swiglu", {}, torch.nn.functional.silu),
-        ("geglu", {}, torch.nn.functional.gelu),
-        ("geglu", {"approximate": "tanh"}, tanh_gelu),
-    ],
-)
-def test_gated_units(name, keywords, activation):
-    value = getattr(act, name)(X, UP, **keywords)
-    gradients = getattr(act, f"{name}_bwd")(DY, X, UP, **keywords)
-    assert_agrees(lambda gate, up: activation(gate) * up, [X, UP], value, gradients)
+@pytest.mark.parametrize("name", CALLS)
+def test_gradcheck(name):
+    assert torch.autograd.gradcheck(CALLS[name], leaves((3, 4), 4, ()), fast_mode=True)
 
 
-@pytest.mark.one_in(2)
-@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
-@pytest.mark.parametrize(
-    ("axis", "scale", "masks"),
-    [(-1, 1, {}), (1, -0.7, {}), (-1, 0.125, {"where": MASK}), (-1, 2, {"causal": "upper_left"})],
-)
-def test_softmax(name, axis, scale, masks):
-    admitted = np.tri(6, 40, dtype=bool) if "causal" in masks else masks.get("where", True)
-    hidden = ~torch.tensor(admitted)
-
-    def function(x):
-        y = getattr(torch, name)((x * scale).masked_fill(hidden, -np.inf), axis)
-        return y.masked_fill(hidden, 0 if name == "softmax" else -np.inf)
-
-    y = getattr(act, name)(X, axis, scale=scale, **masks)
-    assert_agrees(function, [X], y, [getattr(act, f"{name}_bwd")(DY, y, axis, scale=scale)])
+def test_a_gradient_has_the_bits_of_the_gradient_op():
+    (x,) = leaves(100, dtype=np.float32)
+    act.mish(x).backward(dy := torch.arange(100.0))
+    assert torch.equal(x.grad, act.mish_bwd(dy, x.detach()))
 
 
-def test_sparse_softmax():
-    x = X * MASK
-    Y = act.sparse.softmax(scipy.sparse.coo_array(x))
-    ours = Y.toarray(), [act.sparse.softmax_bwd(DY, Y).toarray()]
-    assert_agrees(lambda x: torch.sparse.softmax(x.to_sparse(), 2).to_dense(), [x], *ours)
+@pytest.mark.cpu_only
+def test_what_cannot_be_followed_is_an_error():
+    (x,) = leaves(4)
+    for call, message in [
+        (lambda: act.relu(x, out=torch.empty(4)), "out must be None"),
+        (lambda: act.relu(x, where=MASK), "cannot follow where="),
+        (lambda: act.tanh_bwd(1, x), "has no gradient"),
+        (lambda: torch.autograd.grad(act.exp(x).sum(), x, create_graph=True), "second derivatives"),
+    ]:
+        with pytest.raises((TypeError, RuntimeError), match=message):
+            call()
+
+
+@pytest.mark.cpu_only
+def test_the_backward_pass_uses_the_formula_as_it_was():
+    config, (x,) = SimpleNamespace(k=2.0), leaves(4)
+    scaled = act.fuse(lambda x: x * config.k)
+    first = scaled(x)
+    config.k = 3.0
+    (first + scaled(x)).sum().backward()
+    assert x.grad.tolist() == [5] * 4
+
+
+@pytest.mark.cpu_only
+@compiling
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_torch_compile(dynamic):
+    def block(x, w, labels):
+        h = act.layer_norm(act.gelu(x * 2), w).T
+        return act.cross_entropy(h, labels, axis=0) + focal_loss(act.softmax(h), h)[0]
+
+    compiled = torch.compile(block, fullgraph=True, backend="aot_eager", dynamic=dynamic)
+    for rows in (3, 5)[: 1 + dynamic]:
+        inputs, labels = leaves((rows, 4), 4), torch.arange(rows) % 4
+        results = [f(*inputs, labels) for f in (compiled, block)]
+        torch.testing.assert_close(*([y, *torch.autograd.grad(y, inputs)] for y in results))
+
+
+@pytest.mark.cpu_only
+@compiling
+def test_a_compiled_formula_is_never_stale_and_arrays_stay_arrays():
+    config = SimpleNamespace(k=2.0)
+    scaled, (x,) = act.fuse(lambda x: x * config.k), leaves(4)
+    compiled = torch.compile(lambda x: scaled(x).sum(), fullgraph=True, backend="aot_eager")
+    for config.k in (2.0, 3.0):
+        assert torch.autograd.grad(compiled(x), x)[0].tolist() == [config.k] * 4
+    assert type(torch.compile(lambda x: act.relu(x), backend="eager")(np.ones(2))) is np.ndarray
+
+
+@pytest.mark.cpu_only
+@compiling
+def test_opcheck():
+    from actkern.containers import compiled
+
+    seen = []
+    torch.compile(
+        lambda x, w: act.prelu(x, w), backend=lambda graph, _: seen.append(graph) or graph
+    )(*(inputs := leaves((3, 4), 4)))
+    assert seen
+    torch.library.opcheck(compiled.forward, (inputs, [*compiled._gives_tuple][-1]))

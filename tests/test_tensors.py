@@ -43,7 +43,6 @@ def test_autograd_notices_a_write_in_place():
 @pytest.mark.parametrize(
     ("keywords", "message"),
     [
-        ({"requires_grad": True}, r"requires grad.*detach"),
         ({"dtype": torch.complex64}, "complex64.*float32"),
         ({"dtype": torch.float8_e5m2}, "float8_e5m2.*float32"),
         ({"device": "meta"}, "meta"),
@@ -112,10 +111,3 @@ def test_what_pytorch_must_see_is_an_error_and_not_a_constant(op, transform, mes
     op(x := torch.ones(2, 2))
     with pytest.raises(TypeError, match=f"{op.__name__}: .*{message}"):
         transform(lambda x: op(x), x)
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:Dynamo")
-def test_torch_compile():
-    x = torch.linspace(-3, 3, 7)
-    compiled = torch.compile(lambda x: act.gelu(x * 2), backend="eager")
-    torch.testing.assert_close(compiled(x), torch.nn.functional.gelu(x * 2))

@@ -24,12 +24,20 @@ def watcher() -> Callable[[], Any]:
     return lambda: is_tracing() or modes() or forward_ad._current_level >= 0
 
 
+def needs_grad(value: Any) -> bool:
+    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+
+
+def check_followable(op: str, tensor: Any) -> None:
+    if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor):
+        raise TypeError(f"{op}: torch.func cannot follow it; use backward autograd")
+
+
 def check_readable(op: str, tensor: Any) -> None:
     """PyTorch cannot see a kernel, so what it must see is an error, not a silent constant."""
     torch = sys.modules["torch"]
-    if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-        raise TypeError(f"{op}: torch.func cannot follow it; use backward autograd")
-    if tensor.requires_grad and torch.is_grad_enabled():
+    check_followable(op, tensor)
+    if needs_grad(tensor):
         raise TypeError(
             f"{op}: the tensor requires grad, and autograd cannot follow this call; "
             "pass tensor.detach()"

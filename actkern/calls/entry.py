@@ -7,10 +7,12 @@ other parameters, and last the target.
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 from ..targets import choice
 from . import plans
 
+CALLABLES: WeakValueDictionary[str, Any] = WeakValueDictionary()  # by their tokens
 SOURCE = """
 def call{signature}:
     if unknown_:

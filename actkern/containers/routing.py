@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.kinds import is_container, is_on_gpu, is_plain, is_sparse
+from ..arrays.tensors import check_followable, is_tensor, needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values, spread_out
@@ -33,7 +34,7 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
     if values[-1] is None and all(type(flat[i]) in ordinary for i in foreign):
-        return torch.plan_for_ordinary(foreign, run, route)
+        return torch.plan_for_ordinary(foreign, run, route, partial(_followed, op, settings))
     return route
 
 
@@ -57,6 +58,8 @@ def _route(op: Any, settings: Settings, values: Values) -> Any:
         if rules.sparse is None:
             raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
         return rules.sparse(op, *op.spelled_out(values, settings))
+    if any(map(needs_grad, values[:-1])):
+        return _followed(op, settings, values)
     if memory.is_lent(values):
         return memory.lend(name, op.runner(settings), values, settings[-1])
     if rules.containers:
@@ -67,6 +70,17 @@ def _route(op: Any, settings: Settings, values: Values) -> Any:
         raise TypeError(f"{name}: out must be an array or None, not {type(out).__name__}")
     result = op.run(tuple(np.asarray(v) if _is_foreign(v) else v for v in values), settings)
     return protocols.in_namespace(values, result) if out is None else out
+
+
+def _followed(op: Any, settings: Settings, values: Values) -> Any:
+    if any(is_sparse(each) for each in values):
+        return _route(op, settings, values)
+    for each in values:
+        if is_tensor(each):
+            check_followable(op.__name__, each)
+    from .autograd import followed  # here, since it imports PyTorch
+
+    return followed(op, *op.spelled_out(values, settings))
 
 
 def _is_foreign(value: Any) -> bool:

@@ -62,7 +62,7 @@ def on_views(op: str, run: Plan, values: Values) -> Any:
     return out if len(outputs) > 1 else outputs[0]
 
 
-def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan) -> Plan:
+def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan, followed: Plan) -> Plan:
     """For tensors at these positions and no `out`: `on_views`, with the fewest questions."""
     torch, view = sys.modules["torch"], _viewer()
     capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
@@ -72,7 +72,9 @@ def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan) -> Pla
         views = [*values]
         for position in positions:
             tensor = values[position]
-            if (tensor.requires_grad and needs_grad()) or tensor.is_neg():
+            if tensor.requires_grad and needs_grad():
+                return followed(values)
+            if tensor.is_neg():
                 return general(values)
             try:
                 views[position] = array = view(capsule(tensor), known[tensor.dtype])

@@ -1,15 +1,16 @@
 """The gradient of a formula, which is another formula."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 from ..annotations import Array
 from ..calls import checks
+from ..containers.bound import Arguments, Options
 from ..definition import Argument, Role
 from ..dispatch import Op
 from ..jit.numbers import define
-from .fused import Fused, fuse
+from .fused import Entry, Fused, fuse
 from .recorder import Recorder
 from .substitutes import Substitutes
 
@@ -36,15 +37,39 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...,
     return _derived(_as_fused(f), _checked(argnums), ValueAndGradient)
 
 
+def pullback(op: Op, wanted: tuple[int, ...], options: Options) -> Callable[..., Any]:
+    """Gives ``backward(dys, *arguments, where)`` for a call of any op that a formula may hold."""
+    ignored = ("where", "dtype", "casting", "order")
+    settings = tuple([item for item in options.items() if item[0] not in ignored])
+    return _pullback(op, wanted, settings)
+
+
+@lru_cache(maxsize=256)
+def _pullback(op: Op, wanted: tuple[int, ...], settings: tuple[Any, ...]) -> Callable[..., Any]:
+    names = [f"a{i}" for i in range(len(op.rules.arguments))]
+    call = f"return apply_(op_, ({', '.join(names)},), settings_, mask)"
+    subject = op.fused if isinstance(op, Entry) else op  # which brings what it reads under watch
+    made = define("f", [*names, "mask"], call, apply_=_apply, op_=subject, settings_=settings)
+    made.__name__ = op.__name__
+    backward = Backward(fuse(made), wanted)
+    return partial(backward, target=dict(settings).get("target"))
+
+
+def _apply(subject: Any, arguments: Arguments, settings: Any, mask: Any) -> Any:
+    options = dict(settings) | ({} if mask is True else {"where": mask})
+    return subject.as_op().apply(arguments, None, options)
+
+
 @lru_cache(maxsize=64)
 def _as_fused(f: Callable[..., Any]) -> Fused:
-    if isinstance(f, Op):  # a built-in one, or a formula from a pickle
-        own = [p for p in f.__signature__.parameters.values() if p.name in f.rules.arguments]
-        passed = ", ".join(f"{p.name}={p.name}" for p in own)
-        made = define(f.__name__, [p.name for p in own], f"return op_({passed})", op_=f)
-        made.__defaults__ = tuple(p.default for p in own if p.default is not p.empty)
-        return fuse(made)
-    return fuse(f)
+    if not isinstance(f, Op):
+        return fuse(f)
+    own = [p for p in f.__signature__.parameters.values() if p.name in f.rules.arguments]
+    passed = ", ".join(f"{p.name}={p.name}" for p in own)
+    made = define("f", [p.name for p in own], f"return op_({passed})", op_=f)
+    made.__name__ = f.__name__
+    made.__defaults__ = tuple(p.default for p in own if p.default is not p.empty)
+    return fuse(made)
 
 
 def _checked(argnums: Any) -> Argnums:

@@ -50,6 +50,7 @@ def _op(formula: "Formula") -> Op:
         formula.on_sparse,
         definition=definition,
         job=formula.job,
+        inlines=formula.inline,
     )
     op = Op(tape.name, None, signature_of(arguments), rules)
     return op.pickled_as(formula_op, tape, formula.numbers)
@@ -108,6 +109,26 @@ class Formula:
         results = self._checked(values, **keywords)[0]
         job = planning.one_job(results, values[:count])
         return job if values[-1] is None else planning.into(job, [len(values) - 1])
+
+    def inline(self, recorder: Any, arguments: Arguments) -> Any:
+        """Records its steps again, on another tape."""
+        tape, count = self.tape, len(self.tape.arguments)
+        passed = iter(arguments[count:])
+        numbers = [next(passed) if each is None else each for each in self.numbers]
+
+        def body(slots: list[Any]) -> Any:
+            def value(slot: int | None) -> Any:
+                return None if slot is None else slots[slot] if slot >= 0 else numbers[~slot]
+
+            for step in tape.steps:
+                options = dict(step.options)
+                if "mark" in options:
+                    options["mark"] = len(recorder.steps)
+                slots.append(recorder.record(step.function, *map(value, step.operands), **options))
+            results = tuple(map(value, tape.results))
+            return results if tape.gives_tuple else results[0]
+
+        return recorder.nested(tape.arguments, arguments[:count], body)
 
     def on_containers(self, op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
         name, tape = self.tape.name, self.tape

@@ -3,17 +3,19 @@
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import reduce, update_wrapper
+from functools import partial, reduce, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
 from ..annotations import Array
 from ..calls import plans
+from ..calls.entry import CALLABLES
 from ..calls.jobs import is_huge
 from ..definition import Argument, Role
-from ..dispatch import Op, Rules
+from ..dispatch import Op, Rules, under_dynamo
 from ..targets.job import Plan, Values
 from .formula import formula_op, signature_of
 from .recorder import Questions, Recorder, is_setting
@@ -55,12 +57,21 @@ class Fused:
         self.formula = formula
         self._numbers: dict[Tape, list[Any]] = {}  # as they were first read; None if one changed
         self._declared: Any = None
+        self.token = uuid4().hex
+        CALLABLES[self.token] = self
         self._look_around()
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Array:
         if not self.surroundings.are_unchanged():
             self._look_around()
         return self._entry(*arguments, **keywords)
+
+    __call__._torchdynamo_inline = lambda self, /, *a, **k: under_dynamo(self.token, a, k)  # type: ignore[attr-defined]
+
+    def as_op(self) -> Op:
+        if not self.surroundings.are_unchanged():
+            self._look_around()
+        return self._entry
 
     def own_arguments(self) -> tuple[Argument, ...]:
         return arguments_of(self.formula)
@@ -86,8 +97,7 @@ class Fused:
 
     def current(self) -> Op:
         """The op for the formula as it stands, whatever its arguments."""
-        if not self.surroundings.are_unchanged():
-            self._look_around()
+        self.as_op()
         for each in self.arguments:
             if each.default is not inspect.Parameter.empty and _is_never_data(each.default):
                 raise TypeError(f"{self.__name__}: only a call from Python can settle {each.name}")
@@ -136,7 +146,7 @@ class Entry(Op):
 
     def __init__(self, fused: Fused) -> None:
         super().__init__(*self._declaration(fused))
-        self._fused = fused
+        self.fused = fused
 
     @staticmethod
     def _declaration(fused: Fused) -> Any:
@@ -144,7 +154,7 @@ class Entry(Op):
         return fused.__name__, None, signature_of(fused.arguments), rules
 
     def _plan(self, values: Values, *settings: Any) -> Plan:
-        fused, count = self._fused, len(self._fused.arguments)
+        fused, count = self.fused, len(self.fused.arguments)
         if any(type(each) is Symbol for each in values):
             return lambda values: self._inlined(values, settings)
         questions = Questions({i for i in range(count) if is_setting(values[i])})
@@ -173,19 +183,13 @@ class Entry(Op):
 
     def _inlined(self, values: Values, settings: plans.Settings) -> Any:
         """Within another formula."""
-        fused, (arguments, out, options) = self._fused, self.spelled_out(values, settings)
+        fused, (arguments, out, options) = self.fused, self.spelled_out(values, settings)
         recorder = next(each.recorder for each in values if type(each) is Symbol)
         if out is not None or options.keys() - {"target"}:
             recorder.refuse(f"{self.__name__} takes only its own arguments here")
-        given = [
-            x if each.is_operand or not _is_array(x) else recorder.record("parameter", x)
-            for each, x in zip(fused.arguments, arguments, strict=True)
-        ]
-        y = fused.body(recorder, Substitutes(), given)
-        results = tuple(
-            recorder.record("result", each) for each in (y if type(y) is tuple else [y])
+        return recorder.nested(
+            fused.arguments, arguments, partial(fused.body, recorder, Substitutes())
         )
-        return results if type(y) is tuple else results[0]
 
 
 def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
@@ -235,10 +239,6 @@ def _answers(questions: Questions, arguments: Values) -> tuple[Any, ...]:
 
 def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and repr(a) == repr(b))
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.generic) or (type(value) is Symbol and not value.is_integer)
 
 
 def _is_never_data(value: Any) -> bool:

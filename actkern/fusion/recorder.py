@@ -1,7 +1,7 @@
 """Writes a tape as a formula runs."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NoReturn
@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import dtypes
-from ..calls.jobs import is_huge
+from ..calls.jobs import as_tuple, is_huge
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
 from .functions import as_axis
@@ -87,6 +87,8 @@ class Recorder:
         mask = settings.pop("where", None)
         if declared := op.__signature__.parameters.get("axis"):
             settings["axis"] = as_axis(settings.get("axis", declared.default))
+        if op.rules.inlines and mask is None and not settings:
+            return op.rules.inlines(self, arguments)
         if op.rules.expands:
             op, arguments, settings = op.rules.expands(op, arguments, settings)
         if any(type(value) is Symbol for value in settings.values()):
@@ -94,6 +96,19 @@ class Recorder:
         count = op.nout if op.rules.definition else 1
         results = [self.record(op, *arguments, mask, result=i, **settings) for i in range(count)]
         return tuple(results) if count > 1 else results[0]
+
+    def nested(
+        self, declared: Sequence[Argument], given: Arguments, body: Callable[..., Any]
+    ) -> Any:
+        """Another formula, whose parameters still never widen, and whose results are arrays."""
+
+        def marked(argument: Argument, x: Any) -> Any:
+            is_array = isinstance(x, np.generic) or (type(x) is Symbol and not x.sources)
+            return self.record("parameter", x) if is_array and not argument.is_operand else x
+
+        y = body([*map(marked, declared, given)])
+        results = tuple(self.record("result", each) for each in as_tuple(y))
+        return results if type(y) is tuple else results[0]
 
     def slot(self, value: Any) -> int:
         if type(value) is Symbol:
