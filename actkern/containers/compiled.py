@@ -118,7 +118,7 @@ def backward(
     text: str,
 ) -> list[Tensor]:
     plain = [[each.detach() for each in group] for group in (dys, tensors, ys)]
-    pairs = zip(_call(text).backward(*plain, wanted), (tensors[i] for i in wanted), strict=True)  # type: ignore[call-arg, arg-type]
+    pairs = zip(_call(text).backward(*plain, wanted), (tensors[i] for i in wanted), strict=True)  # type: ignore[call-arg]
     return [slope.sum_to_size(x.shape).to(x.dtype).contiguous() for slope, x in pairs]
 
 

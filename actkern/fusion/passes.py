@@ -12,6 +12,7 @@ import numpy as np
 from .. import dtypes
 from ..kernels.universal import UFUNCS
 from ..lanes import Lanes, Mask
+from ..lanes.control import when
 from ..lanes.row import SUM, Reduction, Row, Value
 from ..lanes.storage import BYTE, cast
 from .graph import CHEAP, DIVISION, Kind, ordered
@@ -207,7 +208,7 @@ class Inner:
     def __init__(self, passes: Passes, operands: Sequence[int]) -> None:
         self._passes, self._operands, row = passes, operands, passes.row
         self.each, self.reduce, self.keep = row.each, row.reduce, row.keep
-        self.sum, self.maximum, self.any = row.sum, row.maximum, row.any
+        self.sum, self.maximum, self.seldom = row.sum, row.maximum, row.seldom
         self.results: dict[int, Any] = {}
 
     def read(self, position: int) -> Lanes:
@@ -229,7 +230,7 @@ def on_one(program: Any, output: int, *operands: Any) -> Lanes:
     results: dict[int, Lanes] = {}
     row = SimpleNamespace(can_limit=False, read=lanes.__getitem__, write=results.__setitem__)
     row.sum = row.maximum = lambda value: value()
-    row.keep = row.any = lambda value: value
+    row.keep, row.seldom = lambda value: value, when
     row.reduce = lambda terms, *_: [*terms()]
     row.store = lambda value, position=0: row.write(position, value())
     program(row)

@@ -7,6 +7,7 @@ single pass. Between passes, lanes hold one value for each row.
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from math import inf
 from typing import Any, NamedTuple
@@ -63,12 +64,14 @@ def carried(sums: Iterable[Lanes], term: Lanes) -> tuple[Lanes, Lanes]:
 class Accumulator:
     """A reduction under way, lane by lane. A sum is to be settled after each `BLOCK` of terms."""
 
-    def __init__(self, reduction: Reduction, model: Lanes) -> None:
+    def __init__(self, reduction: Reduction, model: Lanes, is_one_block: bool = False) -> None:
         def variable(value: Lanes) -> Variable:
             return Variable(value.spread(model.width, len(model.parts)))
 
         self.reduction, self.block = reduction, variable(reduction.start(model))
-        self.settled = [variable(model.like(0)) for _ in range(2 * (reduction is SUM))]
+        self.settled = [
+            variable(model.like(0)) for _ in range(2 * (reduction is SUM and not is_one_block))
+        ]
 
     def add(self, term: Lanes) -> None:
         self.block.set(self.reduction.combine(self.block.get(), term))
@@ -83,7 +86,7 @@ class Accumulator:
 
     def get(self) -> Lanes:
         if not self.settled:
-            return self.block.get()
+            return self.block.get() + 0 if self.reduction is SUM else self.block.get()
         total, error = self.settled
         return total.get() + (self.block.get() + error.get())
 
@@ -165,6 +168,10 @@ class Row(ABC):
         """For a branch round a pass, which all the rows that are worked on together must take."""
         return mask
 
+    def seldom(self, mask: Mask) -> AbstractContextManager[None]:
+        """``with row.seldom(mask):`` runs its passes if `any` row needs them."""
+        return when(self.any(mask), likely=False)
+
     @abstractmethod
     def _load(self, operand: Any) -> Lanes: ...
 
@@ -183,7 +190,7 @@ def amended(
 ) -> list[Lanes]:
     """Values for each row: `careful` ones in the `mask`. Their passes run only if some row is."""
     held = [Variable(aligned(x, mask)[0]) for x in usual]
-    with when(row.any(mask), likely=False):
+    with row.seldom(mask):
         for variable, x in zip(held, careful(), strict=True):
             variable.set(where(mask, x, variable.get()))
     return [variable.get() for variable in held]

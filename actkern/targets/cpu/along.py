@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
-from itertools import cycle
+from itertools import cycle, repeat
 
 from ...dtypes import is_bfloat16
 from ...lanes import Lanes, keep_nan, maximum, minimum, where
@@ -91,14 +91,15 @@ class Along(VectorRow):
             if not accumulators:
                 with self.builder.goto_block(before):
                     models = (value.split(rows)[0] for value in values)
-                    accumulators.extend(map(Accumulator, reductions, models))
+                    short = repeat(self.layout.is_one_block)
+                    accumulators.extend(map(Accumulator, reductions, models, short))
             for each, value in zip(accumulators, values, strict=True):
                 vectors = self._padded(value, each.reduction).split(rows)
                 if each.reduction is not SUM:  # any order will do, and this has a shorter chain
                     vectors = [reduce(each.reduction.combine, vectors)]
                 for vector in vectors:
                     each.add(vector)
-            if SUM in reductions:
+            if SUM in reductions and not self.layout.is_one_block:
                 with when((self.offset + width * self._vectors) & (BLOCK * width - 1) == 0):
                     for each in accumulators:
                         each.settle()
@@ -208,7 +209,7 @@ class Along(VectorRow):
     def _look_ahead(self) -> None:
         """LLVM reorders a step's loads, and the processor's prefetcher then loses the thread."""
         is_flat = self.layout.is_elementwise
-        if self.passes != (1 if is_flat or self.layout.is_separable else 2):
+        if self.usual_passes != (1 if is_flat or self.layout.is_separable else 2):
             return
         for array in self.inputs if is_flat else (*self.inputs, *self.outputs):
             is_read_before = array.across is Step.NONE and not (is_flat or self.can_limit)

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...lanes.features import features
+from ...lanes.row import BLOCK
 from ..job import Job
 from ..kernel import Kernel, Operand
 from ..walk import EXACT_UP_TO, FEWEST_ROWS, Step, Walk
@@ -41,6 +42,8 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     ):
         together = min(1 << (chains.bit_length() - 1), width // 2)
         layout = Layout(Along, width, together, 1, drafts_sums=rows >= 16 and _sums_rows(kernel))
+        is_short = not is_elementwise and job.longest is None and length < BLOCK * width
+        layout = layout._replace(is_one_block=is_short)
     else:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:

@@ -14,6 +14,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from math import nan
 from typing import NamedTuple
 
 import numpy as np
@@ -39,6 +40,7 @@ class Layout(NamedTuple):
     is_elementwise: bool = False
     is_separable: bool = False  # as a job has it
     can_limit: bool = False
+    is_one_block: bool = False  # a row is so short that its sums carry no errors
     drafts_sums: bool = False  # many rows share them, and go into a plain sum a block at a time
     past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
@@ -106,6 +108,7 @@ class VectorRow(Row):
         # Read before any store, or LLVM could not take the work on them out of the loops.
         self._uniform = {a: a.one(a.start) for a in self.inputs if a.along is a.across is Step.NONE}
         self.passes, self.is_in_pass = 0, False
+        self.usual_passes: float = 0  # which are not counted in a branch that is seldom taken
         self._kept = 0  # bytes for each element of a row
         longest = minimum(self.length, layout.longest) if layout.longest else self.length
         self._room = (longest + CACHE_LINE) & -CACHE_LINE  # elements
@@ -149,8 +152,16 @@ class VectorRow(Row):
     @contextmanager
     def passing(self) -> Iterator[None]:
         self.passes, self.is_in_pass = self.passes + 1, True
+        self.usual_passes += 1
         yield
         self.is_in_pass, self.offset = False, self.zero
+
+    @contextmanager
+    def seldom(self, mask: Mask) -> Iterator[None]:
+        before, self.usual_passes = self.usual_passes, nan
+        with super().seldom(mask):
+            yield
+        self.usual_passes = before
 
     def once(self, body: Callable[[], object]) -> None:
         here = self.builder.block
