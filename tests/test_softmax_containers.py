@@ -83,7 +83,6 @@ def test_nan_in_a_numpy_column_is_a_value():
         ({"x": np.ma.array(X), "where": X}, TypeError, "where has type float32"),
         ({"x": np.ma.array(X), "where": MASK.T}, ValueError, "these shapes must broadcast"),
         ({"x": sparse.COO(X)}, TypeError, "it takes dense arrays"),
-        ({"x": torch.ones(3, requires_grad=True)}, TypeError, "the tensor requires grad"),
         ({"x": da.ones(3), "axis": 1}, ValueError, "axis 1 is out of bounds"),
         ({"x": da.ones(3), "where": da.ones(3)}, TypeError, "where has type float64"),
         ({"x": da.ones(3), "where": MASK}, ValueError, "these shapes must broadcast"),

@@ -34,6 +34,16 @@ def row_axes(op: str, axis: Any, ndim: int) -> tuple[int, ...]:
     return tuple(axes)
 
 
+def other_axes(ndim: int, row: tuple[int, ...], keepdims: bool = False) -> Axes:
+    """Those of an array with a value for each row."""
+    axes = range(-ndim, 0)
+    return tuple(None if axis in row else axis for axis in axes if keepdims or axis not in row)
+
+
+def extents(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
+    return tuple(1 if axis is None else shape[axis] for axis in axes)
+
+
 def check_scalar(op: str, name: str, value: Any) -> None:
     checks.check_real(op, name, value)
     if shape := checks.shape_of(value):

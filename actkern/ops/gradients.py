@@ -12,7 +12,8 @@ from ..fusion import fuse
 from ..fusion.derivatives import pullback
 from ..fusion.own_ops import ROUTINES
 from .diagonals import trace_bwd
-from .losses import cross_entropy_bwd, logsumexp_bwd
+from .log_sums import logsumexp_bwd
+from .losses import cross_entropy_bwd
 from .norms import layer_norm_bwd, rms_norm_bwd
 from .softmax import log_softmax
 

@@ -1,7 +1,8 @@
-"""logsumexp and cross_entropy, with their gradients."""
+"""cross_entropy, with its gradient."""
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -10,62 +11,29 @@ from .. import dtypes
 from ..annotations import Array, Axis, Operand, Reduction, Target
 from ..arrays.device_array import DeviceArray
 from ..calls import checks, jobs, plans, rows
+from ..containers.rows.call import Form, Named, RowCall, Span
 from ..kernels import logsumexp as programs
 from ..lanes.row import Program
 from ..lanes.values import INDEX
-from ..targets.job import Axes, Count, Index, Input, Job, Output, Plan, Stride, Values
+from ..targets.job import Count, Index, Input, Job, Output, Plan, Stride, Values
 from ..targets.walk import type_of
+from .log_sums import upstream
 from .row_op import row_op
 
 REDUCTIONS = ("mean", "sum", "none")
+SETTINGS = ("axis", "ignore_index", "label_smoothing", "reduction", "target")
 
 
-@row_op()
-def logsumexp(
-    x: Operand,
-    axis: Axis = None,
-    *,
-    where: Operand = True,
-    keepdims: bool = False,
-    out: Array | None = None,
-    target: Target = None,
-) -> Job:
-    """``log(sum(e**x))`` along `axis`, over the elements in `where`. It is -inf for none.
-
-    >>> logsumexp([1000.0, 1000.0]).round(3)
-    np.float64(1000.693)
-    """
-    name, result = "logsumexp", rows.float_type("logsumexp", {"x": x})
-    shape = checks.common_shape(name, {"x": x, "where": where})
-    row, inputs = rows.row_axes(name, axis, len(shape)), [Input(0, result)]
-    program = Program(programs.logsumexp, mask=rows.add_mask(name, inputs, 1, where))
-    axes = _others(shape, row, keepdims)
-    output = rows.output(name, out, 2, _extents(shape, axes), result, axes)
-    return Job(program, dtypes.compute_type(result), tuple(inputs), (output,), target, row=row)
+def _form(given: Named) -> Form:
+    logits, labels = (checks.shape_of(given[name]) for name in ("logits", "labels"))
+    spans = {"logits": Span.ALL, "labels": Span.ALL if len(labels) == len(logits) else Span.OTHERS}
+    losses, by_rows = (
+        (Span.OTHERS, None) if given.get("reduction") == "none" else (Span.NONE, _lazy_total)
+    )
+    return Form(spans | {"dy": losses}, (Span.ALL if "dy" in given else losses,), _without, by_rows)
 
 
-@row_op()
-def logsumexp_bwd(
-    dy: Operand,
-    x: Operand,
-    axis: Axis = None,
-    *,
-    where: Operand = True,
-    keepdims: bool = False,
-    out: Array | None = None,
-    target: Target = None,
-) -> Job:
-    """The gradient of `logsumexp`: `dy` times the softmax of x."""
-    name, result = "logsumexp_bwd", rows.float_type("logsumexp_bwd", {"dy": dy, "x": x})
-    shape = checks.common_shape(name, {"x": x, "where": where})
-    row = rows.row_axes(name, axis, len(shape))
-    inputs = [Input(1, result), _upstream(name, dy, result, shape, _others(shape, row, keepdims))]
-    program = Program(programs.logsumexp_bwd, mask=rows.add_mask(name, inputs, 2, where))
-    output = rows.output(name, out, 3, shape, result)
-    return Job(program, dtypes.compute_type(result), tuple(inputs), (output,), target, row=row)
-
-
-@row_op(in_njit=False)
+@row_op(_form, in_njit=False)
 def cross_entropy(
     logits: Operand,
     labels: Operand,
@@ -84,12 +52,10 @@ def cross_entropy(
     >>> cross_entropy([[2.0, 0, -1], [9, 0, 0]], [0, -100], label_smoothing=0.25).round(6)
     np.float64(0.586513)
     """
-    return entropy_plan(
-        (logits, labels, out), axis, ignore_index, label_smoothing, reduction, target
-    )
+    return _plan((logits, labels, out), (axis, ignore_index, label_smoothing, reduction, target))
 
 
-@row_op(in_njit=False)
+@row_op(_form, in_njit=False)
 def cross_entropy_bwd(
     dy: Operand,
     logits: Operand,
@@ -104,20 +70,12 @@ def cross_entropy_bwd(
 ) -> Plan:
     """The gradient of `cross_entropy` for the logits."""
     values = dy, logits, labels, out
-    return entropy_plan(values, axis, ignore_index, label_smoothing, reduction, target)
+    return _plan(values, (axis, ignore_index, label_smoothing, reduction, target))
 
 
-def entropy_plan(
-    values: Values,
-    axis: Any,
-    ignored: Any,
-    smoothing: Any,
-    reduction: Any,
-    target: Target,
-    has_mask: bool = False,
-) -> Plan:
+def _plan(values: Values, settings: plans.Settings, has_mask: bool = False) -> Plan:
     """The `values` are any dy, the logits, the labels, any mask of the logits, and `out`."""
-    *given, out = values
+    (*given, out), (axis, ignored, smoothing, reduction, target) = values, settings
     first = len(given) - 2 - has_mask  # the place of the logits
     name, logits, labels = "cross_entropy" + "_bwd" * first, given[first], given[first + 1]
     ignored, smoothing = _checked_settings(name, ignored, smoothing, reduction)
@@ -127,7 +85,7 @@ def entropy_plan(
     operands |= {"logits": logits} | ({} if are_classes else {"labels": labels})
     result, shape = rows.float_type(name, operands), checks.shape_of(logits)
     compute, row = dtypes.compute_type(result), _class_axis(name, axis, shape, labels, are_classes)
-    others = _others(shape, (row,))
+    others = rows.other_axes(len(shape), (row,))
     is_summed = reduction != "none" and not first
 
     # The plan appends three values: how many rows a mean is over, the smoothing, and the ignored.
@@ -140,20 +98,20 @@ def entropy_plan(
         Input(count + 1, compute),
         Input(count + 2, INDEX),
     ]
-    if reduction == "mean" and not are_classes:
+    if reduction == "mean" and not (are_classes or has_mask):
         inputs[programs.ROWS] = Count(tuple(filter(None, others)))
     if first:
         losses = () if reduction != "none" else others
-        inputs += [_upstream(name, given[0], compute, shape, losses), *Index.along((row,), shape)]
+        inputs += [upstream(name, given[0], compute, shape, losses), *Index.along((row,), shape)]
     else:
-        start = Input(first, result, _others(shape, (row,), keepdims=True))
+        start = Input(first, result, rows.other_axes(len(shape), (row,), keepdims=True))
         inputs += [start, Stride(first, len(shape) + row)]
     mask = rows.add_mask(name, inputs, count - 1, given[-1] if has_mask else True)
     options = programs.Labels(are_classes, smoothing != 0, mask)
     program = Program(programs.cross_entropy, labels=options, is_summed=is_summed)
     program = Program(programs.cross_entropy_bwd, labels=options) if first else program
     axes = None if first else () if is_summed else others
-    made = shape if axes is None else _extents(shape, axes)
+    made = shape if axes is None else rows.extents(shape, axes)
     output = rows.output(name, out, count + 3, made, result, axes)
     outputs, sums = ((), (Output(compute, (), None, result),)) if is_summed else ((output,), ())
     job = Job(program, compute, tuple(inputs), outputs, target, sums=sums, row=(row,))
@@ -163,6 +121,8 @@ def entropy_plan(
 
     def run(values: Values) -> Any:
         valid = counted(values[first + 1], values[first].shape[row])
+        if has_mask and not are_classes:
+            valid = np.count_nonzero(values[-2].any(row))
         extras = valid if is_mean else 1, smoothing, ignored
         y = launch((*values[:-1], *extras, None if is_copied else values[-1]))
         if is_copied:
@@ -207,25 +167,42 @@ def _class_axis(
         raise ValueError(f"{name}: the logits have shape {shape}, with no classes along the axis")
     if type_of(labels) == jobs.BOOL:
         raise TypeError(f"{name}: labels has type bool; it takes integers, or floats")
-    wanted = _extents(shape, _others(shape, (row,))) if are_classes else shape
+    wanted = rows.extents(shape, rows.other_axes(len(shape), (row,))) if are_classes else shape
     if (own := checks.shape_of(labels)) != wanted:
         kind = "integer labels" if are_classes else "probabilities"
         raise ValueError(f"{name}: for logits of shape {shape}, {kind} need {wanted}, not {own}")
     return row
 
 
-def _others(shape: tuple[int, ...], row: tuple[int, ...], keepdims: bool = False) -> Axes:
-    """The axes of an array with a value for each row."""
-    axes = range(-len(shape), 0)
-    return tuple(None if axis in row else axis for axis in axes if keepdims or axis not in row)
+def _without(call: RowCall, hidden: Any, out: Any) -> Any:
+    """A row is ignored if nothing is left of it, or its class is hidden."""
+    *given, labels = (call.given[name] for name in call.op.rules.arguments)
+    given[-1], labels = np.asarray(given[-1]), np.asarray(labels)
+    settings = tuple(map(call.setting, SETTINGS))
+    _plan((*given, labels, hidden, out), settings, has_mask=True)  # for its checks
+    if labels.dtype.kind in "iu":
+        axis, ignored = settings[:2]
+        is_class = (labels >= 0) & (labels < hidden.shape[axis])
+        chosen = np.take_along_axis(hidden, np.expand_dims(labels * is_class, axis), axis)
+        hidden |= chosen & np.expand_dims(is_class, axis)
+        labels = np.where(hidden.all(axis), ignored, labels.astype(INDEX))
+    values = *given, labels, ~hidden, out
+    return _plan(values, settings, has_mask=True)(values)
 
 
-def _extents(shape: tuple[int, ...], axes: Axes) -> tuple[int, ...]:
-    return tuple(1 if axis is None else shape[axis] for axis in axes)
-
-
-def _upstream(name: str, dy: Any, dtype: np.dtype, shape: tuple[int, ...], axes: Axes) -> Input:
-    own, wanted = checks.shape_of(dy), _extents(shape, axes)
-    if not checks.broadcasts_to(own, wanted):
-        raise ValueError(f"{name}: dy has shape {own}, but the forward result has shape {wanted}")
-    return Input(0, dtype, axes[len(axes) - len(own) :])
+def _lazy_total(call: RowCall, dtype: np.dtype) -> Any:
+    """Dask's sum or mean of the rows' losses, or its gradient."""
+    dask, logits, labels = sys.modules["dask.array"], call.given["logits"], call.given["labels"]
+    settings = {name: call.setting(name) for name in SETTINGS} | {"reduction": "none"}
+    losses, count = cross_entropy(logits, labels, **settings), 1
+    if call.setting("reduction") == "mean":
+        counts = dask.ones(losses.shape, chunks=losses.chunks, dtype=bool)
+        if np.result_type(labels).kind in "iu":
+            counts &= labels != settings["ignore_index"]
+        # Asked first, since otherwise a gradient need not wait for the losses.
+        if any(np.ma.isMaskedArray(getattr(each, "_meta", each)) for each in (logits, labels)):
+            counts = dask.ma.filled(counts & ~dask.ma.getmaskarray(losses), False)
+        count = dask.maximum(counts.sum(), 1)
+    if "dy" in call.given:
+        return call(dy=dask.asarray(call.given["dy"] / count).astype(dtype), reduction="none")
+    return (dask.ma.filled(losses, 0).sum(dtype=dtypes.wide_type(dtype)) / count).astype(dtype)

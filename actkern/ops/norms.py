@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from .. import dtypes
 from ..annotations import Array, Axis, Operand, Target
-from ..calls import checks, rows
+from ..calls import checks, jobs, plans, rows
+from ..containers.rows.call import Form, Named, RowCall, Span
 from ..kernels import norms as programs
 from ..kernels.norms import Norm
 from ..lanes.row import Program
@@ -14,7 +16,18 @@ from ..targets.job import Count, Input, Job, Output
 from .row_op import row_op
 
 
-@row_op()
+def _form(sums: int, given: Named) -> Form:
+    spans = {"x": Span.ALL, "dy": Span.ALL, "weight": Span.ROW, "bias": Span.ROW}
+    return Form(spans, (Span.ALL, *[Span.ROW] * sums), _without)
+
+
+def _without(call: RowCall, hidden: Any, out: Any) -> Any:
+    given = {name: call.given[name] for name in call.op.rules.arguments} | {"where": ~hidden}
+    masked = job(call.name, given, call.setting("axis"), call.setting("target"), out)
+    return plans.runner(jobs.plan, masked)((*given.values(), out))
+
+
+@row_op(partial(_form, 0))
 def layer_norm(
     x: Operand,
     weight: Operand | None = None,
@@ -35,7 +48,7 @@ def layer_norm(
     )
 
 
-@row_op("tuple[Array, Array, Array]")
+@row_op(partial(_form, 2), "tuple[Array, Array, Array]")
 def layer_norm_bwd(
     dy: Operand,
     x: Operand,
@@ -49,7 +62,7 @@ def layer_norm_bwd(
     return job("layer_norm_bwd", {"dy": dy, "x": x, "weight": weight, "eps": eps}, axis, target)
 
 
-@row_op()
+@row_op(partial(_form, 0))
 def rms_norm(
     x: Operand,
     weight: Operand | None = None,
@@ -67,7 +80,7 @@ def rms_norm(
     return job("rms_norm", {"x": x, "weight": weight, "eps": eps}, axis, target, out)
 
 
-@row_op("tuple[Array, Array]")
+@row_op(partial(_form, 1), "tuple[Array, Array]")
 def rms_norm_bwd(
     dy: Operand,
     x: Operand,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from math import inf
 from typing import Any
@@ -13,7 +12,8 @@ from .. import dtypes
 from ..annotations import Array, Axis, Causal, DType, Operand, Target
 from ..arrays.device_array import broadcast, is_array
 from ..calls import checks, rows
-from ..containers.whole_rows import by_whole_rows
+from ..containers.rows.call import Form, Named, RowCall, Span
+from ..containers.rows.masked import by_where
 from ..dispatch import Op
 from ..kernels import softmax as programs
 from ..kernels.softmax import Scores
@@ -23,12 +23,21 @@ from .row_op import row_op
 from .triangles import tril
 
 
-def _row_op(masked: float) -> Callable[..., Op]:
-    """`masked` is the y of an element that takes no part."""
-    return row_op(containers=partial(by_whole_rows, masked))
+def _forward_form(_: Named) -> Form:
+    return Form({"x": Span.ALL, "where": Span.ALL}, (Span.ALL,), by_where)
 
 
-@_row_op(masked=0)
+def _backward_form(absent: float, _: Named) -> Form:
+    """`absent` is the y of an element that takes no part."""
+    return Form({"y": Span.ALL, "dy": Span.ALL}, (Span.ALL,), partial(_filled, absent))
+
+
+def _filled(absent: float, call: RowCall, hidden: Any, out: Any) -> Any:
+    y = np.asarray(call.given["y"])
+    return call(out, y=np.where(hidden, dtypes.as_float(dtypes.native(y.dtype)).type(absent), y))
+
+
+@row_op(_forward_form)
 def softmax(
     x: Operand,
     axis: Axis = -1,
@@ -52,7 +61,7 @@ def softmax(
     return _forward(softmax, (x, scale, where, out), axis, causal, dtype, target)
 
 
-@_row_op(masked=-inf)
+@row_op(_forward_form)
 def log_softmax(
     x: Operand,
     axis: Axis = -1,
@@ -72,7 +81,7 @@ def log_softmax(
     return _forward(log_softmax, (x, scale, where, out), axis, causal, dtype, target)
 
 
-@_row_op(masked=0)
+@row_op(partial(_backward_form, 0))
 def softmax_bwd(
     dy: Operand,
     y: Operand,
@@ -87,7 +96,7 @@ def softmax_bwd(
     return _job("softmax_bwd", {"dy": dy, "y": y}, (dy, y, scale, out), axis, dtype, target)
 
 
-@_row_op(masked=-inf)
+@row_op(partial(_backward_form, -inf))
 def log_softmax_bwd(
     dy: Operand,
     y: Operand,
