@@ -1,6 +1,7 @@
 """One computation, done in several ways by each of several engines, on one thread."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,8 @@ from benchmarks.engines.case import Array, Way
 from benchmarks.engines.xla import Formula
 from benchmarks.timing import time_interleaved
 
+Run = Callable[[], Any]  # gives the results, in tuples of any depth
+Ways = Iterator[tuple[str, Run]]
 XLA_OPTIONS: dict[str, dict[str, int | str]] = {
     "default": {},
     "512-bit": {"xla_cpu_prefer_vector_width": 512},
@@ -53,14 +56,27 @@ def allocating_xla_ways(formula: Formula, *operands: Array) -> Iterator[Way]:
         program = jax.jit(formula).lower(*arguments).compile(options)
 
         def run(program: Formula = program) -> jax.Array:
-            return program(*arguments).block_until_ready()
+            return jax.block_until_ready(program(*arguments))
 
         yield Way(label, run, read=run)
 
 
+def flat(results: Any) -> list[Any]:
+    is_nested = isinstance(results, tuple | list)
+    return [leaf for each in results for leaf in flat(each)] if is_nested else [results]
+
+
+def fastest(engine: str, runs: Mapping[str, Run], agrees: Callable[[Any], bool]) -> Run:
+    """Of an engine's ways, whose results must all be right."""
+    for label, run in runs.items():
+        if not agrees(run()):
+            raise AssertionError(f"{engine} ({label}) disagrees with the reference")
+    return runs[_quickest(runs)]
+
+
 def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array) -> dict[str, Way]:
-    """Each engine's fastest way. Every way must first agree with ``expected``."""
-    fastest = {}
+    """Each engine's fastest way to fill ``out``. Every way must first agree with ``expected``."""
+    chosen = {}
     for engine, each in engines.items():
         ways = {way.label: way for way in each}
         for way in ways.values():
@@ -68,7 +84,10 @@ def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array
             way.run()
             if not np.allclose(way.read() if way.read else out, expected, rtol=1e-4, atol=1e-5):
                 raise AssertionError(f"{engine} ({way.label}) disagrees with the reference")
-        runs = {label: way.run for label, way in ways.items()}
-        times = time_interleaved(runs, seconds=0.1) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
-        fastest[engine] = ways[min(times, key=times.__getitem__)]
-    return fastest
+        chosen[engine] = ways[_quickest({label: way.run for label, way in ways.items()})]
+    return chosen
+
+
+def _quickest(runs: Mapping[str, Run]) -> str:
+    times = time_interleaved(runs, seconds=0.15) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
+    return min(times, key=times.__getitem__)

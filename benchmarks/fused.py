@@ -12,7 +12,7 @@ long as that, and less than numexpr and XLA.
 
 import argparse
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from itertools import product
 from statistics import geometric_mean
@@ -27,14 +27,12 @@ import torch
 from scipy import special
 
 import actkern as act
-from benchmarks.contest import XLA_OPTIONS, contenders, xla_ways
+from benchmarks.contest import XLA_OPTIONS, Run, Ways, contenders, fastest, flat, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
 from benchmarks.formulas import PROBLEMS, Function, Problem
 from benchmarks.timing import print_header, print_row, time_interleaved
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
-Run = Callable[[], Any]  # gives the results, in tuples of any depth
-Ways = Iterator[tuple[str, Run]]
 
 
 class Trial(NamedTuple):
@@ -48,7 +46,7 @@ class Trial(NamedTuple):
         arguments = _cast(problem.draw(np.random.default_rng(0)), dtype)
         wide = _cast(arguments, np.dtype(np.float64))
         if not problem.argnums:
-            return cls(problem, dtype, arguments, _flat(problem.formula(*wide)))
+            return cls(problem, dtype, arguments, flat(problem.formula(*wide)))
         _, *gradients = problem.by_hand(*wide)
         return cls(problem, dtype, arguments, [problem.formula(*wide), *gradients])
 
@@ -61,12 +59,13 @@ class Trial(NamedTuple):
         ]
         return out, out[:count] + arrays[count:], self.arguments[len(arrays) :]
 
-    def check(self, name: str, results: Any) -> None:
+    def agrees(self, results: Any) -> bool:
         tolerance = TOLERANCES[self.dtype.name]
-        for got, want in zip(map(np.asarray, _flat(results)), self.expected, strict=True):
-            is_alike = (got.dtype, got.shape) == (self.dtype, np.shape(want))
-            if not (is_alike and np.allclose(got, want, tolerance, tolerance * abs(want).mean())):
-                raise AssertionError(f"{name} disagrees with NumPy")
+        return all(
+            (got.dtype, got.shape) == (self.dtype, np.shape(want))
+            and np.allclose(got, want, tolerance, tolerance * abs(want).mean())
+            for got, want in zip(map(np.asarray, flat(results)), self.expected, strict=True)
+        )
 
 
 def _cast(arguments: Iterable[Any], dtype: np.dtype) -> list[Any]:
@@ -74,11 +73,6 @@ def _cast(arguments: Iterable[Any], dtype: np.dtype) -> list[Any]:
         page_aligned(x.astype(dtype)) if isinstance(x, np.ndarray) and x.dtype.kind == "f" else x
         for x in arguments
     ]
-
-
-def _flat(results: Any) -> list[Any]:
-    is_nested = isinstance(results, tuple | list)
-    return [leaf for each in results for leaf in _flat(each)] if is_nested else [results]
 
 
 def actkern_ways(trial: Trial) -> Ways:
@@ -135,7 +129,7 @@ def jax_ways(trial: Trial) -> Ways:
 
         @partial(jax.jit, donate_argnums=0, keep_unused=True, compiler_options=options)
         def program(held: list[jax.Array], rest: list[jax.Array]) -> list[jax.Array]:
-            return _flat(function(*held[:count], *rest, *scalars))
+            return flat(function(*held[:count], *rest, *scalars))
 
         def run() -> list[jax.Array]:
             held[:] = jax.block_until_ready(program(held, rest))
@@ -172,7 +166,7 @@ def torch_ways(trial: Trial) -> Ways:
         held, given = ([tensors[id(each)] for each in group] for group in (out, arrays))
 
         def program() -> list[torch.Tensor]:
-            results = _flat(function(*given, *scalars))
+            results = flat(function(*given, *scalars))
             return [a.copy_(b) for a, b in zip(held, results, strict=True)] if fills else results
 
         options = {"cpp.enable_floating_point_contract_flag": "fast"}
@@ -196,21 +190,13 @@ ENGINES: dict[str, Callable[[Trial], Ways]] = {
 }
 
 
-def fastest_way(engine: str, trial: Trial) -> Run:
-    runs = dict(ENGINES[engine](trial))
-    for label, run in runs.items():
-        trial.check(f"{engine} ({label})" if label else engine, run())
-    times = time_interleaved(runs, seconds=0.2) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
-    return runs[min(times, key=times.__getitem__)]
-
-
 def print_formulas(titles: Sequence[str], options: argparse.Namespace) -> None:
     engines = ["actkern", "NumPy", *options.peers]
     print_header("ms", "type", *engines, "× NumPy", "× fastest other")
     speedups = []
     for title, dtype in product(titles, options.dtypes):
         trial = Trial.of(PROBLEMS[title], np.dtype(dtype))
-        runs = {engine: fastest_way(engine, trial) for engine in engines}
+        runs = {each: fastest(each, dict(ENGINES[each](trial)), trial.agrees) for each in engines}
         times = time_interleaved(runs, seconds=options.seconds)
         ours, numpy, *others = (1e3 * times[engine] for engine in engines)
         speedups.append((numpy / ours, min([numpy, *others]) / ours))

@@ -40,11 +40,12 @@ Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
 
-class Activations(NamedTuple):
-    """The two steps in which the engines differ. Each may overwrite its first argument."""
+class Engine(NamedTuple):
+    """The steps in which the engines differ. Each may overwrite its first argument."""
 
     bias_gelu: Callable[[Floats, Floats], Floats]
     softmax: Callable[[Floats, Mask, float], Floats]
+    layer_norm: Callable[[Floats, Floats, Floats, float], Floats]
 
 
 def scipy_bias_gelu(x: Floats, bias: Floats) -> Floats:
@@ -63,18 +64,27 @@ def scipy_softmax(scores: Floats, is_token: Mask, scale: float) -> Floats:
     return special.softmax(scores, axis=-1)
 
 
+def numpy_layer_norm(x: Floats, weight: Floats, bias: Floats, eps: float) -> Floats:
+    x -= x.mean(axis=1, keepdims=True)
+    x /= np.sqrt(np.vecdot(x, x) / x.shape[1] + eps)[:, None]
+    x *= weight
+    x += bias
+    return x
+
+
 @act.fuse
 def bias_gelu(x: Floats, bias: Floats) -> Floats:
     return act.gelu(x + bias)
 
 
 ENGINES = {
-    "NumPy/SciPy": Activations(scipy_bias_gelu, scipy_softmax),
-    "actkern": Activations(
+    "NumPy/SciPy": Engine(scipy_bias_gelu, scipy_softmax, numpy_layer_norm),
+    "actkern": Engine(
         lambda x, bias: bias_gelu(x, bias, out=x),
         lambda scores, is_token, scale: act.softmax(
             scores, where=is_token, scale=scale, out=scores
         ),
+        lambda x, weight, bias, eps: act.layer_norm(x, weight, bias, eps=eps, out=x),
     ),
 }
 
@@ -85,7 +95,7 @@ class Encoder:
 
     config: Mapping[str, Any]
     weights: Mapping[str, Floats]
-    activations: Activations
+    engine: Engine
 
     def embed(self, tokens: NDArray[np.int64], is_token: Mask) -> Floats:
         """A unit vector for each sentence: the mean of its tokens' last states."""
@@ -109,13 +119,13 @@ class Encoder:
             for part in ("query", "key", "value")
         )
         scale = query.shape[-1] ** -0.5
-        attention = self.activations.softmax(query @ key.mT, is_token[:, None, None], scale)
+        attention = self.engine.softmax(query @ key.mT, is_token[:, None, None], scale)
         mixed = (attention @ value).swapaxes(1, 2).reshape(x.shape)
         return self._project(f"{name}.output.dense", mixed)
 
     def _feed_forward(self, name: str, x: Floats) -> Floats:
         wide = x @ self.weights[f"{name}.intermediate.dense.weight"].T
-        wide = self.activations.bias_gelu(wide, self.weights[f"{name}.intermediate.dense.bias"])
+        wide = self.engine.bias_gelu(wide, self.weights[f"{name}.intermediate.dense.bias"])
         return self._project(f"{name}.output.dense", wide)
 
     def _project(self, name: str, x: Floats) -> Floats:
@@ -124,11 +134,8 @@ class Encoder:
         return y
 
     def _normalise(self, name: str, x: Floats) -> Floats:
-        x -= x.mean(axis=1, keepdims=True)
-        x /= np.sqrt(np.vecdot(x, x) / x.shape[1] + self.config["layer_norm_eps"])[:, None]
-        x *= self.weights[f"{name}.LayerNorm.weight"]
-        x += self.weights[f"{name}.LayerNorm.bias"]
-        return x
+        weight, bias = (self.weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        return self.engine.layer_norm(x, weight, bias, self.config["layer_norm_eps"])
 
 
 def download() -> Path:
@@ -151,7 +158,7 @@ def compare(folder: Path, query: str, sentences: list[str]) -> None:
     tokens, is_token = tokenise(tokenizer_path, [query, *sentences])
     encoders = {name: Encoder(config, weights, engine) for name, engine in ENGINES.items()}
 
-    # This first pass also compiles actkern's two kernels, or loads them.
+    # This first pass also compiles actkern's kernels, or loads them.
     theirs, ours = (encoder.embed(tokens, is_token) for encoder in encoders.values())
     print(query)
     for similarity, sentence in sorted(zip(ours[1:] @ ours[0], sentences, strict=True))[::-1]:

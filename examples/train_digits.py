@@ -20,6 +20,8 @@ Labels = NDArray[np.int64]
 # An activation returns its value, and a function that takes a gradient back through it.
 Backward = Callable[[Floats], Floats]
 Activation = Callable[[Floats], tuple[Floats, Backward]]
+# From the logits and the labels, the gradient of the mean cross-entropy times the learning rate.
+LossStep = Callable[[Floats, Labels], Floats]
 
 
 def scipy_gelu(x: Floats) -> tuple[Floats, Backward]:
@@ -43,22 +45,37 @@ def actkern_gelu(x: Floats) -> tuple[Floats, Backward]:
     return act.gelu_erf(x), lambda dy: act.gelu_erf_bwd(dy, x, out=dy)
 
 
-def train(gelu: Activation, images: Floats, labels: Labels) -> Callable[[Floats], Labels]:
+def scipy_loss_step(logits: Floats, labels: Labels) -> Floats:
+    step = special.softmax(logits, axis=1)
+    step[np.arange(len(labels)), labels] -= 1
+    step *= LEARNING_RATE / len(labels)
+    return step
+
+
+def actkern_loss_step(logits: Floats, labels: Labels) -> Floats:
+    return act.cross_entropy_bwd(LEARNING_RATE, logits, labels)
+
+
+ENGINES = {
+    "NumPy/SciPy": (scipy_gelu, scipy_loss_step),
+    "actkern": (actkern_gelu, actkern_loss_step),
+}
+
+
+def train(
+    gelu: Activation, loss_step: LossStep, images: Floats, labels: Labels
+) -> Callable[[Floats], Labels]:
     """Fit a network with one hidden layer by stochastic gradient descent; return its classifier."""
     random = np.random.default_rng(0)
     w1 = random.standard_normal((64, HIDDEN), np.float32) * math.sqrt(2 / 64)
     w2 = random.standard_normal((HIDDEN, 10), np.float32) * math.sqrt(1 / HIDDEN)
     b1, b2 = np.zeros(HIDDEN, np.float32), np.zeros(10, np.float32)
-    one_hot = np.eye(10, dtype=np.float32)[labels]
 
     for _ in range(EPOCHS):
         for batch in np.array_split(random.permutation(len(images)), len(images) // BATCH):
             x = images[batch]
             hidden, gelu_backward = gelu(x @ w1 + b1)
-            probabilities = special.softmax(hidden @ w2 + b2, axis=1)
-
-            # The gradients of the mean cross-entropy, already scaled by the learning rate.
-            d_logits = (probabilities - one_hot[batch]) * (LEARNING_RATE / len(batch))
+            d_logits = loss_step(hidden @ w2 + b2, labels[batch])
             d_hidden = gelu_backward(d_logits @ w2.T)
             w2 -= hidden.T @ d_logits
             b2 -= d_logits.sum(axis=0)
@@ -77,12 +94,13 @@ def main() -> None:
     start = perf_counter()
     hidden, backward = actkern_gelu(np.ones((BATCH, HIDDEN), np.float32))
     backward(hidden)
-    print(f"actkern compiled its two kernels, or loaded them, in {perf_counter() - start:.2f} s")
+    actkern_loss_step(np.ones((BATCH, 10), np.float32), labels[:BATCH])
+    print(f"actkern compiled its kernels, or loaded them, in {perf_counter() - start:.2f} s")
 
     seconds = {}
-    for name, gelu in (("NumPy/SciPy", scipy_gelu), ("actkern", actkern_gelu)):
+    for name, engine in ENGINES.items():
         start = perf_counter()
-        classify = train(gelu, images, labels)
+        classify = train(*engine, images, labels)
         seconds[name] = perf_counter() - start
         accuracy = np.mean(classify(test_images) == test_labels)
         print(f"{name:<12} test accuracy {accuracy:.1%}, trained in {seconds[name]:.2f} s")

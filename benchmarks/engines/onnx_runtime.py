@@ -1,14 +1,15 @@
 """ONNX Runtime, with its inputs and output bound to the shared buffers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import starmap
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime as ort
 
-from benchmarks.engines.case import ELEMENTARY, Case, Way
+from benchmarks.engines.case import ELEMENTARY, Array, Case, Way
 
 TITLE = "ONNX Runtime"
 VERSIONS = {"onnxruntime": ort.__version__}
@@ -58,16 +59,23 @@ _WITHOUT_FLOAT64_KERNEL = {
 _TYPE_NAMES = {"float16": "float16", "float32": "float", "float64": "double"}
 
 
-def _session(case: Case, graph: str, inputs: tuple[str, ...]) -> ort.InferenceSession:
-    tensor = f"{_TYPE_NAMES[case.dtype]}[{case.out.size}]"
+def session(
+    graph: str, inputs: Mapping[str, Array], out: Array, **constants: float
+) -> ort.InferenceSession:
+    """Of a graph that gives `out`, on one thread."""
+
+    def declared(name: str, array: Array) -> str:
+        shape = str([*array.shape]) if array.ndim else ""
+        return f"{_TYPE_NAMES.get(array.dtype.name, array.dtype.name)}{shape} {name}"
+
     model = onnx.parser.parse_model(f"""
-        <ir_version: 10, opset_import: ["": 22, "com.microsoft": 1]>
-        benchmark ({", ".join(f"{tensor} {name}" for name in inputs)}) => ({tensor} out)
+        <ir_version: 11, opset_import: ["": 23, "com.microsoft": 1]>
+        benchmark ({", ".join(starmap(declared, inputs.items()))}) => ({declared("out", out)})
         {{ {graph.replace(";", " ")} }}
     """)
     model.graph.initializer.extend(
-        onnx.numpy_helper.from_array(np.array(value, case.out.dtype), name)
-        for name, value in case.parameters.items()
+        onnx.numpy_helper.from_array(np.array(value, out.dtype), name)
+        for name, value in constants.items()
     )
     options = ort.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -76,13 +84,13 @@ def _session(case: Case, graph: str, inputs: tuple[str, ...]) -> ort.InferenceSe
 
 
 def _bind(case: Case, graph: str) -> Way:
-    inputs = ("dy", "x") if case.is_backward else ("x",)
-    session = _session(case, graph, inputs)
-    binding = session.io_binding()
-    for name, array in zip(inputs, case.operands, strict=True):
+    inputs = dict(zip(("dy", "x") if case.is_backward else ("x",), case.operands, strict=True))
+    model = session(graph, inputs, case.out, **case.parameters)
+    binding = model.io_binding()
+    for name, array in inputs.items():
         binding.bind_ortvalue_input(name, ort.OrtValue.ortvalue_from_numpy(array))
     binding.bind_ortvalue_output("out", ort.OrtValue.ortvalue_from_numpy(case.out))
-    return Way(graph, partial(session.run_with_iobinding, binding))
+    return Way(graph, partial(model.run_with_iobinding, binding))
 
 
 def ways(case: Case) -> Iterator[Way]:

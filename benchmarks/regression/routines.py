@@ -37,6 +37,21 @@ def _softmax(name: str, shape: tuple[int, ...], **keywords: Any) -> Call:
     return partial(getattr(act, name), *operands, out=_dense(*shape, role="output"), **keywords)
 
 
+def _row_op(name: str, shape: tuple[int, int]) -> Call:
+    forward, x = getattr(act, name.removesuffix("_bwd")), _dense(*shape)
+    second = _dense(shape[1], role="weight") if "norm" in name else np.arange(len(x)) % shape[1]
+    operands = (x,) if "logsumexp" in name else (x, second)
+    upstream = [forward(*operands, axis=1)] * name.endswith("_bwd")
+    return partial(getattr(act, name), *upstream, *operands, axis=1)
+
+
+def _fitted() -> Call:
+    def loss(x: Any, mean: Any) -> Any:
+        return np.mean(act.logsumexp(-np.square(x[:, None] - mean), axis=1))
+
+    return partial(act.value_and_grad(loss, 1), _dense(LARGE // 4), _dense(4, role="mean"))
+
+
 def _fused(size: int) -> Call:
     @act.fuse
     def bias_gelu(x: Any, bias: Any) -> Any:
@@ -80,9 +95,16 @@ ROUTINES: dict[str, Callable[[], Call]] = {
         for name in ("softmax", "log_softmax", "softmax_bwd", "log_softmax_bwd")
         for label, shape in (("wide", WIDE), ("narrow", NARROW))
     },
+    **{
+        f"{name}{suffix} {label}": partial(_row_op, name + suffix, shape)
+        for name in ("layer_norm", "rms_norm", "logsumexp", "cross_entropy")
+        for suffix in ("", "_bwd")
+        for label, shape in (("wide", WIDE), ("narrow", NARROW))
+    },
     "prelu_bwd summed": lambda: partial(act.prelu_bwd, _dense(*WIDE), _dense(*WIDE), _dense(512)),
     "eltwise scaled": lambda: partial(act.eltwise, "tanh", _dense(LARGE), scale=2),
     "eltwise_bwd large": lambda: partial(act.eltwise_bwd, "tanh", _dense(LARGE), _dense(LARGE)),
     "fuse small": partial(_fused, 16),
     "fuse large": partial(_fused, LARGE),
+    "fuse gradient": _fitted,
 }
