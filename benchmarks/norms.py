@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
+import torch._functorch.config
 from torch.nn import functional
 
 import actkern as act

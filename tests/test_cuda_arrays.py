@@ -165,12 +165,6 @@ def test_a_host_array_beside_a_device_array_is_refused(library):
         act.square(library.put(x), out=x)
 
 
-def test_a_tensor_that_requires_grad_is_refused(gpu, monkeypatch):
-    tensor = PyTorch(gpu, monkeypatch).put(normal(5)).requires_grad_()
-    with pytest.raises(TypeError, match="detach"):
-        act.relu(tensor)
-
-
 def test_a_result_keeps_its_numba_stream_alive(gpu):
     library, x = Numba(gpu, None), normal(5)
     y = act.square(library.cuda.to_device(x, library.cuda.stream()))

@@ -31,6 +31,11 @@ OTHER_CALLS = {
     "prelu_bwd": lambda x: act.prelu_bwd(x, x, 0.1),
     "softmax_bwd": lambda x: act.softmax_bwd(x, x),
     "log_softmax_bwd": lambda x: act.log_softmax_bwd(x, x),
+    "layer_norm_bwd": lambda x: act.layer_norm_bwd(x, x, x[0]),
+    "rms_norm_bwd": lambda x: act.rms_norm_bwd(x, x, x[0]),
+    "logsumexp_bwd": lambda x: act.logsumexp_bwd(1, x),
+    "cross_entropy": lambda x: act.cross_entropy(x, np.arange(4)),
+    "cross_entropy_bwd": lambda x: act.cross_entropy_bwd(1, x, np.arange(4)),
 }
 
 

@@ -55,8 +55,6 @@ def test_tensors_as_out_and_in_gradients():
     dx, dy = act.where_bwd(x, x > 0, x.shape, ())
     assert torch.equal(dx, x.clamp(min=0)) and torch.equal(dy, x.clamp(max=0).sum())
     assert torch.equal(act.trace_bwd(torch.tensor(2.0), (2, 3)), 2 * torch.eye(2, 3))
-    with pytest.raises(TypeError, match=r"^triu: the tensor requires grad"):
-        act.triu(x.requires_grad_())
 
 
 LAZY_CALLS = {

@@ -32,8 +32,9 @@ def runs(name, dtype, layout):
     op = getattr(act, name)
     declared = inspect.signature(op).parameters.values()
     required = [p.name for p in declared if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    others = OTHERS | {"dy": 1.0} if name in ("logsumexp_bwd", "cross_entropy_bwd") else OTHERS
     try:
-        op(*(OTHERS.get(argument, x) for argument in required))
+        op(*(others.get(argument, x) for argument in required))
     except TypeError:
         return False
     except ValueError as error:
