@@ -66,7 +66,7 @@ def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan, follow
     """For tensors at these positions and no `out`: `on_views`, with the fewest questions."""
     torch, view = sys.modules["torch"], _viewer()
     capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
-    is_watched, known = tensors.watcher(), dict[Any, np.dtype]()
+    is_watched, known, ndarray = tensors.watcher(), dict[Any, np.dtype](), np.ndarray
 
     def plan(values: Values) -> Any:
         views = [*values]
@@ -89,9 +89,8 @@ def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan, follow
         if is_watched():
             return general(values)
         result = run(tuple(views))
-        try:
-            return wrap(result)
-        except TypeError:
-            return from_numpy(result)
+        # Asked first, since an exception from PyTorch would take 40 microseconds.
+        is_usual = type(result) is ndarray and result.dtype.kind != "V"
+        return wrap(result) if is_usual else from_numpy(result)
 
     return plan

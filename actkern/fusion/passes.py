@@ -1,6 +1,6 @@
 """A stage's steps as a row program: a pass for each depth of reductions, and one that writes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from math import inf
@@ -217,6 +217,10 @@ class Inner:
         self._passes.current = outer
         return x.astype(BYTE) if isinstance(x, Mask) else x
 
+    def branch(self, mask: Mask, body: Callable[[bool], object]) -> None:
+        """Its results are needed after the branch, so the careful form serves every row."""
+        body(True)
+
     def write(self, position: int, y: Lanes) -> None:
         self.results[position] = y
 
@@ -230,6 +234,7 @@ def on_one(program: Any, output: int, *operands: Any) -> Lanes:
     results: dict[int, Lanes] = {}
     row = SimpleNamespace(can_limit=False, read=lanes.__getitem__, write=results.__setitem__)
     row.sum = row.maximum = lambda value: value()
+    row.branch = lambda mask, body: body(True)
     row.keep, row.seldom = lambda value: value, when
     row.reduce = lambda terms, *_: [*terms()]
     row.store = lambda value, position=0: row.write(position, value())

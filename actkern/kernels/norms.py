@@ -1,6 +1,7 @@
 """Layer norm, RMS norm and their gradients, as programs over a row."""
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 from typing import NamedTuple
 
@@ -27,23 +28,27 @@ class Standard:
     """A row's elements, less their mean if the norm is centred, over their root mean square.
 
     One pass is enough for most rows. One whose squares leave the range is read again, shrunk, and
-    one whose mean would cancel its variance is read again from that mean.
+    one whose mean would cancel its variance is read again from that mean. The first pass also takes
+    the `means` of any `partner`, with x.
     """
 
-    def __init__(self, row: Row, norm: Norm) -> None:
+    def __init__(self, row: Row, norm: Norm, *partner: Value) -> None:
         self.row, self._norm, eps = row, norm, row.read(EPS)
         count = row.read(COUNT) if norm.mask is None else row.sum(lambda: self.only(eps.like(1)))
         self.share, tiny = 1 / count.astype(eps.dtype), float(np.finfo(eps.dtype).smallest_normal)
-        offset, square = self._moments(lambda: row.read(X))
+        x = partial(row.read, X)
+        offset, square, *self.partner_means = self.means([x, *partner], x)
+
+        def moments(x: Value) -> list[Lanes]:
+            return self.means([x], x)
 
         def shrunk() -> Sequence[Lanes]:
-            size = row.maximum(lambda: self.only(abs(row.read(X))))
-            shrink = unit_scale(maximum(size, square_root(eps)))
-            return shrink, *self._moments(lambda: row.read(X) * shrink)
+            shrink = unit_scale(maximum(row.maximum(lambda: self.only(abs(x()))), square_root(eps)))
+            return shrink, *moments(lambda: x() * shrink)
 
         def recentred() -> Sequence[Lanes]:
             nearer = centre + offset
-            return nearer, *self._moments(lambda: fma(row.read(X), shrink, -nearer))
+            return nearer, *moments(lambda: fma(x(), shrink, -nearer))
 
         is_in_range = (square < inf) & (square + eps > tiny**0.5)
         shrink, offset, square = amended(row, ~is_in_range, shrunk, (eps.like(1), offset, square))
@@ -55,61 +60,71 @@ class Standard:
         is_flat = spread < tiny  # it is huge and constant, and eps was shrunk to nothing
         self.rate = 1 / square_root(where(is_flat, eps, spread))
         self.scale = where(is_flat, 1, shrink)  # which the rate is to be multiplied by
-        self._terms = shrink, -centre, -offset * self.rate
+        self.is_moved = ~is_in_range | (centre != 0)
+        self._shrink, self._far, self.near = shrink, -centre, -offset * self.rate
 
-    def value(self) -> Lanes:
-        x, (shrink, far, near) = self.row.read(X), self._terms
+    def value(self, may_be_moved: bool = True) -> Lanes:
+        x = self.row.read(X)
         if not self._norm.is_centred:
-            return x * shrink * self.rate
-        return fma(fma(x, shrink, far), self.rate, near)
+            return (x * self._shrink if may_be_moved else x) * self.rate
+        return fma(fma(x, self._shrink, self._far) if may_be_moved else x, self.rate, self.near)
 
     def only(self, x: Lanes) -> Lanes:
         """0 where an element takes no part."""
         return x if self._norm.mask is None else where(self.row.read(self._norm.mask) != 0, x, 0)
 
-    def means(self, first: Value, factor: Value) -> tuple[Lanes, Lanes]:
-        """Of `first`, which is 0 unless the norm is centred, and of its product with `factor`."""
+    def means(self, values: Sequence[Value], factor: Value) -> list[Lanes]:
+        """Of each value, or 0 unless the norm is centred, and of its product with `factor`."""
 
         def terms() -> Sequence[Lanes]:
-            a = first()
-            return [self.only(a * factor()), self.only(a)][: 1 + self._norm.is_centred]
+            pairs = ([a := value(), a * factor()] for value in values)
+            return [self.only(term) for pair in pairs for term in pair[-count:]]
 
-        product, *plain = self.row.reduce(terms, *[SUM] * (1 + self._norm.is_centred))
-        return plain[0] * self.share if plain else self.share.like(0), product * self.share
-
-    def _moments(self, x: Value) -> tuple[Lanes, Lanes]:
-        return self.means(x, x)
+        count = 1 + self._norm.is_centred
+        means = [each * self.share for each in self.row.reduce(terms, *[SUM] * count * len(values))]
+        return means if count == 2 else [each for mean in means for each in (mean.like(0), mean)]
 
 
 def normalise(row: Row, norm: Norm) -> None:
     standard = Standard(row, norm)
 
-    def value() -> Lanes:
-        y = _weighted(row, norm, standard.value())
+    def value(is_careful: bool) -> Lanes:
+        y = _weighted(row, norm, standard.value(is_careful))
         return y if norm.bias is None else y + row.read(norm.bias)
 
-    row.store(value)
+    row.branch(standard.is_moved, lambda is_careful: row.store(partial(value, is_careful)))
 
 
 def normalise_bwd(row: Row, norm: Norm, has_sums: bool = True) -> None:
     """Its sums are the gradients of the weight and, if it is centred, of the bias."""
-    standard = Standard(row, norm)
 
-    def pulls(shrink: Lanes | float) -> tuple[Lanes, Lanes]:
-        return standard.means(lambda: _weighted(row, norm, row.read(DY) * shrink), standard.value)
+    def pulled(shrink: Lanes | float = 1) -> Lanes:
+        return _weighted(row, norm, row.read(DY) * shrink)
 
-    mean, pull = pulls(1)
-    is_huge = ~(abs(mean) + abs(pull) < LIFT)
-    shrink, scale = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1) * standard.scale
-    mean, pull = amended(row, is_huge, lambda: pulls(shrink), (mean, pull))
+    standard = Standard(row, norm, pulled)
+    mean, product = standard.partner_means
+    pull = fma(product, standard.rate, mean * standard.near)
+    underflows = (abs(product) < 1 / LIFT) & ((product != 0) | (standard.rate > 1024))
+    is_odd = standard.is_moved | underflows | ~(abs(mean) + abs(pull) < LIFT)
 
-    def gradient() -> Lanes:
-        dy, y = row.read(DY), standard.value()
-        for i, term in enumerate([dy * y, dy][: has_sums * (1 + norm.is_centred)]):
+    def again() -> Sequence[Lanes]:
+        mean, pull = standard.means([pulled], standard.value)
+        shrink = where(abs(mean) + abs(pull) < LIFT, 1, 1 / LIFT)
+        shrunk = partial(standard.means, [partial(pulled, shrink)], standard.value)
+        return shrink, *amended(row, shrink != 1, shrunk, (mean, pull))
+
+    shrink, mean, pull = amended(row, is_odd, again, (mean.like(1), mean, pull))
+
+    def gradient(is_careful: bool) -> Lanes:
+        y = standard.value(is_careful)
+        for i, term in enumerate(
+            [row.read(DY) * y, row.read(DY)][: has_sums * (1 + norm.is_centred)]
+        ):
             row.add(i, standard.only(term))
-        return fma(y, -pull, _weighted(row, norm, dy * shrink) - mean) * standard.rate * scale
+        dx = fma(y, -pull, pulled(shrink if is_careful else 1) - mean) * standard.rate
+        return dx * (standard.scale / shrink) if is_careful else dx
 
-    row.store(gradient)
+    row.branch(is_odd, lambda is_careful: row.store(partial(gradient, is_careful)))
 
 
 def _weighted(row: Row, norm: Norm, x: Lanes) -> Lanes:

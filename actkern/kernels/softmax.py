@@ -2,14 +2,14 @@
 
 from collections.abc import Callable
 from math import inf, log, nan
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
 
 from ..dtypes import epsilon
 from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, minimum, rarely, where
-from ..lanes.control import either
-from ..lanes.row import MAXIMUM, SUM, Row, Value, two_sum
+from ..lanes.row import MAXIMUM, SUM, Row, Value, amended, two_sum
 from .logsumexp import DOMINANT
 from .math.exact import exact_product
 from .math.exponential import LIFT, exp, lifted_exp, negative_expm1, vanishing_point
@@ -158,9 +158,14 @@ def softmax_bwd(row: Row, scores: Scores) -> None:
         share, part, mean = row.reduce(terms, SUM, SUM, SUM)
         rounding = max(map(epsilon, (row.inputs[1].stored, row.inputs[1].dtype)))
         is_whole = abs(share + largest - 1) <= 4 * rounding
-        return lambda dy, y: y * where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean)
+        return lambda dy, y: fma(
+            y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0
+        )
 
-    _backward(row, scores, 0, DOMINANT, term, lambda dy, y, mean: y * (dy - mean), careful)
+    def usual(dy: Lanes, y: Lanes, mean: Lanes) -> Lanes:
+        return fma(y, dy - mean, 0)  # the 0 gives a masked element +0
+
+    _backward(row, scores, 0, DOMINANT, term, usual, careful)
 
 
 def log_softmax_bwd(row: Row, scores: Scores) -> None:
@@ -208,16 +213,28 @@ def _backward(
     if scores.span is not None:
         row.limit(row.read(scores.span), row.read(scores.span + 1))
     scale = 1 if scores.scale is None else row.read(scores.scale)
-    total, largest = row.reduce(lambda: (term(row.read(0), y := row.read(1)), y), SUM, MAXIMUM)
-    is_huge = ~(abs(total) < LIFT)
+    masks_itself = masked == 0  # a product with it is 0, so long as dy is finite
+    first = mul if masks_itself else term
+    total, largest = row.reduce(lambda: (first(row.read(0), y := row.read(1)), y), SUM, MAXIMUM)
+    is_odd = ~(abs(total) < LIFT)
 
-    def store(gradient: Gradient) -> None:
-        row.store(lambda: where((y := row.read(1)) == masked, 0, gradient(row.read(0), y)))
+    def store(gradient: Gradient, is_masked: bool) -> None:
+        def value() -> Lanes:
+            dx = gradient(row.read(0), y := row.read(1))
+            return dx if is_masked else where(y == masked, 0, dx)
 
-    with either(row.any(is_huge | (largest > dominant))) as (unusual, ordinary):
-        with ordinary:
-            store(lambda dy, y: usual(dy, y, total) * scale)
-        with unusual:
-            shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
-            gradient = careful(shrink, largest)
-            store(lambda dy, y: gradient(dy * shrink, y) * scale * grow)
+        row.store(value)
+
+    def finish(is_careful: bool) -> None:
+        if not is_careful:
+            store(lambda dy, y: usual(dy, y, total) * scale, masks_itself and scores.scale is None)
+            return
+        (whole,) = amended(
+            row, is_odd, lambda: [row.sum(lambda: term(row.read(0), row.read(1)))], [total]
+        )
+        is_huge = ~(abs(whole) < LIFT)
+        shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
+        gradient = careful(shrink, largest)
+        store(lambda dy, y: gradient(dy * shrink, y) * scale * grow, False)
+
+    row.branch(is_odd | (largest > dominant), finish)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import llvmlite.binding as llvm
 import numpy as np
 
-from .processor import target_machine
+from .processor import IS_X86, target_machine
 from .shield import shielded
 
 
 class Features(NamedTuple):
     vector_bits: int
+    registers: int  # for vectors
     has_avx512: bool  # tables in registers, scaling by 2^n, and masks for lanes of any size
     converts_float16: bool  # without it LLVM calls a library function, which a JIT does not have
     chains: int  # vectors that an elementwise loop interleaves, to hide the polynomials' latency
@@ -48,4 +49,5 @@ def _probe() -> Features:
     with llvm.parse_assembly(probe) as module:
         text = target_machine().emit_assembly(module)
     bits = 512 if "zmm" in text else 256 if "ymm" in text else 128
-    return Features(bits, bits == 512, not re.search("extendhfsf|h2f", text), 6, 4)
+    registers = 16 if IS_X86 and bits < 512 else 32
+    return Features(bits, registers, bits == 512, not re.search("extendhfsf|h2f", text), 6, 4)

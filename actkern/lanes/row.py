@@ -172,6 +172,18 @@ class Row(ABC):
         """``with row.seldom(mask):`` runs its passes if `any` row needs them."""
         return when(self.any(mask), likely=False)
 
+    def branch(self, mask: Mask, body: Callable[[bool], object]) -> None:
+        """``body(True)`` if `any` row needs it, which is seldom, and else ``body(False)``.
+
+        For a row outside the `mask`, both must give the same.
+        """
+        is_usual = Variable(Lanes.constant(self.builder, 1))
+        with self.seldom(mask):
+            body(True)
+            is_usual.set(0)
+        with when(is_usual.get() != 0, likely=True):
+            body(False)
+
     @abstractmethod
     def _load(self, operand: Any) -> Lanes: ...
 

@@ -11,6 +11,7 @@ from ..dispatch import REGISTRY, Op
 from ..fusion import fuse
 from ..fusion.derivatives import pullback
 from ..fusion.own_ops import ROUTINES
+from ..kernels import DEFINITIONS
 from .diagonals import trace_bwd
 from .log_sums import logsumexp_bwd
 from .losses import cross_entropy_bwd
@@ -31,6 +32,10 @@ def _of_softmax(name: str) -> Rule:
 
 def _of_triangle(name: str) -> Rule:
     return lambda dy, y, x, k, **options: [REGISTRY[name](dy, k=k, **options)]
+
+
+def _of_activation(gradient: Op) -> Rule:
+    return lambda dy, y, *arguments, **options: [gradient.apply((dy, *arguments), None, options)]
 
 
 def _of_trace(dy: Any, y: Any, x: Any, offset: Any, dtype: Any = None, **options: Any) -> Any:
@@ -57,6 +62,11 @@ def _for_labels(dy: Any, logits: Any, options: Options) -> Any:
 
 # With how many of the op's first arguments it serves.
 RULES: dict[str, tuple[Rule, int]] = {
+    **{
+        name: (_of_activation(REGISTRY[definition.gradient.name]), 1)
+        for name, definition in DEFINITIONS.items()
+        if definition.gradient and definition.has_one_input and name != "prelu"
+    },
     **{name: (_of_softmax(name), 1) for name in ("softmax", "log_softmax")},
     **{name: (_of_triangle(name), 1) for name in ("tril", "triu", "tril_triu")},
     "trace": (_of_trace, 1),

@@ -15,12 +15,14 @@ from ..walk import Step
 from .memory import Run, first_lanes, packed, prefetch
 from .rows import Array, VectorRow, only, pooled
 
-DRAFTED = 32  # rows, which makes `BLOCK` sums of four
 ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
 
 
 class Along(VectorRow):
-    """Between passes, a value has one lane for each of the rows. Spare ones repeat the last."""
+    """Between passes, a value has one lane for each of the rows. Spare ones repeat the last.
+
+    In a pass, its parts are the first vector of each row, then the second of each, and so on.
+    """
 
     def begin_rows(self) -> None:
         last, count = self.rows - 1, self.layout.rows
@@ -33,13 +35,16 @@ class Along(VectorRow):
     def end_rows(self) -> None:
         def settle() -> None:
             for pair, slot in self._drafts.items():
-                draft = load(slot(), pair[0].dtype, self.layout.width)
+                draft = load(slot(), pair[0].dtype, self.layout.width, self._vectors)
                 for array, value in zip(pair, carried(map(self.fetch, pair), draft), strict=True):
                     self._store(array, value)
 
         if self._drafts:
             following = self.first + self.layout.rows
-            with when((following % DRAFTED == 0) | (following >= self.rows), likely=False):
+            with when(
+                (following % (BLOCK * self.layout.rows) == 0) | (following >= self.rows),
+                likely=False,
+            ):
                 self.each(settle)
 
     @property
@@ -138,14 +143,21 @@ class Along(VectorRow):
     def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
         if operand.along is Step.NONE:
             return super()._load_shifted(operand, shift)
-        runs = zip(cycle(self._runs(operand)), self._singly(shift), strict=False)
+        runs = zip(self._runs(operand, self._members), cycle(self._singly(shift)), strict=False)
         return joined([replace(run, address=run.address + each).load() for run, each in runs])
+
+    def _load(self, operand: Array) -> Lanes:
+        x = super()._load(operand)
+        if operand.along is Step.NONE or len(x.parts) in (1, self.parts):
+            return x
+        return joined([part for part in x.split() for _ in self._members])
 
     def over_rows(self, term: Lanes) -> Lanes:
         exists = first_lanes(self.rows - self.first, self.layout.rows)
         if not self.is_in_pass:
             return pooled(only(exists, term), SUM.combine)
-        return reduce(SUM.combine, self.filled(only(exists, term)).split(self._vectors))
+        vectors = self.filled(only(exists, term)).split(self.layout.rows)
+        return joined([reduce(SUM.combine, vector.split()) for vector in vectors])
 
     def _add_to(self, pair: tuple[Array, Array], term: Lanes) -> None:
         if not (self.layout.drafts_sums and self.is_in_pass and pair[0].across is Step.NONE):
@@ -154,8 +166,9 @@ class Along(VectorRow):
         if pair not in self._drafts:
             self._drafts[pair] = self.stashed(term.dtype.itemsize)
         address = self._drafts[pair]()
-        draft = load(address, term.dtype, self.layout.width)
-        store(address, only(self.first % DRAFTED != 0, draft) + self.over_rows(term))
+        draft = load(address, term.dtype, self.layout.width, self._vectors)
+        is_begun = self.first % (BLOCK * self.layout.rows) != 0
+        store(address, only(is_begun, draft) + self.over_rows(term))
 
     def _store(self, operand: Array, bits: Lanes) -> None:
         if not self.is_in_pass:
@@ -163,20 +176,23 @@ class Along(VectorRow):
                 store(operand.at(row), value)
             return
         past_cache = self.layout.past_cache and operand is self.outputs[0]
-        vectors = self.filled(bits).split(self._vectors)
-        for run, value in zip(self._runs(operand), vectors, strict=False):
+        runs = self._runs(operand)
+        values = bits.spread(self.layout.width, len(runs) * runs[0].parts).split(runs[0].parts)
+        for run, value in zip(runs, values[:: len(values) // len(runs)], strict=True):
             run.store(value, past_cache)
 
     def _rows_of(self, array: Array) -> list[Lanes]:
         is_shared = array.across is Step.NONE and not self.can_limit
         return self._members[:1] if is_shared else self._members
 
-    def _runs(self, array: Array) -> list[Run]:
-        shape = array.along, array.stored, self.layout.width, self._vectors
-        rows = zip(self._rows_of(array), self._starts, self._counts, strict=False)
+    def _runs(self, array: Array, rows: Sequence[Lanes] = ()) -> list[Run]:
+        width, parts = self.layout.width, self._vectors if self.layout.rows == 1 else 1
+        members = [*zip(rows or self._rows_of(array), self._starts, self._counts, strict=False)]
+        shape = array.along, array.stored, width, parts
         return [
-            Run(array.at(row, start + self.offset), array.stride, *shape, count)
-            for row, start, count in rows
+            Run(array.at(row, start + self.offset + first), array.stride, *shape, count)
+            for first in range(0, self._vectors * width, parts * width)
+            for row, start, count in members
         ]
 
     def _singly(self, x: Lanes) -> list[Lanes]:
@@ -221,5 +237,5 @@ class Along(VectorRow):
             if is_flat:
                 ahead = self.zero.like(6144 if self.layout.past_cache else 1536)
             size = self.layout.width * self._vectors * array.stored.itemsize
-            for run in self._runs(array):
+            for run in self._runs(array)[: len(self._rows_of(array))]:
                 prefetch(run.address + ahead, size, level=1 if is_flat else 2)

@@ -1,8 +1,9 @@
 """Rows that follow each other in memory, as one long row, beside operands that repeat for each."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
-from ...lanes import where
+from ...lanes import Lanes, where
 from ...lanes.control import Variable, counting, on_stack, store
 from ..walk import Step
 from .along import Along
@@ -31,9 +32,9 @@ class Cyclic(Along):
             column.set(where(column.get() == self._period, 0, column.get()))
         return replace(array, along=Step.ADJACENT, start=memory, stride=self.zero.like(itemsize))
 
-    def _runs(self, array: Array) -> list[Run]:
+    def _runs(self, array: Array, rows: Sequence[Lanes] = ()) -> list[Run]:
         if (copy := self._copies.get(array)) is None:
-            return super()._runs(array)
+            return super()._runs(array, rows)
         self._fetched.discard(array)
         address = copy.at(self.zero, self.offset % self._period)
         return [

@@ -37,6 +37,8 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     if has_lanes and not is_elementwise and _lie_side_by_side(walk, kernel):
         vectors = max(1, min(chains, rows // width))
         layout = Layout(Across, width, width * vectors, vectors)
+    elif tuning.registers < 32 and _suits_pairs(job, kernel, rows, length):
+        layout = Layout(Along, width, 2, 2, drafts_sums=_sums_rows(kernel))
     elif rows > 1 and (
         length < (LONG_ROW if job.row and job.weight else LONG_RUN) or _sums_rows(kernel)
     ):
@@ -53,6 +55,13 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     can_limit = layout.kind is Along and job.limits
     layout = layout._replace(is_separable=job.is_separable)
     return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
+
+
+def _suits_pairs(job: Job, kernel: Kernel, rows: int, length: int) -> bool:
+    """Four rows' values would crowd few registers, and one row has too much to wait for."""
+    is_usual = job.row is not None and job.longest is None and 0 < job.weight <= 4
+    shortest = 64 if _sums_rows(kernel) else 128
+    return is_usual and rows >= FEWEST_ROWS and shortest <= length <= LARGEST_STASH // 32
 
 
 def _are_packed(kernel: Kernel) -> bool:
