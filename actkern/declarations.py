@@ -47,7 +47,7 @@ def elementwise_op(definition: Definition) -> Op:
         partial(_in_its_form, elementwise.plan, definition),
         _on_containers,
         sparse.apply,
-        takes_sparse=definition.has_one_input,
+        takes_sparse=definition.results == 1,
         definition=definition,
         job=partial(_in_its_form, elementwise.job, definition),
     )

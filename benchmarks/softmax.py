@@ -12,7 +12,6 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 import torch
 from scipy import special
 
@@ -108,32 +107,6 @@ def _backward(problem: Problem, dy: Array, out: Array) -> tuple[Engines, Array]:
     }, formula(dy.astype(float), y.astype(float))
 
 
-def _sparse(rows: int, stored: int) -> tuple[Engines, Array]:
-    """Rows with ``stored`` values on average. SciPy has no such function, so it gets a formula."""
-    random = np.random.default_rng(0)
-    A = scipy.sparse.random_array(
-        (rows, rows), density=stored / rows, format="csr", dtype=np.float32, rng=random
-    )
-    lengths = np.diff(A.indptr)
-    starts, lengths = A.indptr[:-1][lengths > 0], lengths[lengths > 0]
-
-    def by_scipy() -> Array:
-        result = A.copy()
-        values = result.data
-        values -= np.maximum.reduceat(values, starts).repeat(lengths)
-        np.exp(values, out=values)
-        values /= np.add.reduceat(values, starts).repeat(lengths)
-        return values
-
-    cells = torch.from_numpy(np.stack(A.tocoo().coords).astype(np.int64))
-    tensor = torch.sparse_coo_tensor(cells, A.data, A.shape, check_invariants=True).coalesce()
-    return {
-        "actkern": [_returning("", lambda: act.sparse.softmax(A).data)],
-        "SciPy": [_returning("", by_scipy)],
-        "PyTorch": [_returning("", lambda: torch.sparse.softmax(tensor, 1).values().numpy())],
-    }, by_scipy()
-
-
 def _report(title: str, goal: float | None, ways: dict[str, Way], seconds: float) -> None:
     times = time_interleaved({engine: way.run for engine, way in ways.items()}, seconds=seconds)
     lead = min(times[peer] for peer in PEERS if peer in times) / times["actkern"]
@@ -158,10 +131,6 @@ def main() -> None:
             prepare = _backward if problem.name.endswith("_bwd") else _forward
             ways = contenders(*prepare(problem, x, out), out)
             _report(str(problem), problem.goal, ways, options.seconds)
-    for rows, stored in ((100_000, 8), (10_000, 200)):
-        title = f"sparse.softmax, {rows} CSR rows of about {stored}"
-        if any(part in title for part in options.only):
-            _report(title, None, contenders(*_sparse(rows, stored), np.empty(0)), options.seconds)
 
 
 if __name__ == "__main__":

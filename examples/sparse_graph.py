@@ -1,83 +1,64 @@
-"""Learn which friendships carry allegiance in Zachary's karate club, a graph in NetworkX.
+"""Train a graph-attention layer on Zachary's karate club, a graph in NetworkX.
 
-The club split in two. Each member's side is predicted by spreading the two leaders' sides along
-the edges, whose weights are the softplus of a sparse matrix of scores. Every second member's side
-trains those scores, and the other members are the test.
+The club split in two. Each member's side is predicted from a weighted mean of the votes of that
+member's friends, and the layer learns the votes and whom each member listens to. Every second
+member trains it, and the others are the test.
 """
+
+from collections.abc import Callable
 
 import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, eye_array
 
 import actkern as act
 
-LEADERS = [0, 33]
-HOPS, EPOCHS, LEARNING_RATE, SHARPNESS = 8, 200, 5.0, 6.0
+WIDTH, EPOCHS, LEARNING_RATE, DECAY = 8, 200, 4.0, 0.002
+UNKNOWN = -100  # the label that `cross_entropy` ignores
 
-Vector = NDArray[np.float64]
-
-
-def weights_of(scores: csr_array) -> csr_array:
-    # softplus(0) is not 0, so `act.softplus(scores)` would refuse to make the graph complete.
-    return act.sparse.map_values(act.softplus, scores)
+Matrix = NDArray[np.float64]
+Backward = Callable[[Matrix], list[Matrix]]
 
 
-def spread(weights: csr_array, sides: Vector) -> list[Vector]:
-    """The opinions after each hop: the weighted mean of one's friends'. Leaders never waver."""
-    history = [np.zeros(len(sides))]
-    for _ in range(HOPS):
-        opinions = weights @ history[-1] / weights.sum(axis=1)
-        opinions[LEADERS] = sides[LEADERS]
-        history.append(opinions)
-    return history
+def attend(graph: csr_array, query: Matrix, key: Matrix, value: Matrix) -> tuple[Matrix, Backward]:
+    """Each node's mean of its neighbours' values, and what gives the three gradients."""
+    scale = query.shape[1] ** -0.5
+    weights = act.sparse.softmax(act.sparse.masked_matmul(query, key.T, graph), scale=scale)
+
+    def backward(dy: Matrix) -> list[Matrix]:
+        d_weights = act.sparse.masked_matmul(dy, value.T, graph)
+        d_scores = act.sparse.softmax_bwd(d_weights, weights, scale=scale)
+        products = (d_scores, key), (d_scores.T, query), (weights.T, dy)
+        return [act.sparse.matmul(*pair) for pair in products]
+
+    return act.sparse.matmul(weights, value), backward
 
 
-def loss_and_gradient(
-    scores: csr_array, sides: Vector, known: NDArray[np.bool_]
-) -> tuple[float, csr_array]:
-    """The logistic loss of the `known` members, and its gradient on the pattern of `scores`."""
-    weights = weights_of(scores)
-    *earlier, opinions = spread(weights, sides)
-    misfit = -SHARPNESS * sides * opinions
-    d_opinions = act.softplus_bwd(-SHARPNESS * sides * known / known.sum(), misfit)
-
-    members, friends = weights.tocoo().coords
-    d_weights = weights * 0
-    for before in reversed(earlier):
-        d_opinions[LEADERS] = 0
-        d_sums = d_opinions / weights.sum(axis=1)
-        d_weights.data += d_sums[members] * (before[friends] - opinions[members])
-        opinions, d_opinions = before, weights.T @ d_sums
-    return act.softplus(misfit[known]).mean(), act.softplus_bwd(d_weights, scores)
-
-
-def load_club() -> tuple[csr_array, Vector]:
-    """A score of 1 for each friendship, and each member's side as 1 or -1."""
-    graph = nx.karate_club_graph()
-    sides = np.array([1.0 if club == "Mr. Hi" else -1.0 for _, club in graph.nodes(data="club")])
-    return nx.to_scipy_sparse_array(graph, weight=None, dtype=float), sides
+def load_club() -> tuple[csr_array, NDArray[np.int64]]:
+    """The friendships, with everyone a friend of their own, and each member's side."""
+    club = nx.karate_club_graph()
+    sides = np.array([side == "Officer" for _, side in club.nodes(data="club")], np.int64)
+    return nx.to_scipy_sparse_array(club, weight=None) + eye_array(len(sides)), sides
 
 
 def main() -> None:
-    scores, sides = load_club()
-    known = np.arange(len(sides)) % 2 == 0
-    known[LEADERS] = True
+    graph, sides = load_club()
+    known, random = np.arange(len(sides)) % 2 == 0, np.random.default_rng(0)
+    labels = np.where(known, sides, UNKNOWN)
+    learned = [random.normal(0, 0.1, (len(sides), width)) for width in (WIDTH, WIDTH, 2)]
     for epoch in range(EPOCHS + 1):
-        loss, gradient = loss_and_gradient(scores, sides, known)
+        logits, backward = attend(graph, *learned)
         if epoch % 50 == 0:
-            is_right = spread(weights_of(scores), sides)[-1] * sides > 0
+            is_right = logits.argmax(axis=1) == sides
             print(
-                f"epoch {epoch:3}: loss {loss:.4f}, right for {is_right[known].mean():.0%} "
-                f"of the training members and {is_right[~known].mean():.0%} of the others"
+                f"epoch {epoch:3}: loss {act.cross_entropy(logits, labels):.4f}, "
+                f"right for {is_right[known].mean():.0%} of the training members "
+                f"and {is_right[~known].mean():.0%} of the others"
             )
-        scores.data -= LEARNING_RATE * gradient.data
-
-    weights = weights_of(scores)
-    members, friends = weights.tocoo().coords
-    crosses = sides[members] != sides[friends]
-    within, across = weights.data[~crosses].mean(), weights.data[crosses].mean()
-    print(f"mean weight of a friendship: {within:.2f} within a side, {across:.2f} across the split")
+        gradients = backward(act.cross_entropy_bwd(1, logits, labels))
+        for matrix, gradient in zip(learned, gradients, strict=True):
+            matrix -= LEARNING_RATE * (gradient + DECAY * matrix)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,8 @@ ON_BOTH_TARGETS = {
     "accuracy", "against_pytorch", "aliases", "autograd", "eltwise", "errors", "fuse",
     "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range", "losses",
     "matrix_errors", "matrix_selection", "matrix_sums", "norms", "softmax", "sparse_activations",
-    "sparse_bands", "sparse_errors", "sparse_softmax", "special_values", "types", "ufunc_parity",
+    "sparse_bands", "sparse_errors", "sparse_operands", "sparse_products",
+    "sparse_softmax", "special_values", "types", "ufunc_parity",
 }  # fmt: skip
 has_real_gpu = cache(gpu_emulation.has_real_driver)
 

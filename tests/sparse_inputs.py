@@ -80,6 +80,10 @@ def assert_kin(result, array):
     assert [part.dtype for part in ours[:-1]] == [part.dtype for part in theirs[:-1]]
     assert not any(np.shares_memory(a, b) for a in ours for b in theirs)
     assert all(part.flags.writeable for part in ours)
+    assert_true_flags(result)
+
+
+def assert_true_flags(result):
     if result.has_canonical_format:
         step = -1 if result.format == "csc" else 1
         cells = [*zip(*result.tocoo().coords[::step], strict=True)]

@@ -95,3 +95,16 @@ def test_a_wild_index_is_refused(library, format):
         A = put(library, format, columns=COLUMNS + 99)
     with pytest.raises(ValueError, match="malformed"):
         act.relu(A)
+
+
+def test_products_and_operands(library, format):
+    A, x, r = (
+        put(library, format),
+        np.float32(normal((5, 4)).round()),
+        np.float32([[1], [2], [3], [4]]),
+    )
+    np.testing.assert_array_equal(library.get(act.sparse.matmul(A, library.put(x))), DENSE @ x)
+    sampled = act.sparse.masked_matmul(library.put(x[:4]), library.put(x.T.copy()), A)
+    np.testing.assert_array_equal(get(library, format, sampled), x[:4] @ x.T * STORED)
+    scaled = act.linear(A, alpha=library.put(r))
+    np.testing.assert_array_equal(get(library, format, scaled), DENSE * r)

@@ -13,7 +13,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 import actkern as act
 from actkern.ops.activations import OPS
 from tests.optional import torch
-from tests.sparse_inputs import NATIVE, as_tensor, assemble, assert_kin, parts_of, state_of, untidy
+from tests.sparse_inputs import (
+    NATIVE,
+    as_tensor,
+    assemble,
+    assert_kin,
+    assert_true_flags,
+    parts_of,
+    state_of,
+    untidy,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta")
 
@@ -31,7 +40,9 @@ def test_any_structure(case, op):
     before, result = state_of(A), op(A)
     assert_kin(result, A)
     assert_array_equal(result.toarray(), EXACT[op](dense), strict=True)
-    assert result.nnz == is_stored.sum() and result.has_canonical_format
+    assert result.nnz == is_stored.sum()
+    if result.nnz == A.nnz:  # it keeps its order
+        assert all(map(np.array_equal, parts_of(result)[:-1], parts_of(A)))
     result.eliminate_zeros()
     assert state_of(A) == before
 
@@ -42,6 +53,7 @@ def test_in_place(case):
     assert act.relu(A, out=A) is A
     assert_array_equal(A.toarray(), np.maximum(dense, 0), strict=True)
     assert A.nnz == is_stored.sum()
+    assert_true_flags(A)
 
 
 @pytest.mark.parametrize("format", NATIVE)

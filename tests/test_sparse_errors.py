@@ -19,6 +19,8 @@ CALLS = {
     "exp": lambda A: act.sparse.map_values(act.exp, A),
     "tril": act.tril,
     "trace": act.trace,
+    "sparse.matmul": lambda A: act.sparse.matmul(A, DENSE.T),
+    "sparse.masked_matmul": lambda A: act.sparse.masked_matmul(DENSE, np.eye(4), A),
 }
 
 
@@ -109,8 +111,6 @@ def in_place(op, A):
         (lambda A: act.trace(DENSE, out=A), TypeError, "trace: out must be an array"),
         (lambda A: act.trace(A, out=A), TypeError, "trace: out must be an array"),
         (lambda A: act.relu(A, where=DENSE > 0), TypeError, "relu: where= is not possible"),
-        (lambda A: act.relu(A, alpha=[1, 2, 3, 4]), TypeError, "relu: .* alpha must be a scalar"),
-        (lambda A: act.relu(A, alpha=A), TypeError, "relu: .* alpha must be a scalar"),
         (lambda A: act.relu(A, dtype="f2"), TypeError, "relu: dtype=float16 is not possible"),
         (lambda A: act.relu(A * 1j), TypeError, "relu: x has type complex128"),
         (lambda A: act.tril(A.astype("G")), TypeError, "tril: .* complex.*; it takes .* complex"),
@@ -118,7 +118,7 @@ def in_place(op, A):
         (lambda A: act.relu_bwd(A.T, A), ValueError, r"relu_bwd: .* \(4, 3\) and \(3, 4\)"),
         (lambda A: act.relu_bwd(DENSE.T, A), ValueError, r"relu_bwd: .* must broadcast"),
         (lambda A: act.where(A, 1, 2), TypeError, "where: it takes dense arrays"),
-        (lambda A: act.swiglu(A, A), TypeError, "swiglu: "),
+        (lambda A: act.swiglu_bwd(A, A, A), TypeError, "swiglu_bwd: "),
         (lambda A: act.tril(sp.coo_array(DENSE[0])), ValueError, "tril: .* must be a matrix"),
         (lambda A: act.trace(sp.coo_array([DENSE])), ValueError, "trace: .* must be a matrix"),
         (lambda A: in_place(act.tanh, A.astype(int)), TypeError, "tanh: cannot cast"),
@@ -141,6 +141,5 @@ def test_tensors_that_it_cannot_take():
     x = torch.tensor(DENSE)
     with pytest.raises(TypeError, match=r"^relu: the tensor requires grad"):
         act.relu(x.to_sparse().requires_grad_())
-    for A in (x.to_sparse_bsr((1, 2)), torch.stack([x, x]).to_sparse_csr()):
-        with pytest.raises(TypeError, match=r"^relu: it takes COO tensors, and CSR and CSC"):
-            act.relu(A)
+    with pytest.raises(TypeError, match=r"^relu: it takes COO, CSR and CSC tensors"):
+        act.relu(x.to_sparse_bsr((1, 2)))

@@ -53,7 +53,7 @@ def plan(job: Job, values: Values) -> Plan:
         is_read_once = source is not job.mask or len(job.outputs) == 1
         return any(
             is_entangled(array, out)
-            or (not (is_read_once and _agree(axes, source.axes)) and is_same(array, out))
+            or (is_same(array, out) and not (is_read_once and _agree(axes, source.axes)))
             for out, axes in outputs
         )
 

@@ -12,6 +12,16 @@ def is_lent(values: Values) -> bool:
     return any(is_tensor(value) or is_on_gpu(value) for value in spread_out(values))
 
 
+def fetched(op: str, value: Any) -> Any:
+    """As a plain value on the host."""
+    if not is_on_gpu(value):
+        return torch.to_numpy(op, value)
+    from ..targets.cuda.owners import owner_of
+
+    with (device := owner_of(value)).current():
+        return device.download(device.borrow(op, value))
+
+
 def lend(op: str, run: Plan, values: Values, target: str | None) -> Any:
     """``run(values)``, with the results in the library that the values came from."""
     flat = spread_out(values)

@@ -1,6 +1,6 @@
 """An op for a formula as it stood at one moment."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from inspect import Parameter, Signature
@@ -48,6 +48,7 @@ def _op(formula: "Formula") -> Op:
         formula.plan,
         formula.on_containers,
         formula.on_sparse,
+        takes_sparse=formula.is_elementwise and not tape.gives_tuple,
         definition=definition,
         job=formula.job,
         inlines=formula.inline,
@@ -161,7 +162,33 @@ class Formula:
         is_gradient = self.arguments[0].role is Role.UPSTREAM and self._is_gradient
         if not (self.is_elementwise or is_gradient):
             raise TypeError(f"{op.__name__}: only an elementwise formula takes sparse arrays")
-        return sparse.apply(op, arguments, out, options)
+        variables = (step.operands[0] for step in self.tape.steps if step.function == "variable")
+        if is_gradient and {*variables} != {1}:
+            raise TypeError(f"{op.__name__}: a sparse gradient is for the first argument alone")
+        return sparse.apply(op, arguments, out, options, self._influences)
+
+    def _influences(
+        self, arguments: Arguments, options: Options, own: Collection[int], others: Collection[int]
+    ) -> Iterator[np.ndarray]:
+        """The values that come of the `own` arguments alone, where they meet the `others`."""
+        tape, count = self.tape, len(self.tape.arguments)
+        passed = [~i for i, number in enumerate(self.numbers) if number is None]
+        slots = [*range(count), *passed]
+        ours, theirs = ({slots[i] for i in group} for group in (own, others))
+
+        def values(wanted: Iterable[Any], steps: int) -> Iterator[np.ndarray]:
+            for slot in ours.intersection(wanted) - theirs:
+                part = tape._replace(steps=tape.steps[:steps], results=(slot,))
+                yield formula_op(part, self.numbers).apply(arguments, None, options)
+
+        for number, step in enumerate(tape.steps):
+            if theirs.intersection(step.operands):
+                yield from values(step.operands, number)
+            changed: Any = step.operands[:1] if step.function == "update" else ()
+            for group in (ours, theirs):
+                if group.intersection(step.operands):
+                    group.update([count + number, *changed])
+        yield from values(tape.results, len(tape.steps))
 
     def _checked(
         self,

@@ -119,12 +119,19 @@ class Row(ABC):
         operand = self.inputs[position]
         return recoded(self._load(operand), operand.stored, operand.dtype)
 
-    def write(self, position: int, y: Lanes) -> None:
-        """In a pass an output's elements, and between passes its value for the row."""
-        self.write_bits(position, encode(y, self.outputs[position].dtype))
+    def prefetch(self, position: int, shift: Lanes) -> None:
+        """A hint that this step will later be read with that `shift`."""
+        return
 
-    def write_bits(self, position: int, bits: Lanes) -> None:
-        operand = self.outputs[position]
+    def write(self, position: int, y: Lanes, shift: Lanes | None = None) -> None:
+        """In a pass an output's elements, and between passes its value for the row.
+
+        A `shift` is as for `read`, in a job that takes one row at a time.
+        """
+        self.write_bits(position, encode(y, self.outputs[position].dtype), shift)
+
+    def write_bits(self, position: int, bits: Lanes, shift: Lanes | None = None) -> None:
+        operand = self.outputs[position] if shift is None else self.outputs[position].shifted(shift)
         bits = recoded(bits, operand.dtype, operand.stored)
         if self.masked:
             old = 0 if operand.is_new else self._load(operand)

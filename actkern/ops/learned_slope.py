@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,9 @@ from ..dispatch import Op
 from ..kernels.rectifiers import relu, relu_bwd
 from ..lanes import Lanes
 from ..lanes.row import Program, Row
+from ..sparse.entries import gather
 from ..sparse.libraries import take_apart
+from ..sparse.pattern import grouped
 from ..targets.job import Input, Plan
 from .selection import where_bwd
 
@@ -29,7 +32,15 @@ FOR_SLOPE = relu.definition.parameter_gradients["alpha"]
 
 def _of_sparse(op: Op, arguments: Arguments, out: None, options: Options) -> tuple[Any, Any]:
     dx, terms, dtype = _parts(arguments, options)
-    return dx, _total(take_apart(NAME, terms).values, (), dtype, options)
+    entries, shape = take_apart(NAME, terms), tuple(np.shape(arguments[2]))
+    if not shape:
+        return dx, _total(entries.values, (), dtype, options)
+    if entries.values.ndim != 1:
+        raise TypeError(f"{NAME}: with an array of slopes, every axis of x must be sparse")
+    cells = entries.pattern.coordinates()[-len(shape) :]
+    starts, order = grouped(np.ravel_multi_index(cells, shape, "clip"), prod(shape))
+    sums = gather(NAME, entries.values, (order,), starts).reshape(shape)
+    return dx, _total(sums, shape, dtype, options)
 
 
 def _of_containers(op: Op, arguments: Arguments, out: None, options: Options) -> tuple[Any, Any]:

@@ -10,7 +10,8 @@ from ..calls import checks
 from ..containers import torch
 from ..targets.choice import require
 from .entries import canonical, check_out, finish, gather
-from .libraries import Entries, take_apart
+from .libraries import take_apart
+from .pattern import Entries
 
 
 def triangle(name: str, x: Any, k: int, out: Any, lower: bool, target: Any) -> Any:

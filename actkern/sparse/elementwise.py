@@ -1,6 +1,8 @@
 """An elementwise op on a sparse array's stored values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,15 +10,19 @@ import numpy as np
 from ..annotations import Array
 from ..arrays import tensors
 from ..arrays.kinds import is_sparse
-from ..containers.bound import Apply, Arguments, Options
-from .entries import canonical, check_out, finish, sample
-from .libraries import take_apart
+from ..calls import checks
+from ..containers import memory
+from ..containers.bound import Arguments, Options
+from . import operands, zeros
+from .entries import check_out, distinct, finish, lined_up, sample
+from .libraries import check_sparse, is_stored_sparsely, take_apart
+from .pattern import Entries, Need
 
 
 def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters: Any) -> Array:
     """Apply `op` to the stored values alone, duplicates summed, even if ``op(0)`` is not 0.
 
-    Further operands follow the values. One that is an array is read at A's stored cells.
+    Further operands follow the values. Any array, dense or sparse, is read at A's stored cells.
 
     >>> import actkern as act, scipy.sparse
     >>> map_values(act.exp, scipy.sparse.csr_array([[0.0, 1.0]])).toarray().round(3)
@@ -24,62 +30,121 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
     """
     if not callable(op):
         raise TypeError(f"map_values: op must be an op, such as actkern.exp, not {op!r}")
-    if not is_sparse(A):
-        raise TypeError(f"map_values: A must be a sparse array, not {type(A).__name__}")
+    check_sparse("map_values", "A", A)
     name, out = getattr(op, "__name__", "map_values"), parameters.pop("out", None)
-    check_out(name, out, A)
-    _check_scalars(name, parameters)
-    entries = canonical(name, take_apart(name, A, for_result=out is None))
-    others = [sample(name, operand, A, entries.pattern) for operand in operands]
-    values = entries.values
+    stored = Stored.of(name, A, out, parameters)
+    given, is_ours = [*operands, *parameters.values()], hasattr(op, "as_op")
+    if is_ours and any(map(_is_array, given)):
+        return stored.finished(op(stored, *operands, **parameters))
+
+    def at_cells(value: Any) -> Any:
+        return sample(name, value, stored.entries) if _is_array(value) else value
+
+    values, named = stored.entries.values, {k: at_cells(v) for k, v in parameters.items()}
     if out is not None:
-        parameters["out"] = values
-    elif not hasattr(op, "rules"):  # any other function might change its input, or return it
+        named["out"] = values
+    elif not is_ours:  # any other function might change its input, or return it
         values = values.clone() if tensors.is_tensor(values) else values.copy()
-    values = op(values, *others, **parameters)
-    if getattr(values, "shape", None) != entries.values.shape:
-        raise TypeError(f"map_values: {name} must give one result for each stored value")
-    return finish(name, A, entries, values, out)
+    return stored.finished(op(values, *map(at_cells, operands), **named))
 
 
-def apply(route: Any, arguments: Arguments, out: Any, options: Options) -> Any:
+def apply(
+    op: Any,
+    arguments: Arguments,
+    out: Any,
+    options: Options,
+    influences: zeros.Influences = zeros.operands_themselves,
+) -> Any:
     """Forward, the result stands for the dense one. Backward, it lies on the pattern of x."""
-    op, names = route.definition, route.rules.arguments
-    name, position = op.name, int(op.is_gradient)
-    if op.results > 1:
+    name, definition = op.__name__, op.definition
+    if definition.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
+    first = next((i for i, each in enumerate(arguments) if is_sparse(each)), 0)
+    position = 1 if definition.is_gradient else first
     if not is_sparse(array := arguments[position]):
-        raise TypeError(f"{name}: beside a sparse array, {names[position]} must be sparse too")
-    check_out(name, out, array)
-    rest = arguments[position + 1 :]
-    _check_scalars(name, dict(zip(names[position + 1 :], rest, strict=True)) | dict(options))
-    if not op.is_gradient:
-        _check_keeps_zero(route, array, rest, options)
-    entries = canonical(name, take_apart(name, array, for_result=out is None))
-    dy = [sample(name, arguments[0], array, entries.pattern)] if op.is_gradient else []
-    values = route.apply(
-        (*dy, entries.values, *rest), None if out is None else entries.values, options
+        label = op.rules.arguments[position]
+        raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
+    stored = Stored.of(name, array, out, options)
+    arguments = tuple([stored if each is array else each for each in arguments])
+    if not definition.is_gradient:
+        at_zero = tuple(map(stored.where_nothing_is_stored, arguments))
+        zeros.check(op, at_zero, _settings(name, options), influences)
+    return stored.finished(stored.computed(op, arguments, options))
+
+
+@dataclass
+class Stored:
+    """A sparse array among a call's arguments, with no cell stored twice."""
+
+    name: str
+    array: Any
+    entries: Entries
+    out: Any
+
+    @classmethod
+    def of(cls, name: str, array: Any, out: Any, options: Options) -> "Stored":
+        check_out(name, out, array)
+        if options.get("where", True) is not True:
+            raise TypeError(f"{name}: where= is not possible with a sparse array")
+        entries = take_apart(name, array, Need.COPY if out is None else Need.ORDER)
+        return cls(name, array, distinct(name, array, entries), out)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return tensors.numpy_type(self.name, self.entries.values.dtype)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.array.shape)
+
+    def __actkern_call__(self, op: Any, values: Any, settings: Any) -> Any:
+        arguments, _, options = op.spelled_out(values, settings)
+        return self.computed(op, arguments, options)
+
+    def where_nothing_is_stored(self, argument: Any) -> Any:
+        if argument is self:
+            return zeros.Zero(self.dtype)
+        if not is_stored_sparsely(argument):
+            return memory.fetched(self.name, self._dense(argument))
+        other = distinct(self.name, argument, take_apart(self.name, argument))
+        if not (other.shape == self.entries.shape and other.pattern.equals(self.entries.pattern)):
+            raise TypeError(
+                f"{self.name}: the sparse arrays must store the same cells, in the same order; "
+                "actkern.sparse.map_values reads the others at the first one's"
+            )
+        return zeros.Zero(tensors.numpy_type(self.name, other.values.dtype))
+
+    def computed(self, op: Any, arguments: Arguments, options: Options) -> Any:
+        name, (pattern, values, _) = self.name, self.entries
+        given, dense = [*arguments], list[int]()
+        can_read = operands.can_read(op) and values.ndim == 1 and len(values)
+        for i, each in enumerate(arguments):
+            if each is self:
+                given[i] = values
+            elif _is_array(each) and can_read and not is_stored_sparsely(each):
+                given[i], dense = self._dense(each), [*dense, i]
+            elif _is_array(each):
+                given[i] = sample(name, each, self.entries)
+        out = None if self.out is None else values
+        if not dense:
+            return op.apply(tuple(given), out, options)
+        run = partial(operands.apply, op, pattern, dense, _settings(name, options))
+        return memory.lend(name, run, (*given, out), options.get("target"))
+
+    def finished(self, values: Any) -> Any:
+        if getattr(values, "shape", None) != self.entries.values.shape:
+            raise TypeError(f"map_values: {self.name} must give one result for each stored value")
+        return finish(self.name, self.array, self.entries, values, self.out)
+
+    def _dense(self, value: Any) -> Any:
+        return lined_up(self.name, value, self.entries) if _is_array(value) else value
+
+
+def _is_array(value: Any) -> bool:
+    return type(value) in (list, tuple) or (
+        not isinstance(value, type) and checks.shape_of(value) != ()
     )
-    return finish(name, array, entries, values, out)
 
 
-def _check_scalars(name: str, parameters: Mapping[str, Any]) -> None:
-    if parameters.get("where", True) is not True:
-        raise TypeError(f"{name}: where= is not possible with a sparse array")
-    for key, value in parameters.items():
-        axes = getattr(value, "ndim", 0)
-        if key != "dtype" and (axes or isinstance(value, (list, tuple))):
-            raise TypeError(f"{name}: with a sparse array, {key} must be a scalar")
-
-
-def _check_keeps_zero(route: Apply, array: Any, rest: Arguments, options: Options) -> None:
-    name = route.__name__
-    zero = np.zeros(1, tensors.numpy_type(name, array.dtype))
-    settings = {key: tensors.numpy_type(name, value) for key, value in options.items()}
-    scalars = [value.item() if tensors.is_tensor(value) else value for value in rest]
-    value = route.apply((zero, *scalars), None, settings | {"target": "cpu"})[0]
-    if value != 0:
-        raise ValueError(
-            f"{name}: its value at 0 is {value}, so the result would be dense; "
-            f"actkern.sparse.map_values({name}, A) applies it to the stored values alone"
-        )
+def _settings(name: str, options: Options) -> Options:
+    return {key: tensors.numpy_type(name, value) for key, value in options.items()}

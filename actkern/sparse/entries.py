@@ -6,8 +6,8 @@ import numpy as np
 
 from .. import dtypes
 from ..arrays import tensors
-from ..arrays.device_array import DeviceArray, broadcast, is_array, view
-from ..arrays.kinds import is_scalar, is_sparse
+from ..arrays.device_array import DeviceArray, broadcast, view
+from ..arrays.kinds import is_scalar
 from ..calls import checks, jobs
 from ..containers import memory
 from ..lanes import where
@@ -16,8 +16,15 @@ from ..lanes.row import Program, Row
 from ..lanes.storage import cast
 from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
-from .libraries import Entries, overwrite, put_together, take_apart
-from .pattern import Pattern, sort_keys, sorted_with_order
+from .libraries import (
+    flag_order,
+    is_scipys,
+    is_stored_sparsely,
+    overwrite,
+    put_together,
+    take_apart,
+)
+from .pattern import Entries, sort_keys, sorted_with_order
 
 Places = tuple[np.ndarray, ...]
 
@@ -29,17 +36,16 @@ def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any
     """
 
     def run(values: Values) -> Any:
-        array = values[0] if is_array(values[0]) else np.asarray(values[0])
+        array = values[0]
         if not dtypes.is_number(array.dtype):
             raise TypeError(f"{name}: an array has type {array.dtype}; it takes {dtypes.ACCEPTED}")
-        if shape is not None and not checks.broadcasts_to(array.shape, shape):
-            raise ValueError(
-                f"{name}: shape {array.shape} must broadcast to the sparse array's {shape}"
-            )
-        array = array if shape is None else broadcast(array, shape)
-        return (_on_gpu if type(array) is DeviceArray else _on_host)(array, places, starts)
+        return gather_plain(array if shape is None else broadcast(array, shape), places, starts)
 
     return memory.lend(name, run, (array, None), None)
+
+
+def gather_plain(array: Any, places: Places, starts: Any = None) -> Any:
+    return (_on_gpu if type(array) is DeviceArray else _on_host)(array, places, starts)
 
 
 def _on_host(array: np.ndarray, places: Places, starts: np.ndarray | None) -> np.ndarray:
@@ -91,18 +97,40 @@ def canonical(name: str, entries: Entries) -> Entries:
     return Entries(pattern, gather(name, entries.values, (order,), starts), is_borrowed=False)
 
 
-def sample(name: str, operand: Any, model: Any, pattern: Pattern) -> Any:
-    """The values of `operand`, dense or sparse, at each cell of `pattern`, which is `model`'s."""
-    shape = tuple(model.shape)
+def distinct(name: str, array: Any, entries: Entries) -> Entries:
+    """With no cell stored twice. Only SciPy's arrays may stay out of order."""
+    pattern = entries.pattern
+    is_tidy = pattern.is_canonical or (is_scipys(array) and not pattern.has_duplicates())
+    return entries if is_tidy else canonical(name, entries)
+
+
+def as_dense(name: str, label: str, value: Any) -> Any:
+    """An array that a kernel can be lent."""
+    if is_stored_sparsely(value) or np.ma.is_masked(value):
+        raise TypeError(f"{name}: {label} must be a plain array, not a {type(value).__name__}")
+    return value if memory.is_lent((value,)) else checks.as_rectangular(name, label, value)
+
+
+def lined_up(name: str, operand: Any, entries: Entries) -> Any:
+    """A dense operand, which must broadcast to the sparse array's shape."""
+    array = as_dense(name, "an operand", operand)
+    if not checks.broadcasts_to(shape := tuple(array.shape), entries.shape):
+        raise ValueError(
+            f"{name}: shape {shape} must broadcast to the sparse array's {entries.shape}"
+        )
+    return array
+
+
+def sample(name: str, operand: Any, entries: Entries) -> Any:
+    """The values of `operand`, dense or sparse, at each of the cells, which are `distinct`."""
+    pattern, shape = entries.pattern, entries.shape
     if is_scalar(operand):
         return operand
-    if not is_sparse(operand):
-        return gather(name, operand, pattern.coordinates(), shape=shape)
-    other, values, _ = take_apart(name, operand)
-    if tuple(operand.shape) != shape or other.shape != pattern.shape:
-        raise ValueError(
-            f"{name}: the sparse arrays have shapes {tuple(operand.shape)} and {shape}"
-        )
+    if not is_stored_sparsely(operand):
+        return gather(name, lined_up(name, operand, entries), pattern.coordinates(), shape=shape)
+    other, values, _ = theirs = take_apart(name, operand)
+    if theirs.shape != shape or other.shape != pattern.shape:
+        raise ValueError(f"{name}: the sparse arrays have shapes {theirs.shape} and {shape}")
     if pattern.equals(other):
         return values
     wanted, stored = sort_keys(pattern.shape, pattern.coordinates(), other.coordinates())
@@ -118,10 +146,11 @@ def check_out(name: str, out: Any, array: Any) -> None:
         raise TypeError(f"{name}: with a sparse array, out must be that array itself, or None")
 
 
-def finish(name: str, array: Any, entries: Entries, values: Any, out: Any) -> Any:
+def finish(name: str, array: Any, entries: Entries, values: Any, out: Any = None) -> Any:
     """The result with these `values`. With `out`, borrowed ones have been written in place."""
     if out is not None and entries.is_borrowed:
         tensors.note_written(out)
+        flag_order(out, entries.pattern)
         return out
     result = put_together(name, array, entries.pattern.owned(), values)
     if out is None:

@@ -1,29 +1,40 @@
-"""Takes SciPy's, CuPy's and PyTorch's sparse arrays apart, and puts results together in kind."""
+"""Takes other libraries' sparse arrays apart, and puts results together in kind."""
 
 import sys
 from copy import copy
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from ..arrays import tensors
+from ..arrays.kinds import is_instance, is_sparse
 from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
-from .pattern import Pattern, checked
+from . import pytorch
+from .pattern import Entries, Need, Pattern, checked
 
 NATIVE = ("coo", "csr", "csc")
 
 
-class Entries(NamedTuple):
-    pattern: Pattern
-    values: Any  # a dense array of the same library, in the same memory
-    is_borrowed: bool = True  # `values` are the caller's own
+def is_scipys(array: Any) -> bool:
+    return is_instance(array, "scipy.sparse", "sparray", "spmatrix")
 
 
-def take_apart(name: str, array: Any, for_result: bool = False) -> Entries:
-    """`for_result` is a hint that a new array will be made on this pattern."""
+def is_stored_sparsely(value: Any) -> bool:
+    """pydata/sparse too, which answers an op's call itself."""
+    return is_sparse(value) or is_instance(value, "sparse", "SparseArray")
+
+
+def check_sparse(name: str, label: str, value: Any) -> None:
+    if not is_stored_sparsely(value):
+        raise TypeError(f"{name}: {label} must be a sparse array, not {type(value).__name__}")
+
+
+def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
     if tensors.is_tensor(array):
-        return _from_torch(name, array, for_result)
+        return pytorch.take_apart(name, array, need)
+    if not is_sparse(array):
+        return _from_pydata(name, array)
     if array.format not in NATIVE:
         return take_apart(name, _as_csr(name, array))._replace(is_borrowed=False)
     if array.format != "coo":
@@ -33,15 +44,17 @@ def take_apart(name: str, array: Any, for_result: bool = False) -> Entries:
     if array.data.ndim != 1:
         raise ValueError(f"{name}: the sparse array is malformed: its values must be a vector")
     on_host = tuple(part if isinstance(part, np.ndarray) else part.get() for part in indices)
-    pattern = checked(name, array.format, array.shape, on_host, len(array.data), for_result)
+    pattern = checked(name, array.format, array.shape, on_host, len(array.data), need)
     return Entries(pattern, array.data[: len(pattern.indices[-1])])
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     """An array of the class and format of `model`, which takes over `pattern` and `values`."""
     if tensors.is_tensor(model):
-        return _to_torch(model, pattern, values)
+        return pytorch.put_together(name, model, pattern, values)
     values = to_numpy(name, values)
+    if not is_sparse(model):
+        return _to_pydata(model, pattern, values)
     if is_16_bit_float(values.dtype) and values.dtype != model.dtype:
         raise TypeError(
             f"{name}: dtype={values.dtype} is not possible with a {type(model).__name__}; "
@@ -58,14 +71,19 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
             indices = tuple(map(sys.modules["cupy"].asarray, indices))
     if model.format != "coo":
         result.indptr, result.indices = indices
-        for stale in ("_has_sorted_indices", "_has_canonical_format"):
-            vars(result).pop(stale, None)
     elif hasattr(model, "coords"):
         result.coords = indices
     else:
         result.row, result.col = indices
-    result.data, result.has_canonical_format = values, pattern.is_canonical
+    result.data = values
+    flag_order(result, pattern)
     return result
+
+
+def flag_order(array: Any, pattern: Pattern) -> None:
+    if hasattr(type(array), "tocsr") and is_sparse(array):
+        vars(array).pop("_has_sorted_indices", None)
+        array.has_canonical_format = pattern.is_canonical
 
 
 def overwrite(out: Any, result: Any) -> None:
@@ -95,48 +113,25 @@ def _as_csr(name: str, array: Any) -> Any:
         raise ValueError(f"{name}: the sparse array is malformed: {error}") from None
 
 
-def _from_torch(name: str, tensor: Any, for_result: bool) -> Entries:
-    tensors.check_readable(name, tensor)
-    format = str(tensor.layout).rpartition("_")[2]
-    if format == "coo":
-        indices, values = tuple(to_numpy(name, tensor._indices().cpu())), tensor._values()
-    elif format in NATIVE and tensor.ndim - tensor.dense_dim() == 2:
-        getters = {"csr": ("crow_indices", "col_indices"), "csc": ("ccol_indices", "row_indices")}
-        indices = tuple(
-            to_numpy(name, getattr(tensor, getter)().cpu()) for getter in getters[format]
-        )
-        values = tensor.values()
+def _from_pydata(name: str, array: Any) -> Entries:
+    if array.fill_value != 0:
+        raise ValueError(f"{name}: the fill value must be 0, not {array.fill_value}")
+    if array.format == "gcxs" and array.ndim == 2:
+        format, indices = ("csr", "csc")[array.compressed_axes[0]], (array.indptr, array.indices)
     else:
-        indices = ()
-    if not indices:
-        raise TypeError(
-            f"{name}: it takes COO tensors, and CSR and CSC ones with no batch axes, "
-            f"not {tensor.layout} of shape {tuple(tensor.shape)}"
-        )
-    shape = tuple(tensor.shape[: tensor.sparse_dim()])
-    pattern = checked(name, format, shape, indices, len(values), for_result)
-    return Entries(pattern, values[: len(pattern.indices[-1])])
+        format, array = "coo", (original := array).asformat("coo")
+        indices = tuple(array.coords) or (np.zeros(array.nnz, np.intp),)
+    signed = tuple(a if a.dtype.kind == "i" else a.astype(np.intp) for a in indices)
+    pattern = checked(name, format, array.shape or (1,), signed, len(array.data), Need.ORDER)
+    return Entries(pattern, array.data, format != "coo" or array is original)
 
 
-def _to_torch(model: Any, pattern: Pattern, values: Any) -> Any:
-    torch = sys.modules["torch"]
-    if pattern.format == "coo":
-        indices = torch.from_numpy(np.stack(pattern.indices)).to(model.device)
-        return torch.sparse_coo_tensor(
-            indices,
-            values,
-            model.shape,
-            device=model.device,
-            check_invariants=False,
-            is_coalesced=pattern.is_canonical,
-        )
-    pointers, minor = (torch.from_numpy(part).to(model.device) for part in pattern.indices)
-    return torch.sparse_compressed_tensor(
-        pointers,
-        minor,
-        values,
-        model.shape,
-        layout=model.layout,
-        device=model.device,
-        check_invariants=False,
-    )
+def _to_pydata(model: Any, pattern: Pattern, values: np.ndarray) -> Any:
+    sparse = sys.modules["sparse"]
+    if pattern.format != "coo":
+        parts = values, *(each.astype(model.indices.dtype) for each in pattern.indices[::-1])
+        return type(model)(parts, shape=model.shape, compressed_axes=model.compressed_axes)
+    coords = np.stack(pattern.indices)[: model.ndim]
+    coo = sparse.COO(coords, values, model.shape, has_duplicates=False, sorted=pattern.is_canonical)
+    axes = {"compressed_axes": model.compressed_axes} if model.format == "gcxs" else {}
+    return coo.asformat(model.format, **axes)

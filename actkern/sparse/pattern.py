@@ -2,14 +2,23 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum, auto
 from math import prod
-from typing import NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
 from . import scans
 
 Indices = tuple[np.ndarray, ...]
+
+
+class Need(Enum):
+    """What a caller wants of the one look at a compressed array's indices."""
+
+    RANGE = auto()  # that they are within the shape; the pattern then never claims to be canonical
+    ORDER = auto()
+    COPY = auto()  # for a result, too
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,15 +32,47 @@ class Pattern:
     def coordinates(self) -> Indices:
         if self.format == "coo":
             return self.indices
+        _, minor = self.indices
+        major = [self.shape[axis] for axis in self._axes[:-1]]
+        numbers = np.unravel_index(self._major(), major) if len(major) > 1 else [self._major()]
+        cells = (*numbers[: len(major)], minor)
+        return tuple(cells[axis] for axis in self._axes)
+
+    def has_duplicates(self) -> bool:
+        """With no sort."""
+        count = len(self.indices[-1])
+        if self.format != "coo" and (columns := self.shape[self._axes[-1]]) <= 8 * count:
+            pointers, minor = self.indices
+            return scans.repeats_in_a_row(pointers, minor, np.zeros(columns, pointers.dtype))
+        return scans.repeats(self._keys(), np.zeros(2 << count.bit_length(), np.int64))
+
+    def by_rows(self) -> tuple["Pattern", np.ndarray]:
+        """A matrix as CSR, with where each entry was. Those of a row keep their order."""
+        rows, columns = self.coordinates()
+        pointers, order = grouped(rows, self.shape[0])
+        return Pattern("csr", self.shape, (pointers, columns[order]), False, False), order
+
+    @property
+    def _axes(self) -> list[int]:
+        """From the outermost to the innermost, in the order of the entries."""
+        axes = [*range(len(self.shape))]
+        return [*axes[:-2], *axes[:-3:-1]] if self.format == "csc" else axes
+
+    def _major(self) -> np.ndarray:
         pointers, minor = self.indices
-        major = np.repeat(np.arange(len(pointers) - 1), np.diff(pointers))
-        return (minor, major) if self.format == "csc" else (major, minor)[-len(self.shape) :]
+        major = np.zeros(len(minor) + 1, pointers.dtype if len(pointers) < 2**31 else np.int64)
+        scans.expand(pointers, major)
+        return major[:-1]
+
+    def _keys(self) -> np.ndarray:
+        if self.format == "coo":
+            return sort_keys(self.shape, self.indices)[0]
+        cells = self._major(), self.indices[1]
+        return sort_keys(_compressed_shape(self.format, self.shape), cells)[0]
 
     def canonical(self) -> tuple["Pattern", np.ndarray, np.ndarray | None]:
         """With the order that sorts the entries, and where each run of duplicates starts."""
-        step = -1 if self.format == "csc" else 1
-        (keys,) = sort_keys(self.shape[::step], self.coordinates()[::step])
-        keys, order = sorted_with_order(keys)
+        keys, order = sorted_with_order(self._keys())
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
         first = order[starts[:-1]]
         if self.format == "coo":
@@ -63,6 +104,20 @@ class Pattern:
         return self.format == other.format and all(map(np.array_equal, self.indices, other.indices))
 
 
+class Entries(NamedTuple):
+    pattern: Pattern
+    values: Any  # a dense array of the same library, in the same memory
+    is_borrowed: bool = True  # `values` are the caller's own
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.pattern.shape, *self.values.shape[1:])
+
+
+def malformed(name: str, reason: str) -> NoReturn:
+    raise ValueError(f"{name}: the sparse array is malformed: {reason}")
+
+
 def sort_keys(shape: Sequence[int], *sets: Indices) -> list[np.ndarray]:
     """For each set of coordinates, integers that compare as they do, also between sets."""
     if prod(shape) < 2**63:
@@ -85,47 +140,63 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return joined >> bits, joined & ((1 << bits) - 1)
 
 
+def grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """For keys below `count`: where each one's run would start, and the order that makes runs."""
+    pointers, order = np.zeros(count + 2, np.int64), np.empty(len(keys), np.int64)
+    scans.group(keys, pointers, order)
+    return pointers[:-1], order
+
+
+def _compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
+    """The rows of all the matrices and the columns, or for CSC the other way about."""
+    *major, minor = (*shape[:-2], shape[-1], shape[-2]) if format == "csc" else shape
+    return prod(major), minor
+
+
 def checked(
-    name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int, for_result: bool
+    name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int, need: Need
 ) -> Pattern:
-    """The pattern of an array with room for `count` values. No flag of the array's is trusted.
-
-    `for_result` says that it will be `owned`, which can be cheaper to arrange during the checks.
-    """
-
-    def malformed(reason: str) -> NoReturn:
-        raise ValueError(f"{name}: the sparse array is malformed: {reason}")
+    """The pattern of an array with room for `count` values. No flag of the array's is trusted."""
 
     def check_range(least: int, greatest: int, extent: int) -> None:
         if least < 0 or greatest >= extent:
-            malformed(f"index {least if least < 0 else greatest} is outside an axis of {extent}")
+            malformed(
+                name, f"index {least if least < 0 else greatest} is outside an axis of {extent}"
+            )
 
     if any(a.ndim != 1 or a.dtype.kind != "i" or not a.dtype.isnative for a in indices):
-        malformed("its indices must be vectors of signed integers")
+        malformed(name, "its indices must be vectors of signed integers")
     indices = tuple(a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in indices)
     if format != "coo":
         pointers, minor = indices
-        rows, columns = shape[::-1] if format == "csc" else (1, *shape)[-2:]
+        rows, columns = _compressed_shape(format, shape)
         if len(pointers) != rows + 1:
-            malformed(f"it has {len(pointers)} index pointers, not {rows + 1}")
+            malformed(name, f"it has {len(pointers)} index pointers, not {rows + 1}")
         if pointers[0] or not scans.pointers_ascend(pointers):
-            malformed("its index pointers must start at 0 and never decrease")
+            malformed(name, "its index pointers must start at 0 and never decrease")
         if not pointers[-1] <= count == len(minor):
             malformed(
-                f"its pointers end at {pointers[-1]}, with {len(minor)} indices and {count} values"
+                name,
+                f"its pointers end at {pointers[-1]}, with {len(minor)} indices and {count} values",
             )
         minor = minor[: pointers[-1]]
         if not len(minor):
             return Pattern(format, shape, (pointers, minor), True)
-        copy = np.empty(len(minor) if for_result else 0, minor.dtype)
+        if need is Need.RANGE and minor.view(f"u{minor.itemsize}").max() < min(
+            columns, np.iinfo(minor.dtype).max
+        ):
+            return Pattern(format, shape, (pointers, minor), False)
+        copy = np.empty(len(minor) if need is Need.COPY else 0, minor.dtype)
         least, greatest, is_canonical = scans.survey_compressed(pointers, minor, copy)
         check_range(least, greatest, columns)
-        if for_result:
+        if need is Need.COPY:
             return Pattern(format, shape, (pointers.copy(), copy), is_canonical, is_borrowed=False)
         return Pattern(format, shape, (pointers, minor), is_canonical)
 
     if len(indices) != len(shape) or any(len(axis) != count for axis in indices):
-        malformed(f"each of its {len(shape)} axes needs an index for each of its {count} values")
+        malformed(
+            name, f"each of its {len(shape)} axes needs an index for each of its {count} values"
+        )
     if not count:
         return Pattern(format, shape, indices, True)
     *ends, is_canonical = scans.survey_pairs(indices[0], indices[-1])

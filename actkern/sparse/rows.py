@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
 from ..annotations import Array, Target
-from ..arrays.kinds import is_sparse
 from ..calls import jobs, rows
 from ..containers import memory
 from ..kernels import softmax as programs
 from ..lanes.row import Program
 from ..lanes.values import INDEX
-from ..targets.choice import check_target, default_target, require
+from ..targets.choice import chosen
 from ..targets.job import Input, Job, Output, Values
-from .entries import canonical, finish, gather, sample
-from .libraries import take_apart
-from .pattern import Pattern
+from .entries import distinct, finish, gather, sample
+from .libraries import check_sparse, take_apart
+from .pattern import Need, Pattern, grouped, sort_keys, sorted_with_order
 
 
 def softmax(A: Array, *, scale: float = 1, target: Target = None) -> Array:
@@ -41,23 +41,14 @@ def _by_rows(
     name: str, program: Callable[..., None], given: dict[str, Any], scale: Any, target: Any
 ) -> Any:
     *others, array = given.values()
-    if not is_sparse(array):
-        raise TypeError(
-            f"{name}: {[*given][-1]} must be a sparse array, not {type(array).__name__}"
-        )
-    entries = canonical(name, take_apart(name, array))
-    pattern = entries.pattern
-    if len(pattern.shape) != array.ndim:
+    check_sparse(name, [*given][-1], array)
+    entries = distinct(name, array, take_apart(name, array, Need.COPY))
+    if entries.values.ndim != 1:
         raise TypeError(f"{name}: every axis must be sparse")
-    operands = [*(sample(name, other, array, pattern) for other in others), entries.values]
-    order, pointers = _rows_of(pattern)
+    operands = [*(sample(name, other, entries) for other in others), entries.values]
+    (pointers, order), target = _rows_of(entries.pattern), chosen(name, target)
     if order is not None:
         operands = [gather(name, a, (order,)) if np.ndim(a) else a for a in operands]
-
-    target = target or default_target.get()
-    if target is not None:
-        check_target(name, target)
-    require(name, target)
 
     def run(values: Values) -> Any:
         *arrays, scale, _ = values
@@ -93,14 +84,17 @@ def _job(program: Any, count: int, result: np.dtype, longest: int, target: Targe
     )
 
 
-def _rows_of(pattern: Pattern) -> tuple[np.ndarray | None, np.ndarray]:
-    """The order that brings each row's entries together, unless they are, and where rows start."""
+def _rows_of(pattern: Pattern) -> tuple[np.ndarray, np.ndarray | None]:
+    """Where rows start, in the order that brings each one's entries together, unless they are."""
     if pattern.format == "csr":
-        return None, pattern.indices[0]
+        return pattern.indices[0], None
     *leading, last = pattern.coordinates()
-    order = np.argsort(leading[0], kind="stable") if pattern.format == "csc" else None
-    starts = np.zeros(len(last) + 1, bool)
-    starts[[0, -1]] = True
-    for axis in leading:
-        starts[1:-1] |= np.diff(axis if order is None else axis[order]) != 0
-    return order, np.flatnonzero(starts)
+    if not leading:
+        return np.array([0, len(last)]), None
+    keys = leading[0] if len(leading) == 1 else sort_keys(pattern.shape[:-1], tuple(leading))[0]
+    order = None
+    if not (pattern.is_canonical and pattern.format == "coo"):
+        if (count := prod(pattern.shape[:-1])) <= len(last):
+            return grouped(keys, count)
+        keys, order = sorted_with_order(keys.astype(np.int64))
+    return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]])), order

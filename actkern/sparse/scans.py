@@ -5,6 +5,7 @@ import numpy as np
 from ..targets.cpu.cached_jit import Input, cached_njit
 
 STRETCH = 512  # indices; so few that the next ones are fetched during the second look at these
+GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
 
 
 @cached_njit
@@ -56,6 +57,76 @@ def survey_pairs(rows: Input, columns: Input) -> tuple[int, int, int, int, bool]
         left, right = min(left, column), max(right, column)
         descends |= (row < rows[i]) | ((row == rows[i]) & (column <= columns[i]))
     return top, bottom, left, right, not descends
+
+
+@cached_njit
+def repeats_in_a_row(pointers: Input, indices: Input, marks: np.ndarray) -> bool:
+    """Each of the zeroed `marks` notes the last entry of a column, counted from 1."""
+    found = False
+    for row in range(len(pointers) - 1):
+        first = pointers[row]
+        for i in range(np.uint64(first), np.uint64(pointers[row + 1])):
+            column = np.uint64(indices[i])
+            found |= marks[column] > first
+            marks[column] = i + np.uint64(1)
+    return found
+
+
+@cached_njit
+def repeats(keys: Input, table: np.ndarray) -> bool:
+    """By hashing, into a zeroed `table` whose length is a power of two."""
+    last = np.uint64(len(table) - 1)
+    for key in keys:
+        mixed = np.uint64(key) * np.uint64(GOLDEN)
+        place = ((mixed ^ (mixed >> np.uint64(32))) * np.uint64(GOLDEN) >> np.uint64(24)) & last
+        while table[place]:
+            if table[place] == ~key:
+                return True
+            place = (place + np.uint64(1)) & last
+        table[place] = ~key
+    return False
+
+
+@cached_njit
+def expand(pointers: Input, rows: np.ndarray) -> None:
+    """Each entry's row, into zeroed `rows` with one to spare."""
+    for row in range(len(pointers) - 1):
+        rows[np.uint64(pointers[row])] = row
+    latest = rows[0]
+    for i in range(len(rows)):
+        rows[i] = latest = max(latest, rows[i])
+
+
+@cached_njit
+def group(keys: Input, pointers: np.ndarray, order: np.ndarray) -> None:
+    """A counting sort. The zeroed `pointers` have one to spare."""
+    for key in keys:
+        pointers[np.uint64(key + 2)] += 1
+    for i in range(len(pointers) - 1):
+        pointers[i + 1] += pointers[i]
+    for i in range(len(keys)):
+        place = np.uint64(keys[i] + 1)
+        order[np.uint64(pointers[place])] = i
+        pointers[place] += 1
+
+
+@cached_njit
+def shares_of_rows(
+    pointers: Input, share: int, longest: int, edges: np.ndarray
+) -> tuple[int, bool]:
+    """Cuts the rows into shares of about so many rows and entries, and counts them.
+
+    It also says if any row has more than the `longest` entries that count.
+    """
+    count = work = most = edges[0] = 0
+    for row in range(len(pointers) - 1):
+        length = pointers[row + 1] - pointers[row]
+        work, most = work + 1 + min(length, longest), max(most, length)
+        if work >= share:
+            count, work = count + 1, 0
+            edges[count] = row + 1
+    edges[count + 1] = len(pointers) - 1
+    return count + 1, most > longest
 
 
 @cached_njit

@@ -22,6 +22,14 @@ def require(caller: str, name: str | None) -> None:
         require_gpu(caller)
 
 
+def chosen(caller: str, name: Any) -> Any:
+    """For a function that is not an op."""
+    if (name := default_target.get() if name is None else name) is not None:
+        check_target(caller, name)
+    require(caller, name)
+    return name
+
+
 def target(name: Literal["cpu", "cuda"]) -> AbstractContextManager[None]:
     """Compute on `name` within a ``with`` block, in this thread or task. Results stay put."""
     check_target("target", name)

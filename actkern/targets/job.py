@@ -77,6 +77,10 @@ class Job:
     longest: int | None = None  # if the rows are stretches of one, the most elements that one has
     is_separable: bool = False  # all that it makes of a row is sums, so a row may be cut up
     weight: int = 1  # roughly how many activations' worth of code an element takes; 0 for a copy
+    # For a program that indexes its arrays: it takes one row at a time, of this length. If it
+    # `limits` them, that is only a usual length.
+    tile: int | None = None
+    repeats: int = 1  # roughly how often it goes over a row
 
 
 def spread_out(values: Values) -> Values:

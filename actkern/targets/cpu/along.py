@@ -77,6 +77,10 @@ class Along(VectorRow):
             done.set(maximum(done.get(), stop))
 
         with self.passing():
+            if 0 < self.layout.length <= size:
+                self.offset, self._counts = self.zero, [self.length]
+                body()
+                return
             if not (self.layout.is_elementwise and self.layout.rows == 1):
                 whole_steps()
                 ragged_steps(self._lengths, longest)
@@ -124,12 +128,18 @@ class Along(VectorRow):
             load(self._runs(array)[0].address, "u2", 2 * self.layout.width, self._vectors // 2)
         )
 
-    def write(self, position: int, y: Lanes) -> None:
+    def prefetch(self, position: int, shift: Lanes) -> None:
+        (run,) = self._runs(self.inputs[position])
+        size = min(run.parts * run.width, self.layout.length or 2**31) * run.stored.itemsize
+        prefetch(run.address + shift, size, level=1)
+        prefetch(run.address + shift + (size - 1), 1, level=1)  # it seldom starts a cache line
+
+    def write(self, position: int, y: Lanes, shift: Lanes | None = None) -> None:
         if self._is_in_pairs:
             address = self.outputs[position].at(self.first, self.offset)
             store(address, encode_pairs(self.filled(y)), self.layout.past_cache and not position)
         else:
-            super().write(position, y)
+            super().write(position, y, shift)
 
     def fetch(self, array: Array) -> Lanes:
         self._fetched.add(array)
@@ -201,7 +211,7 @@ class Along(VectorRow):
     def _padded(self, x: Lanes, reduction: Reduction) -> Lanes:
         if self._counts[0] is None:
             return x
-        exists = joined([first_lanes(count, x.width) for count in self._counts if count])
+        exists = joined([first_lanes(n, x.width, self._vectors) for n in self._counts if n])
         return where(exists, x, reduction.start(x))
 
     def _unaligned_head(self) -> Lanes:

@@ -29,6 +29,8 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     chains = _chains(job)
     has_lanes = rows >= FEWEST_ROWS and job.longest is None
 
+    if job.tile:
+        return _tiled(job.tile, width, job.limits)
     if is_elementwise and rows >= MANY_ROWS and length < LONGEST and _are_packed(kernel):
         layout = Layout(Cyclic, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
         return layout._replace(is_elementwise=True)
@@ -55,6 +57,16 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     can_limit = layout.kind is Along and job.limits
     layout = layout._replace(is_separable=job.is_separable)
     return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
+
+
+def _tiled(length: int, width: int, can_limit: bool) -> Layout:
+    """A step has as much of the row as the registers hold. A short one's length is compiled in."""
+    most, vectors = features().registers - 4, max(length // width, 1)
+    known = length if 1 < length <= 256 and not can_limit else 0
+    if 0 < known <= most * width:
+        vectors = -(-length // width)
+    vectors //= -(-vectors // most)
+    return Layout(Along, width, 1, vectors, known, can_limit=can_limit, is_one_block=True)
 
 
 def _suits_pairs(job: Job, kernel: Kernel, rows: int, length: int) -> bool:

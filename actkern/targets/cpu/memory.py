@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -20,6 +21,7 @@ from ...lanes.control import (
     when,
 )
 from ...lanes.features import features
+from ...lanes.operations import literal
 from ...lanes.storage import carrier
 from ...lanes.values import call_named, joined, llvm_type
 from ..walk import Step
@@ -61,6 +63,9 @@ class Run:
     is_mostly_whole: bool = False
 
     def load(self) -> Lanes:
+        if (count := self._known_count) is not None:
+            x = load(self.address, self._dtype, count)
+            return x.shuffled([min(lane, count - 1) for lane in range(self._size)], self.width)
         if self.count is not None and self.is_mostly_whole:
             whole, ragged = replace(self, count=None), replace(self, is_mostly_whole=False)
             return choose(self.count >= self._size, whole.load, ragged.load, likely=True)
@@ -80,7 +85,13 @@ class Run:
 
     def store(self, bits: Lanes, past_cache: bool = False) -> None:
         bits = bits.spread(self.width, self.parts)
-        if self.count is not None and self.is_mostly_whole:
+        if (count := self._known_count) is not None:
+            whole, rest = divmod(count, self.width)
+            store(self.address, bits.shuffled(range(count - rest), self.width))
+            if rest:
+                tail = bits.shuffled(range(count - rest, count), rest)
+                store(self.address + whole * self.width * self.stored.itemsize, tail)
+        elif self.count is not None and self.is_mostly_whole:
             with either(self.count >= self._size, likely=True) as (whole, ragged):
                 with whole:
                     replace(self, count=None).store(bits)
@@ -102,6 +113,11 @@ class Run:
     @property
     def _dtype(self) -> np.dtype:
         return carrier(self.stored)
+
+    @property
+    def _known_count(self) -> Any:
+        """Of adjacent elements. Narrower vectors can then take the last, which need no masks."""
+        return literal(self.count) if self.count and self.step is Step.ADJACENT else None
 
     @property
     def _size(self) -> int:

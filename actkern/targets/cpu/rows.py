@@ -13,7 +13,7 @@ Every layout adds a row's elements in the same order, so the choice changes no b
 from abc import abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import nan
 from typing import NamedTuple
 
@@ -62,6 +62,9 @@ class Array:
     def at(self, row: Lanes, index: Lanes | int = 0) -> Lanes:
         return self.start + self.row_stride * row + self.stride * index
 
+    def shifted(self, shift: Lanes) -> "Array":
+        return replace(self, start=self.start + shift)
+
     def one(self, address: Lanes) -> Lanes:
         return (
             address.astype(self.stored) if self.is_virtual else load(address, carrier(self.stored))
@@ -89,6 +92,7 @@ class VectorRow(Row):
     def __init__(self, kernel: Kernel, layout: Layout, frame: Words) -> None:
         self.kernel, self.layout, self.masked = kernel, layout, kernel.masked
         self.builder, self.rows, self.length = frame.address.builder, frame[0], frame[1]
+        self.length = self.length.like(layout.length or self.length)
         self.zero, self.can_limit = self.rows.like(0), layout.can_limit
 
         def stride(step: Step, itemsize: int, index: int) -> Lanes:

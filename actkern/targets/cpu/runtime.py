@@ -54,5 +54,5 @@ def plan(walk: Walk) -> Plan:
     kernel = Kernel.of(walk)
     layout = layouts.layout_for(walk, kernel)
     code = layouts.load(kernel, layout)
-    words = recipe(walk, code.address, picoseconds(kernel, layout, code))
+    words = recipe(walk, code.address, picoseconds(kernel, layout, code) * walk.job.repeats)
     return method(define_launcher)((np.array(words, np.int64), walk.new))

@@ -124,9 +124,11 @@ def _visit(job: Job, given: Sequence[int], values: Values) -> Any:
     resident = [flat[source].device for source in given if type(flat[source]) is DeviceArray]
     device = resident[0] if resident else visitor()
     written = {each.position for each in job.outputs}
+    uploaded: dict[int, DeviceArray] = {}  # a program may read back what it writes
     for source in given:
         if _is_on_host(flat[source]) or (source in written and type(flat[source]) is np.ndarray):
-            flat[source] = device.upload(flat[source])
+            key = id(flat[source])
+            flat[source] = uploaded[key] = uploaded.get(key) or device.upload(flat[source])
     mirrors = (*flat, ())
     arrays = [source for source in given if type(flat[source]) is DeviceArray]
     results = Launcher(walk(job, mirrors), arrays).run(device, tuple(flat))

@@ -186,6 +186,9 @@ class Array:
             address = address + index * stride
         return replace(self, address=address)
 
+    def shifted(self, shift: Lanes) -> "Array":
+        return replace(self, address=self.address + shift)
+
     def at(self, index: Lanes | int) -> Lanes:
         return self.address + self.strides[0] * index
 

@@ -1,0 +1,101 @@
+"""An elementwise op on stored values, whose dense operands are read at each cell in its loop."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import reduce
+from operator import add
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..calls import checks, jobs, plans
+from ..containers.bound import Options
+from ..lanes import Lanes
+from ..lanes.row import Program, Row
+from ..lanes.values import INDEX
+from ..targets.job import Input, Plan, Stride, Values
+from .pattern import Pattern
+
+Gathers = tuple[tuple[int, tuple[int, ...]], ...]  # inputs, each with its first of (index, stride)
+
+
+class Reading(NamedTuple):
+    """The call's values are the op's arguments, any pointers, the indices, and `out`."""
+
+    op: Any
+    dense: tuple[int, ...]  # the arguments that broadcast to the sparse array's shape
+    indexed: tuple[int, ...]  # the axes that there are indices for
+    major: int | None  # the axis that there are pointers for
+
+
+def can_read(op: Any) -> bool:
+    """A forbidden parameter is looked for before the loop, and so needs a copy."""
+    definition = op.rules.definition
+    return bool(definition and op.rules.takes_sparse and not definition.forbid)
+
+
+def apply(op: Any, pattern: Pattern, dense: Sequence[int], options: Options, values: Values) -> Any:
+    """The `values` are plain: the arguments, and `out`."""
+    rank, (*arguments, out) = len(pattern.shape), values
+    shapes = [arguments[i].shape for i in dense]
+    varying = sorted({axis for own in shapes for axis in range(-len(own), 0) if own[axis] != 1})
+    major, indices = None, {}
+    if pattern.format != "coo" and rank == 2:
+        major, minor = (-2, -1) if pattern.format == "csr" else (-1, -2)
+        indices = {minor: pattern.indices[1]} if minor in varying else {}
+    elif varying:
+        every = pattern.coordinates()
+        indices = {axis: every[axis] for axis in varying}
+    pointers = (pattern.indices[0][:-1], pattern.indices[0][1:]) if major in varying else ()
+    reading = Reading(op, tuple(dense), tuple(indices), major if pointers else None)
+    values = (*arguments, *pointers, *indices.values(), out)
+    return plans.planned(_plan, reading, values, tuple(options.items()))(values)
+
+
+def _plan(reading: Reading, values: Values, *options: Any) -> Plan:
+    """The op's own job, for stand-ins that lie like the stored values, with other inputs."""
+    op, dense, indexed, major = reading
+    count, out, settings = len(op.rules.arguments), values[-1], dict(options)
+    like = [np.zeros(2, a.dtype) if checks.shape_of(a) else a for a in values[:count]]
+    job = op.rules.job((*like, True, None), **settings)
+    (output,), first_index = job.outputs, len(values) - 1 - len(indexed)
+    inputs, gathers = [*job.inputs], []
+    for number, each in enumerate(job.inputs):
+        if each.position in dense:
+            shape = values[each.position].shape
+            axes = range(-len(shape), 0)
+            inputs[number] = each._replace(axes=tuple(-2 if a == major else None for a in axes))
+            own = [axis for axis in axes if axis in indexed and shape[axis] != 1]
+            gathers.append((number, tuple(range(len(inputs), len(inputs) + 2 * len(own), 2))))
+            for axis in own:
+                index = Input(first_index + indexed.index(axis), INDEX)
+                inputs += [index, Stride(each.position, len(shape) + axis)]
+    if out is not None:
+        checks.check_output(op.__name__, out, out.shape, output.dtype, settings.get("casting"))
+    output = output._replace(axes=(-1,), position=None if out is None else len(values) - 1)
+    span = None if major is None else len(inputs)
+    program = Program(_on_entries, program=job.program, gathers=tuple(gathers), span=span)
+    job = replace(job, program=program, outputs=(output,), target=settings.get("target"))
+    if major is not None:
+        inputs += [Input(count + i, INDEX, (-2,)) for i in range(2)]
+        job = replace(job, row=(-1,), limits=True, longest=1, tile=32)
+    return jobs.plan(replace(job, inputs=tuple(inputs)), values)
+
+
+def _on_entries(row: Row, program: Program, gathers: Gathers, span: int | None) -> None:
+    if span is not None:
+        row.limit(row.read(span), row.read(span + 1))
+    program(_Gathering(row, dict(gathers)))
+
+
+class _Gathering:
+    def __init__(self, row: Row, gathers: dict[int, tuple[int, ...]]) -> None:
+        self._row, self._gathers = row, gathers
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._row, name)
+
+    def read(self, position: int) -> Lanes:
+        read = self._row.read
+        shifts = [read(first) * read(first + 1) for first in self._gathers.get(position, ())]
+        return read(position, reduce(add, shifts) if shifts else None)

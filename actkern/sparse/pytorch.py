@@ -1,0 +1,69 @@
+"""PyTorch's sparse tensors. A batch of compressed matrices has its pointers joined into one run."""
+
+import sys
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..arrays import tensors
+from ..containers.torch import to_numpy
+from .pattern import Entries, Need, Pattern, checked, malformed
+
+GETTERS = {"csr": ("crow_indices", "col_indices"), "csc": ("ccol_indices", "row_indices")}
+
+
+def take_apart(name: str, tensor: Any, need: Need) -> Entries:
+    tensors.check_readable(name, tensor)
+    format, shape = str(tensor.layout).rpartition("_")[2], tuple(tensor.shape)
+    shape, is_borrowed = shape[: tensor.ndim - tensor.dense_dim()], True
+    if format == "coo":
+        indices, values = tuple(to_numpy(name, tensor._indices().cpu())), tensor._values()
+        if not shape:  # it is taken for a vector of one cell
+            shape, indices = (1,), (np.zeros(len(values), np.int64),)
+    elif format in GETTERS:
+        indices = tuple(to_numpy(name, getattr(tensor, get)().cpu()) for get in GETTERS[format])
+        values = tensor.values()
+        if len(shape) > 2:
+            indices, is_borrowed = _joined(name, *indices), values.is_contiguous()
+            values = values.flatten(0, len(shape) - 2)
+    else:
+        raise TypeError(f"{name}: it takes COO, CSR and CSC tensors, not {tensor.layout}")
+    pattern = checked(name, format, shape, indices, len(values), need)
+    return Entries(pattern, values[: len(pattern.indices[-1])], is_borrowed)
+
+
+def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
+    torch, settings = sys.modules["torch"], {"device": model.device, "check_invariants": False}
+    if pattern.format == "coo":
+        indices = torch.from_numpy(np.stack(pattern.indices)[: model.sparse_dim()]).to(model.device)
+        settings["is_coalesced"] = pattern.is_canonical
+        return torch.sparse_coo_tensor(indices, values, model.shape, **settings)
+    pointers, minor = pattern.indices
+    if batch := pattern.shape[:-2]:
+        shapes = (tuple(getattr(model, get)().shape) for get in GETTERS[pattern.format])
+        pointers, minor = _parted(name, pointers, minor, *shapes)
+        values = values.reshape(*batch, minor.shape[-1], *values.shape[1:])
+    indices = [torch.from_numpy(part).to(model.device) for part in (pointers, minor)]
+    return torch.sparse_compressed_tensor(
+        *indices, values, model.shape, layout=model.layout, **settings
+    )
+
+
+def _joined(name: str, pointers: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count, each = prod(pointers.shape[:-1]), minor.shape[-1]
+    if pointers[..., 0].any() or (pointers[..., -1] != each).any():
+        malformed(name, f"each matrix's pointers must run from 0 to {each}")
+    joined = pointers.reshape(count, pointers.shape[-1])[:, 1:] + each * np.arange(count)[:, None]
+    return np.append(0, joined), minor.reshape(-1)
+
+
+def _parted(
+    name: str, pointers: np.ndarray, minor: np.ndarray, *shapes: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray]:
+    if len(minor) != prod(shapes[1]):
+        malformed(name, "in a batch, no cell may be stored twice")
+    count, parted = prod(shapes[0][:-1]), np.zeros(shapes[0], minor.dtype)
+    starts = shapes[1][-1] * np.arange(count).reshape(*shapes[0][:-1], 1)
+    parted[..., 1:] = pointers[1:].reshape(parted[..., 1:].shape) - starts
+    return parted, minor.reshape(shapes[1])

@@ -1,0 +1,95 @@
+"""Does an op give 0 at every cell that is not stored, whatever its dense operands hold there?"""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from ..calls.checks import shape_of
+from ..containers.bound import Apply, Arguments, Options
+
+# It takes a call, and which arguments vary along one axis and which along the others. It gives the
+# vectors through which alone that axis bears on the result.
+Influences = Callable[[Arguments, Options, Collection[int], Collection[int]], Iterable[np.ndarray]]
+AT_ONCE = 2**18  # cells
+MOST = 2**30
+
+
+@dataclass
+class Zero:
+    """A sparse argument, where it stores nothing."""
+
+    dtype: np.dtype
+
+
+def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], __: Any) -> Any:
+    return [arguments[i] for i in own]
+
+
+def check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
+    """The `arguments` are on the host."""
+    name, options = op.__name__, {**options, "target": "cpu"}
+    if prod(_shape(arguments)) > max(AT_ONCE, *(prod(shape_of(each)) for each in arguments)):
+        arguments = _representatives(name, arguments, options, influences)
+    shape = _shape(arguments)
+    step = max(AT_ONCE // max(prod(shape[1:]), 1), 1)
+    for start in range(0, max(shape[0], 1), step):
+        part = _taken(arguments, slice(start, start + step), -len(shape))
+        if (values := op.apply(_filled(part), None, options)).any():
+            raise ValueError(
+                f"{name}: its value at 0 is {values[values != 0][0]}, so the result would be "
+                f"dense; actkern.sparse.map_values({name}, A) applies it to the stored values alone"
+            )
+
+
+def _representatives(
+    name: str, arguments: Arguments, options: Options, influences: Influences
+) -> Arguments:
+    """Of the rows, and of the columns, that bear on the result alike, one stands for all."""
+    axes = range(-len(_shape(arguments)), 0)
+    owners = {axis: {i for i, a in enumerate(arguments) if _varies(a, axis)} for axis in axes}
+    for axis, own in owners.items():
+        others = {i for each, theirs in owners.items() if each != axis for i in theirs}
+        if not own or own & others:
+            continue
+        line = arguments
+        for other in {*axes} - {axis}:
+            line = _taken(line, slice(1), other)
+        vectors = map(np.ravel, influences(_filled(line), options, own, others))
+        bits = (each.view(f"u{each.itemsize}") for each in vectors)
+        varied = [each for each in bits if (each != each[0]).any()]
+        arguments = _taken(arguments, _one_of_each(varied) if varied else slice(1), axis)
+    if (count := prod(_shape(arguments))) > MOST:
+        raise ValueError(
+            f"{name}: whether it keeps 0 depends on {count:,} pairs of a row and a column; apply "
+            f"each factor to the sparse array in turn, or use actkern.sparse.map_values({name}, A)"
+        )
+    return arguments
+
+
+def _one_of_each(vectors: list[np.ndarray]) -> np.ndarray:
+    """A place for each combination of their values."""
+    order = np.lexsort(vectors)
+    is_new = np.any([each[order[1:]] != each[order[:-1]] for each in vectors], axis=0)
+    return order[np.append(True, is_new)]
+
+
+def _shape(arguments: Arguments) -> tuple[int, ...]:
+    return np.broadcast_shapes((1,), *map(shape_of, arguments))
+
+
+def _varies(argument: Any, axis: int) -> bool:
+    return len(shape := shape_of(argument)) >= -axis and shape[axis] > 1
+
+
+def _taken(arguments: Arguments, places: Any, axis: int) -> Arguments:
+    index = ..., places, *[slice(None)] * (-axis - 1)
+    return tuple(each[index] if _varies(each, axis) else each for each in arguments)
+
+
+def _filled(arguments: Arguments) -> Arguments:
+    """A zero has the whole shape, as a formula that works in place on its products expects."""
+    shape = _shape(arguments)
+    return tuple(np.zeros(shape, a.dtype) if type(a) is Zero else a for a in arguments)
