@@ -1,35 +1,140 @@
-"""Sparse activations against a copy, sparse tril against SciPy's, and how both grow.
+"""Sparse products, layers and activations beside SciPy and PyTorch, and how they grow.
 
-The matrices are float32 with int32 indices, and sorted unless a table says otherwise. Calls use one
-thread, make a new result and include every check of the structure. Each result must first agree
-with NumPy's or SciPy's.
+The matrices are float32 with int32 indices. Calls use one thread, make a new result and include
+every check of the structure. The results must first agree. Times are in milliseconds.
 """
 
 import argparse
 import tracemalloc
+import warnings
+from collections.abc import Callable, Mapping
 from functools import partial
+from statistics import geometric_mean
 from typing import Any
 
 import numpy as np
 import scipy.sparse
+import torch
 
 import actkern as act
+from actkern.sparse import masked_matmul, matmul
+from benchmarks import sparse_peers as peers
+from benchmarks.contest import flat
+from benchmarks.engines.case import Array
 from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from examples.sparse_graph import attend
 
-STORED = 2_000_000
-PER_ROW = 20
-FORMATS = ("csr", "coo")
-ACTIVATIONS = {"relu": partial(np.maximum, 0), "sqrt": np.sqrt, "tanh": np.tanh}
+EDGES, PER_ROW, WIDTHS = 1_000_000, 20, (16, 64, 128)
+random = np.random.default_rng(0)
+normal = partial(random.standard_normal, dtype=np.float32)
 
 
-def random_matrix(stored: int, format: str) -> Any:
-    """Each row has PER_ROW entries on average, anywhere in it."""
-    side, random = stored // PER_ROW, np.random.default_rng(0)
-    cells = np.cumsum(random.integers(1, 2 * side * side // stored - 1, stored))
-    coordinates = tuple(axis.astype(np.int32) for axis in np.divmod(cells, side))
-    values = random.uniform(0.1, 4, stored).astype(np.float32)
-    shape = (max(side, coordinates[0][-1] + 1), side)
-    return scipy.sparse.coo_array((values, coordinates), shape).asformat(format)
+def graph(edges: int = EDGES, side: int | None = None) -> Any:
+    """In CSR, with a skewed degree: the k-th busiest node has a share of about k**-0.6."""
+    side = side or edges // PER_ROW
+    ranks = (side * random.random((2, edges)) ** 2.5).astype(np.int32)
+    cells = tuple(random.permutation(side).astype(np.int32)[ranks])
+    return scipy.sparse.csr_array((random.uniform(0.1, 4, edges), cells), (side, side), np.float32)
+
+
+def _values(result: Any) -> Any:
+    if scipy.sparse.issparse(result):
+        return result.tocsr().sorted_indices().data
+    return result.values() if getattr(result, "is_sparse_csr", False) else result
+
+
+def compare(title: str, seconds: float, ours: Call, rivals: Mapping[str, Call | None]) -> float:
+    """Prints a row, and gives the lead over the fastest rival."""
+    calls = {"ours": ours} | {name: call for name, call in rivals.items() if call}
+    for call in calls.values():
+        for got, expected in zip(flat(ours()), flat(call()), strict=True):
+            np.testing.assert_allclose(_values(got), _values(expected), 1e-3, 1e-2)
+    times = time_interleaved(calls, seconds=seconds)
+    lead = min(times[name] for name in calls if name != "ours") / times["ours"]
+    print_row(title, *(1e3 * times[n] if n in times else "" for n in ("ours", *rivals)), lead)
+    return lead
+
+
+def products(seconds: float) -> None:
+    A, leads = graph(), []
+    tensor, side = peers.as_tensor(A), A.shape[0]
+    print_header(f"{A.nnz:,} entries", "actkern", "SciPy", "PyTorch", "lead")
+
+    def row(title: str, ours: Call, by_scipy: Call, by_pytorch: Call) -> float:
+        return compare(title, seconds, ours, {"SciPy": by_scipy, "PyTorch": by_pytorch})
+
+    def product(title: str, A: Any, tensor: Any, X: Array) -> float:
+        return row(title, lambda: matmul(A, X), lambda: A @ X, lambda: tensor @ torch.as_tensor(X))
+
+    for width in WIDTHS:
+        X, Z = normal((2, side, width))
+        sampled = partial(
+            torch.sparse.sampled_addmm, tensor, *map(torch.as_tensor, (X, Z.T)), beta=0
+        )
+        ours, by_scipy = partial(masked_matmul, X, Z.T, A), partial(peers.masked_matmul, X, Z, A)
+        leads.append(product(f"`matmul`, width {width}", A, tensor, X))
+        leads.append(row(f"`masked_matmul`, width {width}", ours, by_scipy, sampled))
+    print_row("geometric mean of those", "", "", "", geometric_mean(leads))
+    for width in WIDTHS:
+        product(f"`matmul` of `A.T`, width {width}", A.T, tensor.t(), normal((side, width)))
+    product("`matmul` of a vector", A, tensor, normal(side))
+
+
+@act.fuse
+def pipeline(counts: Any, by_cell: Array, by_gene: Array) -> Any:
+    return np.minimum(np.log1p(counts * by_cell) * by_gene, 10)
+
+
+def layers(seconds: float) -> None:
+    def layer(A: Any, *arrays: Array) -> list[Array]:
+        y, backward = attend(A, *arrays[:3])
+        return [y, *backward(arrays[3])]
+
+    A = graph()
+    print_header("forward and backward", "actkern", "SciPy", "PyTorch", "lead")
+    for width in WIDTHS:
+        arrays = normal((4, A.shape[0], width))
+        forms = {"SciPy": partial(peers.attention, A), "PyTorch": peers.pytorch_attention(A)}
+        rivals = {name: partial(form, *arrays) for name, form in forms.items()}
+        compare(f"attention, width {width}", 2 * seconds, partial(layer, A, *arrays), rivals)
+
+    counts = scipy.sparse.random_array((5000, 20_000), density=0.05, format="csr", rng=random)
+    counts = peers.like(counts, np.float32(np.ceil(1 / (counts.data + 0.02))))
+    arguments = counts, 1e4 / counts.sum(axis=1)[:, None], 1 + abs(normal(counts.shape[1]))
+    forms = {"on `A.data`": peers.pipeline, "by operators": peers.pipeline_by_operators}
+    print_header(f"{counts.nnz:,} counts", "actkern", *(f"SciPy, {n}" for n in forms), "lead")
+    rivals = {name: partial(form, *arguments) for name, form in forms.items()}
+    compare("single-cell pipeline", seconds, partial(pipeline, *arguments), rivals)
+
+
+def activations(seconds: float, edges: int = EDGES) -> None:
+    def tanh_bwd(dY: Any, A: Any) -> Any:
+        return peers.mapped(lambda x: dY.data * (1 - np.tanh(x) ** 2), A)
+
+    A = graph(edges)
+    dY, Y, coo = peers.like(A, normal(A.nnz)), peers.softmax(A), A.tocoo()
+    unsorted = scipy.sparse.eye_array(A.shape[0], dtype=np.float32, format="csr") @ A
+    order, csc = random.permutation(A.nnz), A.tocsc()
+    shuffled = type(coo)((coo.data[order], (coo.row[order], coo.col[order])), A.shape)
+    cases: dict[str, tuple[Callable[..., Any], ...]] = {
+        "`relu`, CSR": (act.relu, partial(peers.mapped, partial(np.maximum, 0)), A),
+        "`sqrt`, COO": (act.sqrt, type(coo).sqrt, coo),
+        "`log1p`, CSR": (act.log1p, type(A).log1p, A),
+        "`log1p`, unsorted CSR": (act.log1p, lambda A: A.copy().log1p(), unsorted),
+        "`log1p`, unsorted COO": (act.log1p, lambda A: A.copy().log1p(), shuffled),
+        "`tanh_bwd`, CSR": (act.tanh_bwd, tanh_bwd, dY, A),
+        "`sparse.softmax`, CSR": (act.sparse.softmax, peers.softmax, A),
+        "`sparse.softmax`, CSC": (
+            act.sparse.softmax,
+            lambda A: peers.softmax(A.tocsr()).tocsc(),
+            csc,
+        ),
+        "`sparse.softmax_bwd`, CSR": (act.sparse.softmax_bwd, peers.softmax_bwd, dY, Y),
+        "`tril`, CSR": (act.tril, scipy.sparse.tril, A),
+    }
+    print_header(f"{A.nnz:,} entries", "actkern", "SciPy", "lead")
+    for title, (ours, theirs, *arguments) in cases.items():
+        compare(title, seconds, partial(ours, *arguments), {"": partial(theirs, *arguments)})
 
 
 def peak_bytes(call: Call) -> int:
@@ -41,83 +146,49 @@ def peak_bytes(call: Call) -> int:
         tracemalloc.stop()
 
 
-def _print_row(label: str, *figures: float) -> None:
-    print_row(label, *(f"{figure:.2f}" for figure in figures))
+def scaling(seconds: float) -> None:
+    def on(threads: int, call: Call) -> None:
+        act.set_num_threads(threads)
+        call()
 
-
-def activations(seconds: float) -> None:
-    print_header(f"{STORED:,} values, ms", "actkern", "A.copy()", "over the copy")
-    for format in FORMATS:
-        A = random_matrix(STORED, format)
-        for name, reference in ACTIVATIONS.items():
-            call = partial(getattr(act, name), A)
-            np.testing.assert_allclose(call().data, reference(A.data), 1e-6)
-            ours, copy = time_interleaved({"ours": call, "copy": A.copy}, seconds=seconds).values()
-            _print_row(f"{name} {format}", ours * 1e3, copy * 1e3, ours / copy)
-
-
-def triangles(seconds: float) -> None:
-    print_header(f"{STORED:,} values, ms", "actkern", "SciPy", "lead")
-    for format in FORMATS:
-        A = random_matrix(STORED, format)
-        for name in ("tril", "triu"):
-            # SciPy is at its best when it may answer in COO, whatever it was given.
-            calls = {lib.__name__: partial(getattr(lib, name), A) for lib in (act, scipy.sparse)}
-            got, expected = (call() for call in calls.values())
-            assert not (got != expected).nnz
-            ours, theirs = time_interleaved(calls, seconds=seconds).values()
-            _print_row(f"{name} {format}", ours * 1e3, theirs * 1e3, theirs / ours)
-
-
-def unsorted(seconds: float) -> None:
-    """Against what a SciPy user would write. A product of matrices is unsorted within its rows."""
-
-    def by_scipy(A: Any) -> Any:
-        A = A.copy()
-        A.sum_duplicates()
-        np.maximum(A.data, 0, out=A.data)
-        return A
-
-    print_header(f"{STORED:,} unsorted values, ms", "actkern", "SciPy", "lead")
-    csr, coo = (random_matrix(STORED, format) for format in FORMATS)
-    random = np.random.default_rng(0)
-    csr.indices = random.permutation(csr.shape[1]).astype(np.int32)[csr.indices]
-    coo.coords = tuple(random.permutation(np.stack(coo.coords), axis=1).copy("C"))
-    coo.has_canonical_format = False
-    for A in (csr, coo):
-        calls = {"ours": partial(act.relu, A), "theirs": partial(by_scipy, A)}
-        got, expected = (call() for call in calls.values())
-        assert np.array_equal(got.data, expected.data)
-        ours, theirs = time_interleaved(calls, seconds=seconds).values()
-        _print_row(f"relu {A.format}", ours * 1e3, theirs * 1e3, theirs / ours)
-
-
-def growth(seconds: float, stored: int) -> None:
-    print_header(f"{10 * stored:,} over {stored:,} values", "time", "peak memory")
-    for format in FORMATS:
-        matrices = {size: random_matrix(size, format) for size in (stored, 10 * stored)}
-        functions = {"relu": act.relu, "tril": act.tril, "A.copy()": lambda A: A.copy()}
-        for name, function in functions.items():
-            calls = {str(size): partial(function, A) for size, A in matrices.items()}
-            short, long = time_interleaved(calls, seconds=seconds).values()
-            small, large = map(peak_bytes, calls.values())
-            _print_row(f"{name} {format}", long / short, large / small)
+    sizes = [
+        (A := graph(edges, EDGES // PER_ROW), normal((A.shape[0], 64)))
+        for edges in (EDGES, 10 * EDGES)
+    ]
+    functions = {
+        "`matmul`, width 64": matmul,
+        "`matmul` of `A.T`": lambda A, X: matmul(A.T, X),
+        "`masked_matmul`": lambda A, X: masked_matmul(X, X.T, A),
+        "`log1p`": lambda A, X: act.log1p(A),
+    }
+    more = sizes[1][0].nnz / sizes[0][0].nnz
+    print_header("", "two threads' lead", f"time, at {more:.1f} times the entries", "memory")
+    for title, function in functions.items():
+        small, large = (partial(function, *size) for size in sizes)
+        calls = {
+            "2": partial(on, 2, small),
+            "1": partial(on, 1, small),
+            "10": partial(on, 1, large),
+        }
+        two, one, ten = time_interleaved(calls, seconds=seconds).values()
+        act.set_num_threads(1)
+        print_row(title, one / two, ten / one, peak_bytes(large) / peak_bytes(small))
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (activations, triangles, unsorted)}
-    tables["growth"] = lambda seconds: growth(seconds, options.grow_from)
+    tables = {table.__name__: table for table in (products, layers, activations, scaling)}
+    tables["small"] = partial(activations, edges=EDGES // 10)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))
     parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
-    parser.add_argument("--grow-from", type=int, default=STORED, help="stored values")
     options = parser.parse_args()
     if unknown := [name for name in options.tables if name not in tables]:
         parser.error(f"unknown table {', '.join(unknown)}; choose from {', '.join(tables)}")
+    warnings.filterwarnings("ignore", "Sparse CS. tensor support is in beta")
     act.set_num_threads(1)
+    torch.set_num_threads(1)
     for name in options.tables:
         tables[name](options.seconds)
-        print()
 
 
 if __name__ == "__main__":
