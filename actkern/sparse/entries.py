@@ -24,7 +24,7 @@ from .libraries import (
     put_together,
     take_apart,
 )
-from .pattern import Entries, sort_keys, sorted_with_order
+from .pattern import Entries, Need, sort_keys, sorted_with_order
 
 Places = tuple[np.ndarray, ...]
 
@@ -128,7 +128,7 @@ def sample(name: str, operand: Any, entries: Entries) -> Any:
         return operand
     if not is_stored_sparsely(operand):
         return gather(name, lined_up(name, operand, entries), pattern.coordinates(), shape=shape)
-    other, values, _ = theirs = take_apart(name, operand)
+    other, values, _ = theirs = take_apart(name, operand, Need.RANGE)
     if theirs.shape != shape or other.shape != pattern.shape:
         raise ValueError(f"{name}: the sparse arrays have shapes {theirs.shape} and {shape}")
     if pattern.equals(other):

@@ -1,6 +1,7 @@
 """A sparse matrix times a dense one, and a dense product at a sparse matrix's cells."""
 
 from functools import lru_cache
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ..arrays.device_array import DeviceArray, dense_strides, layout, view
 from ..calls import checks, jobs, rows
 from ..containers import memory
 from ..kernels import products as programs
+from ..lanes.control import CACHE_LINE
 from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.choice import chosen
@@ -81,23 +83,11 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
         x, y, stored, _ = plain
         result = rows.float_type(name, {"X": x, "Y": y})
         z = _empty(x, stored.shape, result)
-        if not (z.size and x.shape[1]):
+        if z.size and x.shape[1]:
+            _sample(pattern, _packed(x, target), _packed(view(y, np.transpose), target), z, target)
+        else:
             jobs.copy(0, z)
-            return z
-        x, y = _packed(x, target), _packed(view(y, np.transpose), target)
-        (major, minor), share = pattern.indices, _share(x, target)
-        edges = np.append(np.arange(0, z.size, share), z.size)
-        is_compressed = pattern.format != "coo"
-        firsts = (
-            np.searchsorted(major, edges[:-1].astype(major.dtype), "right") - 1
-            if is_compressed
-            else edges[:-1]
-        )
-        job = _job(programs.sampled, result, x.shape[1], share, target, is_compressed=is_compressed)
-        dense = (y, x) if pattern.format == "csc" else (x, y)
-        return jobs.run(
-            job, (*dense, z.size - 1, minor, major, minor, edges[:-1], edges[1:], firsts, z)
-        )
+        return z
 
     return finish(name, mask, entries, memory.lend(name, run, (X, Y, entries.values, None), target))
 
@@ -113,7 +103,12 @@ def _matrix(name: str, label: str, array: Any, need: Need) -> Any:
 def _empty(model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
     if type(model) is DeviceArray:
         return model.device.empty(shape, dense_strides(shape, dtype.itemsize), dtype)
-    return np.empty(shape, dtype)
+    if len(shape) == 1:  # SciPy would copy values that are a view
+        return np.empty(shape, dtype)
+    # A row that starts a cache line takes one fewer, here and in the next product.
+    size = prod(shape) * dtype.itemsize
+    block = np.empty(size + CACHE_LINE, np.uint8)
+    return np.ndarray(shape, dtype, block, -block.ctypes.data % CACHE_LINE)
 
 
 def _packed(x: Any, target: Target) -> Any:
@@ -143,6 +138,18 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
         _by_rows(pattern, values, x, y, target)
     else:
         _by_entries(pattern, values, x, y)
+
+
+def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
+    (major, minor), share = pattern.indices, _share(x, target)
+    edges, is_compressed = np.append(np.arange(0, z.size, share), z.size), pattern.format != "coo"
+    starts, stops = edges[:-1], edges[1:]
+    firsts = (
+        major.searchsorted(starts.astype(major.dtype), "right") - 1 if is_compressed else starts
+    )
+    job = _job(programs.sampled, z.dtype, x.shape[1], share, target, is_compressed=is_compressed)
+    dense = (y, x) if pattern.format == "csc" else (x, y)
+    jobs.run(job, (*dense, z.size - 1, minor, major, minor, starts, stops, firsts, z))
 
 
 def _as_vector(array: np.ndarray) -> np.ndarray:

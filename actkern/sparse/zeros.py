@@ -31,17 +31,22 @@ def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], 
 def check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
     """The `arguments` are on the host."""
     name, options = op.__name__, {**options, "target": "cpu"}
-    if prod(_shape(arguments)) > max(AT_ONCE, *(prod(shape_of(each)) for each in arguments)):
-        arguments = _representatives(name, arguments, options, influences)
-    shape = _shape(arguments)
-    step = max(AT_ONCE // max(prod(shape[1:]), 1), 1)
-    for start in range(0, max(shape[0], 1), step):
-        part = _taken(arguments, slice(start, start + step), -len(shape))
-        if (values := op.apply(_filled(part), None, options)).any():
+    for part in _blocks(name, arguments, options, influences):
+        if np.count_nonzero(values := op.apply(_filled(part), None, options)):
             raise ValueError(
                 f"{name}: its value at 0 is {values[values != 0][0]}, so the result would be "
                 f"dense; actkern.sparse.map_values({name}, A) applies it to the stored values alone"
             )
+
+
+def _blocks(name: str, arguments: Arguments, options: Options, influences: Influences) -> Any:
+    if (cells := prod(_shape(arguments))) <= AT_ONCE:
+        return [arguments]
+    if cells > max(prod(shape_of(each)) for each in arguments):
+        arguments = _representatives(name, arguments, options, influences)
+    shape = _shape(arguments)
+    step = max(AT_ONCE // prod(shape[1:]), 1)
+    return (_taken(arguments, slice(i, i + step), -len(shape)) for i in range(0, shape[0], step))
 
 
 def _representatives(
@@ -77,7 +82,8 @@ def _one_of_each(vectors: list[np.ndarray]) -> np.ndarray:
 
 
 def _shape(arguments: Arguments) -> tuple[int, ...]:
-    return np.broadcast_shapes((1,), *map(shape_of, arguments))
+    shapes = [*filter(None, map(shape_of, arguments))]
+    return np.broadcast_shapes(*shapes) if shapes else (1,)
 
 
 def _varies(argument: Any, axis: int) -> bool:

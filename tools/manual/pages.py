@@ -124,7 +124,7 @@ def _by_engine(show: Any) -> str:
 
 def _spread(instructions: str, kind: str, names: Sequence[str]) -> str:
     ops = load(instructions, kind)["ops"]
-    ratios = {name: ops[name]["speedup"] for name in names if ops[name]["speedup"]}
+    ratios = {name: ops[name]["speedup"] for name in names if ops.get(name, {}).get("speedup")}
     least = min(ratios, key=ratios.__getitem__)
     return f"{geometric_mean(ratios.values()):.2f}× (least {ratios[least]:.2f}×, `{least}`)"
 
@@ -150,14 +150,17 @@ def speed_by_op() -> str:
     kinds = {"float32": "f32", "float32-large": "f32 2²⁴", "float64": "f64"}
     kinds |= {"float16": "f16", "bfloat16": "bf16"}
 
-    def cell(name: str, kind: str) -> str:
-        ratios = [load(i, kind)["ops"].get(name, {}).get("speedup") for i in INSTRUCTION_SETS]
-        return " / ".join(f"**{r:.2f}**" if round(r, 2) < 1 else f"{r:.2f}" for r in ratios if r)
+    def cell(name: str, kind: str, figure: str) -> str:
+        def shown(ratio: float | None) -> str:
+            is_loss = ratio and figure == "speedup" and round(ratio, 2) < 1
+            return f"**{ratio:.2f}**" if is_loss else f"{ratio:.2f}" if ratio else "none"
+
+        ratios = [load(i, kind)["ops"].get(name, {}).get(figure) for i in INSTRUCTION_SETS]
+        return " / ".join(map(shown, ratios)) if any(ratios) else ""
 
     def row(name: str) -> list[str]:
-        copies = (load(i, "float32-large")["ops"][name]["copies"] for i in INSTRUCTION_SETS)
-        cells = [cell(name, kind) for kind in kinds]
-        return [f"`{name}`", *cells, " / ".join(f"{each:.2f}" for each in copies)]
+        cells = [cell(name, kind, "speedup") for kind in kinds]
+        return [f"`{name}`", *cells, cell(name, "float32-large", "copies")]
 
     titles = ["Op", *kinds.values(), "copies at 2²⁴"]
     return markdown(titles, map(row, (*FORWARD, *BACKWARD, *sorted(REST))))
