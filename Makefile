@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda test-windows gpu lint bench bench-regress results accuracy manual
+.PHONY: demo test test-cuda test-windows test-arm gpu lint bench bench-regress results accuracy manual
 
 demo: .venv/has-examples
 	$(BIN)/python examples/train_digits.py
@@ -15,12 +15,13 @@ test-cuda: .venv/has-test
 test-windows:
 	PYTHON=$(PYTHON) tools/test_windows.sh
 
-# For a machine with a GPU and the dependencies already. Each worker holds a CUDA context.
+test-arm:
+	PYTHON=$(PYTHON) tools/test_arm.sh
+
+# It installs nothing, since a machine with a GPU may have no network.
+OUT ?= build
 gpu:
-	$(PYTHON) -m actkern
-	$(PYTHON) -c "import actkern; actkern.relu(0.0, target='cuda')"
-	$(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 -m cuda
-	$(PYTHON) -m benchmarks.gpu
+	$(PYTHON) -m tools.gpu_trial $(OUT)/gpu
 
 lint: .venv/has-test
 	$(BIN)/ruff check

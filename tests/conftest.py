@@ -21,7 +21,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 ON_BOTH_TARGETS = {
-    "accuracy", "against_pytorch", "aliases", "autograd", "eltwise", "errors", "fuse",
+    "accuracy", "against_pytorch", "aliases", "autograd", "eltwise", "errors", "every_kind",
+    "fuse",
     "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range", "losses",
     "matrix_errors", "matrix_selection", "matrix_sums", "norms", "softmax", "sparse_activations",
     "sparse_bands", "sparse_errors", "sparse_operands", "sparse_products",

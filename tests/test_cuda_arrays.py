@@ -186,13 +186,13 @@ class TestWhatTheDriverIsAsked:
         ],
     )
     def test_work_goes_on_the_current_stream_and_nobody_waits(self, gpu, library, call):
+        call(library.put(normal((40, 40))))
         with library.side_stream() as stream:
             a = library.put(normal((40, 40)))
             with gpu.recording() as record:
                 call(a)
         assert record.launches and {launch.stream for launch in record.launches} == {stream}
-        assert not record.synchronizations
-        assert all(copy.direction == "to_device" and copy.size <= 640 for copy in record.copies)
+        assert not record.synchronizations and not record.copies
         assert {allocation.owner for allocation in record.allocations} == {library.pool}
 
     def test_with_out_there_is_one_launch_and_nothing_else(self, gpu, library):

@@ -5,6 +5,8 @@ import re
 import numpy as np
 import pytest
 
+pytest.importorskip("networkx")
+
 from examples import sparse_graph as example
 from tests.harness import normal
 from tests.optional import torch

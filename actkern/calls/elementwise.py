@@ -10,7 +10,7 @@ import numpy as np
 from .. import dtypes
 from ..arrays.device_array import DeviceArray
 from ..definition import Argument, Default, Definition, Forbid
-from ..lanes import Lanes
+from ..lanes import Lanes, rough
 from ..lanes.row import Program, Row
 from ..lanes.storage import saturated
 from ..targets.job import Input, Job, Output, Plan, Values
@@ -46,7 +46,8 @@ def evaluate(
             result = row.outputs[position].dtype
             row.write(position, converted(y, result) if result.kind in "iu" else y)
 
-    row.each(step)
+    with rough.allowing(all(dtypes.is_16_bit_float(each.dtype) for each in row.outputs)):
+        row.each(step)
 
 
 def plan(op: Definition, values: Values, **keywords: Any) -> Plan:

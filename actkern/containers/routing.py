@@ -2,12 +2,12 @@
 
 import sys
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
-from ..arrays.kinds import is_container, is_on_gpu, is_plain, is_sparse
+from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_plain, is_sparse
 from ..arrays.tensors import check_followable, is_tensor, needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
@@ -33,9 +33,27 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     foreign = [i for i, v in enumerate(flat) if not is_plain(v)]
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
-    if values[-1] is None and all(type(flat[i]) in ordinary for i in foreign):
-        return torch.plan_for_ordinary(foreign, run, route, partial(_followed, op, settings))
-    return route
+    are_tensors = all(type(flat[i]) in ordinary for i in foreign)
+    general: Plan = route
+    if settings[-1] != "cpu" and np.ndarray not in map(type, flat) and foreign[0] < len(values) - 1:
+        if all(is_instance(flat[i], "cupy", "ndarray") for i in foreign):
+            return _relaunch(op, settings, foreign, "CuPy", route)
+        on_gpu = cache(partial(_relaunch, op, settings, foreign, "PyTorch", route))
+        general = partial(_by_device, foreign[0], on_gpu, route) if are_tensors else route
+    if values[-1] is None and are_tensors:
+        return torch.plan_for_ordinary(foreign, run, general, partial(_followed, op, settings))
+    return general
+
+
+def _by_device(position: int, on_gpu: Callable[[], Plan], on_host: Plan, values: Values) -> Any:
+    return (on_gpu() if values[position].is_cuda else on_host)(values)
+
+
+def _relaunch(op: Any, settings: Settings, positions: list[int], owner: str, general: Plan) -> Plan:
+    from ..targets.cuda import owners  # here, so that the CPU never pays for it
+    from .relaunch import Relaunch
+
+    return Relaunch(op, settings, positions, getattr(owners, owner), general)
 
 
 def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:

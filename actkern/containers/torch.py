@@ -74,7 +74,7 @@ def plan_for_ordinary(positions: Sequence[int], run: Plan, general: Plan, follow
             tensor = values[position]
             if tensor.requires_grad and needs_grad():
                 return followed(values)
-            if tensor.is_neg():
+            if tensor.is_cuda or tensor.is_neg():
                 return general(values)
             try:
                 views[position] = array = view(capsule(tensor), known[tensor.dtype])

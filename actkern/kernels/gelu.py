@@ -3,6 +3,7 @@
 from fractions import Fraction
 
 from ..lanes import Lanes, fma, maximum, minimum, primitive, where
+from ..lanes.rough import quotient
 from .declaring import activation
 from .math.exact import SQRT_2PI, exact_product
 from .math.exponential import decay_plus, exp_factors, with_left_tail
@@ -47,7 +48,7 @@ def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
 @primitive
 def _times_gate(x: Lanes) -> Lanes:
     cubic, low = _cubic(minimum(x, 8))
-    return with_left_tail(x / decay_plus(cubic, 1, low, RATE), x, cubic, low, RATE)
+    return with_left_tail(quotient(x, decay_plus(cubic, 1, low, RATE)), x, cubic, low, RATE)
 
 
 @primitive

@@ -2,7 +2,8 @@
 
 from math import nan
 
-from ..lanes import Lanes, between, copysign, fma, primitive, rarely, square_root, where
+from ..lanes import Lanes, between, copysign, fma, maximum, primitive, rarely, where
+from ..lanes.rough import quotient, root
 from .declaring import activation
 from .math.exact import LN2
 from .math.exponential import half_exp_plus, times_steep
@@ -55,7 +56,7 @@ def _over_leg(dy: Lanes, square: Lanes, x: Lanes) -> Lanes:
 def asinh(x: Lanes) -> Lanes:
     """Inverse hyperbolic sine: ``ln(x + sqrt(x**2 + 1))``."""
     a = abs(x)
-    return copysign(_area(a, fma(a, a / (1 + square_root(fma(a, a, 1))), a)), x)
+    return copysign(_area(a, fma(a, quotient(a, 1 + root(fma(a, a, 1))), a)), x)
 
 
 @asinh.gradient
@@ -67,7 +68,7 @@ def asinh_bwd(dy: Lanes, x: Lanes) -> Lanes:
 @activation
 def acosh(x: Lanes) -> Lanes:
     """Inverse hyperbolic cosine: ``ln(x + sqrt(x**2 - 1))``."""
-    return _area(x, (x - 1) + square_root(fma(x, abs(x), -1)))
+    return _area(x, (x - 1) + root(fma(x, abs(x), -1)))
 
 
 @acosh.gradient
@@ -80,7 +81,7 @@ def acosh_bwd(dy: Lanes, x: Lanes) -> Lanes:
 def atanh(x: Lanes) -> Lanes:
     """Inverse hyperbolic tangent: ``ln((1 + x) / (1 - x)) / 2``."""
     a = abs(x)
-    return copysign(0.5 * log1p((a + a) / (1 - a)), x)
+    return copysign(0.5 * log1p(quotient(a + a, maximum(1 - a, -1))), x)
 
 
 @atanh.gradient

@@ -1,6 +1,7 @@
 """The error functions, and the inverse of the logistic."""
 
 from ..lanes import Lanes, between, copysign, fma, minimum, primitive, rarely
+from ..lanes.rough import quotient
 from .declaring import activation
 from .math import normal
 from .math.logarithm import log, ordinary_log1p
@@ -39,7 +40,7 @@ def erfc_bwd(dy: Lanes, x: Lanes) -> Lanes:
 def _log_odds(x: Lanes) -> Lanes:
     """Both the lead and the lesser probability are exact near 1/2, where the result vanishes."""
     lead, lesser = fma(x, 2, -1), minimum(x, 1 - x)
-    usual = ordinary_log1p(abs(lead) / lesser)
+    usual = ordinary_log1p(quotient(abs(lead), lesser))
     is_extreme = ~between(lesser, 1 / HUGE, 0.5)
     return copysign(rarely(is_extreme, lambda: log(lesser), usual), lead)
 

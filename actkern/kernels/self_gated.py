@@ -1,6 +1,7 @@
 """x times a logistic-like gate of x: swish and mish."""
 
 from ..lanes import Lanes, fma, maximum, minimum, primitive, where
+from ..lanes.rough import quotient
 from .declaring import Parameter, activation
 from .math.exact import scaled_exponent
 from .math.exponential import decay_plus, exp_factors, vanishing_point, with_left_tail
@@ -50,7 +51,7 @@ def mish(x: Lanes) -> Lanes:
     """
     # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
     v = decay_plus(minimum(x, 40), 0.5)
-    return with_left_tail(x / (v + 0.25 / v), x, x)
+    return with_left_tail(quotient(x, v + quotient(0.25, v)), x, x)
 
 
 @primitive

@@ -1,7 +1,7 @@
 """C for the PTX instructions that only compute, from registers to registers.
 
-Approximate instructions (`.approx`, `.full`) are refused: a GPU's answers to them are not
-specified, and exact ones in their place would let an inaccurate kernel pass.
+An approximate instruction gets its documented worst error, up or down by a hash of its operand:
+exact answers would let an inaccurate kernel pass. Those with no entry here are refused.
 """
 
 from .operands import FLOATS, Operands, c_type, items
@@ -20,6 +20,12 @@ TYPES = {
 RELATIONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 UNSIGNED_RELATIONS = {"lo": "<", "ls": "<=", "hi": ">", "hs": ">="}
 LOGIC = {"and": "&", "or": "|", "xor": "^"}
+# The exact value, and the largest error in units of 2^-23 of its binade.
+APPROXIMATE = {
+    "rcp": ("1.0 / {}", 1),
+    "sqrt": ("__builtin_sqrt({})", 2),
+    "ex2": ("exact_ex2({})", 2),
+}
 FLOAT_CLASSES = {
     "finite": "__builtin_isfinite({0})",
     "infinite": "__builtin_isinf({0}) != 0",
@@ -130,7 +136,14 @@ class Arithmetic:
 
     emit_mad = emit_fma = emit_mul
 
+    def emit_ex2(self) -> str:
+        self.need("approx"), self.need("ftz")
+        (exact, ulp), x = APPROXIMATE[self.name], self.as_number(self.source(1), self.type, True)
+        return self.result(f"flush(spoiled({exact.format(x)}, {ulp}, {x}))")
+
     def emit_div(self) -> str:
+        if "approx" in self.unread and self.name in APPROXIMATE:
+            return self.emit_ex2()
         if self.is_float:
             return self.float_operation(self.name)
         a, b = self.sources()

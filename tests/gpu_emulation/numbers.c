@@ -32,6 +32,15 @@ void set_rounding(enum rounding rounding) {
 
 f32 flush(f32 x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 f32 f32_from_f64(f64 x) { return result_f32(x); }
+f64 exact_ex2(f64 x) { return exp2(x); }
+
+f32 spoiled(f64 exact, int ulp, f32 operand) {
+    if (exact == 0 || !isfinite(exact)) return result_f32(exact);
+    f64 error = ldexp(ulp, ilogb(exact) - 23);
+    f32 far = bits_of_f32(operand) * 2654435761u >> 31 ? exact + error : exact - error;
+    return fabs(far - exact) > error ? nextafterf(far, exact) : far;
+}
+
 f64 saturate(f64 x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 
 f64 round_to_integer(f64 x, enum rounding rounding) {

@@ -73,7 +73,8 @@ DECLARE_ARITHMETIC(f32)
 DECLARE_ARITHMETIC(f64)
 
 void set_rounding(enum rounding);
-f32 flush(f32), f32_from_f64(f64);
+f32 flush(f32), f32_from_f64(f64), spoiled(f64 exact, int ulp, f32 operand);
+f64 exact_ex2(f64);
 f64 saturate(f64), round_to_integer(f64, enum rounding);
 f64 fma_to_odd(f64, f64, f64), f64_to_odd(s128);
 f64 widen_f16(u16), widen_bf16(u16);

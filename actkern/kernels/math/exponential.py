@@ -22,6 +22,7 @@ from ...lanes import (
     polynomial,
     primitive,
     rarely,
+    rough,
     where,
 )
 from ...lanes.avx512 import scale_512
@@ -143,6 +144,8 @@ def lifted_exp(
     factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
 ) -> Lanes:
     """``factor * e^x * LIFT`` with a single large rounding, for x from `vanishing_point` to 0."""
+    if rough.is_rough(x):
+        return factor * rough.power_of_two(fma(x, float(rate / LN2), LIFT_BITS))
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     scale = factor * power_of_two(biased, x.dtype)
     return fma(scale * r, polynomial(r, series(r, rate, precise=True)[1:]), scale)

@@ -7,6 +7,7 @@ from math import inf, nan, sqrt
 import numpy as np
 
 from ...lanes import Lanes, between, copysign, fma, if_any, polynomial, primitive, rarely, where
+from ...lanes.rough import quotient
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
 from .exact import LN2, exact_product, exact_sum, in_parts
 from .exponential import LIFT, LIFT_BITS, exponent_bias
@@ -37,7 +38,7 @@ def at_edges(x: Lanes, usual: Lanes, subnormal: Callable[[], Lanes]) -> Lanes:
 
 def _series(f: Lanes) -> tuple[Lanes, Lanes, Lanes]:
     """f, s and b with ``ln(1 + f) = f - s b``. f is exact, so the rounding of s hardly matters."""
-    s = f / (f + 2)
+    s = quotient(f, f + 2)
     z = s * s
     return f, s, fma(-z, polynomial(z, LOG[f.precision]), f)
 
@@ -87,7 +88,7 @@ def log1p(x: Lanes) -> Lanes:
 @primitive
 def lifted_log1p(lifted: Lanes) -> Lanes:
     """``ln(1 + x) * LIFT`` from ``x * LIFT``, for x from 0 to 1."""
-    s = lifted / (lifted + 2 * LIFT)
+    s = quotient(lifted, lifted + 2 * LIFT)
     z = s * s
     series = polynomial(z, [term * LIFT for term in LOG1P[z.precision]])
     return fma(-s, fma(-z, series, lifted), lifted)

@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import pi, sqrt
+from operator import truediv
 
 from ...lanes import Lanes, copysign, fma, maximum, minimum, polynomial, primitive, where
+from ...lanes.rough import quotient
 from .coefficients import ERF, MILLS, NORMAL
 from .exact import LN2, SQRT_2PI, exact_product
 from .exponential import (
@@ -28,15 +30,15 @@ def distance(x: Lanes, rate: Rate = HALF_DOWN) -> Lanes:
     return minimum(abs(x), sqrt((exponent_bias(x) + LIFT_BITS) * LN2 / -rate))
 
 
-def ratio(a: Lanes, terms: Sequence[float], scale: float = 1) -> Lanes:
+def fraction(a: Lanes, terms: Sequence[float], scale: float = 1) -> tuple[Lanes, Lanes]:
     above, below = terms[: len(terms) // 2], terms[len(terms) // 2 :]
-    return polynomial(a, [term * scale for term in above]) / polynomial(a, (*below, 1))
+    return polynomial(a, [term * scale for term in above]), polynomial(a, (*below, 1))
 
 
 def lifted_divisor(a: Lanes, stretch: float = 1) -> Lanes:
     """``e^(-t^2/2) / Phi(-t) * LIFT``, at ``t = stretch * a``."""
     # It is nearly a straight line, which damps the rounding errors of its bend.
-    bend = ratio(t := a * stretch, NORMAL[a.precision], LIFT)
+    bend = quotient(*fraction(t := a * stretch, NORMAL[a.precision], LIFT))
     return fma(a, float(SQRT_2PI) * stretch * LIFT, fma(-t, bend, 2 * LIFT))
 
 
@@ -49,7 +51,7 @@ def normal_cdf(x: Lanes) -> Lanes:
 @primitive
 def erfc(x: Lanes) -> Lanes:
     a = distance(x, -1)
-    tail = lifted_exp(2, *exact_product(a, a), -1) / lifted_divisor(a, sqrt(2))
+    tail = quotient(lifted_exp(2, *exact_product(a, a), -1), lifted_divisor(a, sqrt(2)))
     return where(x < 0, 2 - tail, tail)
 
 
@@ -81,7 +83,9 @@ def erf_slope(x: Lanes) -> Lanes:
 def times_normal_cdf(x: Lanes) -> Lanes:
     """``x Phi(x)``, as ``max(x, 0) - |x| Phi(-|x|)``."""
     a = distance(x)
-    return maximum(x, 0) - lifted_exp(a, *exact_product(a, a), HALF_DOWN) / lifted_divisor(a)
+    return maximum(x, 0) - quotient(
+        lifted_exp(a, *exact_product(a, a), HALF_DOWN), lifted_divisor(a)
+    )
 
 
 @primitive
@@ -89,6 +93,6 @@ def times_normal_cdf(x: Lanes) -> Lanes:
 def times_normal_cdf_slope(x: Lanes) -> Lanes:
     """``Phi(x) + x phi(x)``."""
     a = distance(x)
-    difference = fma(a, -float(1 / SQRT_2PI), ratio(a, MILLS[a.precision]))
+    difference = fma(a, -float(1 / SQRT_2PI), truediv(*fraction(a, MILLS[a.precision])))
     large, small = exp_factors(*exact_product(a, a), HALF_DOWN)
     return step(x, large * difference * small)

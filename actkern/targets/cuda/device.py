@@ -1,5 +1,6 @@
 """Memory on one GPU, and transfers to and from it, in the order of one stream."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache
@@ -13,6 +14,7 @@ from ...arrays.device_array import DeviceArray, broadcast, dense_strides, unrepe
 from .runtime import check, driver, numba_cuda
 
 Shape = tuple[int, ...]
+Allocator = Callable[[], tuple[Any, int]]  # gives a new array of the library's, and its address
 
 
 @dataclass
@@ -25,8 +27,15 @@ class Device:
     def borrow(self, op: str, array: Any) -> DeviceArray:
         raise NotImplementedError
 
-    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
+    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
         raise NotImplementedError
+
+    def present_stream(self) -> int:
+        """The one that its library would use now."""
+        return self.stream
+
+    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
+        return DeviceArray(self, *self.allocator(shape, strides, dtype)(), shape, strides, dtype)
 
     def streams_of_results(self) -> set[int]:
         """Any other that the owner will take a result to be ready on."""
@@ -34,8 +43,10 @@ class Device:
 
     def current(self) -> AbstractContextManager[Any]:
         """Within it, the driver's calls go to this GPU."""
-        is_current = int(check(driver().cuCtxGetCurrent())) == _primary_context(self.gpu)
-        return nullcontext() if is_current else numba_cuda().gpus[self.gpu]
+        return nullcontext() if self.is_current() else numba_cuda().gpus[self.gpu]
+
+    def is_current(self) -> bool:
+        return int(check(driver().cuCtxGetCurrent())) == _primary_context(self.gpu)
 
     def make_wait(self, stream: int, earlier: int) -> None:
         """The host does not wait."""

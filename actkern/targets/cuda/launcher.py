@@ -11,6 +11,7 @@ import numpy as np
 
 from ...arrays.device_array import DeviceArray
 from ...dtypes import FLOAT32
+from ...lanes.values import INDEX
 from ..job import Job, Plan, Values, spread_out
 from ..walk import Walk
 from . import elementwise, rows
@@ -38,8 +39,7 @@ def plan(walk: Walk) -> Plan:
         job = replace(walk.job, order=tuple(walk.order))  # the copies may lie otherwise
         return lambda values: _visit(job, given, values)
     arrays = [source for source in given if type(walk.values[source]) is DeviceArray]
-    launcher, first = Launcher(walk.forgetful(), arrays), arrays[0]
-    return lambda values: launcher.run((flat := spread_out(values))[first].device, flat)
+    return Launcher(walk.forgetful(), arrays)
 
 
 class Launcher:
@@ -47,26 +47,18 @@ class Launcher:
         self.walk, self.arrays = walk, arrays
         self.grids: dict[Any, tuple[Grid, int]] = {}  # with the kernel's handle on that GPU
 
+    def __call__(self, values: Values) -> Any:
+        return self.run((flat := spread_out(values))[self.arrays[0]].device, flat)
+
     def run(self, device: Device, values: Values) -> Any:
-        key = (
-            device.gpu,
-            *[
-                ((a := values[i]).ghost.shape, a.ghost.strides, a.address % VECTOR_BYTES)
-                for i in self.arrays
-            ],
-        )
-        grid, handle = self.grids.get(key) or self._prepare(key, values)
+        grid, handle = self.prepared(device, values)
         values = (*values, *[device.empty(*layout) for layout in grid.new])
         for new, array in zip(self.walk.new, values[len(values) - len(grid.new) :], strict=True):
             if new.is_zeroed:
                 device.clear(array)
         if grid.blocks:
-            words = grid.words.copy()
-            for word, source in grid.addresses:
-                words[word] = values[source].address
-            for word, source, dtype in grid.numbers:
-                bits = _words_of(values[source], dtype)
-                words[word : word + len(bits)] = bits
+            addresses = {source: values[source].address for _, source in grid.addresses}
+            words = filled(grid, [addresses.get(i, value) for i, value in enumerate(values)])
             if grid.scratch is not None:
                 scratch = device.empty((grid.scratch,), (1,), BYTE)
                 for phase in (*range(grid.kernel.phases - 1), -1):
@@ -76,7 +68,11 @@ class Launcher:
         results = [values[source] for source in self.walk.results]
         return tuple(results) if len(results) > 1 else results[0]
 
-    def _prepare(self, key: Any, values: Values) -> tuple[Grid, int]:
+    def prepared(self, device: Device, values: Values) -> tuple[Grid, int]:
+        arrays = [values[i] for i in self.arrays]
+        layouts = [(a.ghost.shape, a.ghost.strides, a.address % VECTOR_BYTES) for a in arrays]
+        if known := self.grids.get(key := (device.gpu, *layouts)):
+            return known
         geometry = Geometry(self.walk, values)
         grid = (elementwise if self.walk.job.row is None else rows).grid_for(geometry)
         if len(grid.words) + 2 > MOST_WORDS:
@@ -84,6 +80,17 @@ class Launcher:
         if len(self.grids) >= MOST_GRIDS:
             self.grids.clear()
         return self.grids.setdefault(key, (grid, grid.kernel.handle()))
+
+
+def filled(grid: Grid, values: Sequence[Any]) -> list[int]:
+    """The kernel's arguments, from the call's numbers and its arrays' addresses."""
+    words = grid.words.copy()
+    for word, source in grid.addresses:
+        words[word] = values[source]
+    for word, source, dtype in grid.numbers:
+        bits = _words_of(values[source], dtype)
+        words[word : word + len(bits)] = bits
+    return words
 
 
 class _Arguments(threading.local):
@@ -105,11 +112,13 @@ def start(handle: int, grid: Grid, words: list[int], stream: int) -> None:
 
 
 def _words_of(number: Any, dtype: np.dtype) -> Sequence[int]:
-    if isinstance(number, float) and dtype == FLOAT32:  # the usual case, at a tenth of the cost
-        data = bytes(ctypes.c_float(number))
-    else:
-        with np.errstate(all="ignore"):
-            data = np.asarray(number).astype(dtype).tobytes()
+    # The usual cases first, at a tenth of the cost.
+    if isinstance(number, float) and dtype == FLOAT32:
+        return struct.unpack("I", ctypes.c_float(number))
+    if type(number) is int and dtype == INDEX:
+        return (number,)
+    with np.errstate(all="ignore"):
+        data = np.asarray(number).astype(dtype).tobytes()
     return struct.unpack("2q" if len(data) > 8 else "q", data.ljust(8, b"\0"))
 
 

@@ -1,6 +1,7 @@
 """The libraries whose GPU arrays a call takes. Work goes on their streams and uses their pools."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,8 +9,13 @@ import numpy as np
 
 from ...arrays import tensors
 from ...arrays.device_array import DeviceArray, dense_strides
-from .device import Device, Shape
+from ...arrays.kinds import is_instance
+from .device import Allocator, Device, Shape
 from .runtime import check, driver, numba_cuda
+from .thread import VECTOR_BYTES
+
+# Of an array: all that a launch depends on, or None if it needs a closer look; and its address.
+Glance = Callable[[Any], tuple[Any, int]]
 
 
 @dataclass
@@ -28,9 +34,12 @@ class Numba(Device):
         strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
         return DeviceArray(self, array, address, shape, strides, dtype, not is_read_only)
 
-    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
-        array = numba_cuda().devicearray.DeviceNDArray(shape, strides, dtype, self.queue)
-        return self.borrow("", array)
+    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
+        def allocate() -> tuple[Any, int]:
+            array = numba_cuda().devicearray.DeviceNDArray(shape, strides, dtype, self.queue)
+            return array, array.__cuda_array_interface__["data"][0]
+
+        return allocate
 
     def streams_of_results(self) -> set[int]:
         # Another library may destroy its stream while a result lives, so that gets the default.
@@ -41,12 +50,27 @@ class CuPy(Device):
     def borrow(self, op: str, array: Any) -> DeviceArray:
         return DeviceArray(self, array, array.data.ptr, array.shape, array.strides, array.dtype)
 
-    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
+    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
         cupy = sys.modules["cupy"]
-        with cupy.cuda.Device(self.gpu):
-            return self.borrow(
-                "", cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
-            )
+
+        def allocate() -> tuple[Any, int]:
+            with cupy.cuda.Device(self.gpu):
+                array = cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
+            return array, array.data.ptr
+
+        return allocate
+
+    def present_stream(self) -> int:
+        return sys.modules["cupy"].cuda.get_current_stream(self.gpu).ptr
+
+    @staticmethod
+    def glancer() -> Glance:
+        def glance(array: Any) -> tuple[Any, int]:
+            address = array.data.ptr
+            layout = array.dtype, array.shape, array.strides, array.device.id
+            return (layout, address % VECTOR_BYTES) if address else None, address
+
+        return glance
 
 
 class PyTorch(Device):
@@ -55,10 +79,35 @@ class PyTorch(Device):
         strides = [step * dtype.itemsize for step in array.stride()]
         return DeviceArray(self, array, array.data_ptr(), array.shape, strides, dtype)
 
-    def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
+    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
         steps, kind = [stride // dtype.itemsize for stride in strides], tensors.torch_type(dtype)
-        array = sys.modules["torch"].empty_strided(shape, steps, dtype=kind, device=self.gpu)
-        return DeviceArray(self, array, array.data_ptr(), shape, strides, dtype)
+        empty, gpu = sys.modules["torch"].empty_strided, self.gpu
+        return lambda: (array := empty(shape, steps, dtype=kind, device=gpu), array.data_ptr())
+
+    def present_stream(self) -> int:
+        return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.gpu)
+
+    @staticmethod
+    def glancer() -> Glance:
+        is_watched, needs_grad = tensors.watcher(), sys.modules["torch"].is_grad_enabled
+
+        def glance(tensor: Any) -> tuple[Any, int]:
+            try:
+                address, steps = tensor.data_ptr(), tensor.stride()
+            except RuntimeError:  # it is sparse, or wrapped by a transform
+                return None, 0
+            is_odd = tensor.is_neg() or tensor.is_conj() or is_watched() or not address
+            if is_odd or (tensor.requires_grad and needs_grad()) or not tensor.is_cuda:
+                return None, 0
+            return (
+                tensor.dtype,
+                tensor.shape,
+                steps,
+                tensor.get_device(),
+                address % VECTOR_BYTES,
+            ), address
+
+        return glance
 
 
 def visitor() -> Device:
@@ -67,12 +116,10 @@ def visitor() -> Device:
 
 
 def owner_of(array: Any) -> Device:
-    if tensors.is_tensor(array):
-        gpu = array.get_device()
-        return PyTorch(gpu, sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
-    cupy = sys.modules.get("cupy")
-    if cupy and isinstance(array, cupy.ndarray):
-        return CuPy(array.device.id, cupy.cuda.get_current_stream(array.device.id).ptr)
+    if tensors.is_tensor(array) or is_instance(array, "cupy", "ndarray"):
+        device = PyTorch(array.get_device()) if tensors.is_tensor(array) else CuPy(array.device.id)
+        device.stream = device.present_stream()
+        return device
     interface, gpu = array.__cuda_array_interface__, visitor().gpu
     if address := interface["data"][0]:
         ordinal = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
