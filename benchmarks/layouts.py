@@ -7,6 +7,7 @@ stride 2      strided inputs, against the contiguous call plus 1.2 strided copie
 + out         the same with the output strided too
 Fortran       every array in Fortran order, against C order
 -inf, ...     x all of that value, or a random half of it, against ordinary values
+wide          the slowest of N(0, s²), for s from 1 to 40, against s = 2
 scalar        another value of the first parameter, against the usual one
 chan last     that parameter for each of 64 channels, against the scalar: shape (4096, 64)
 chan first    the same for shape (4, 64, 32, 32)
@@ -21,7 +22,7 @@ import numpy as np
 import actkern as act
 from actkern.ops.activations import OPS
 from benchmarks.engines.case import Array, Case, make_case, page_aligned
-from benchmarks.timing import Call, time_interleaved
+from benchmarks.timing import Call, print_header, print_row, time_interleaved
 
 Ratios = dict[str, float]
 
@@ -32,7 +33,7 @@ _CHANNELS = 64
 COLUMNS = (
     *("in place", "stride 2", "+ out", "Fortran"),
     *(f"{share}{label}" for label in _SPECIAL_VALUES for share in ("", "half ")),
-    *("scalar", "chan last", "chan first"),
+    *("wide", "scalar", "chan last", "chan first"),
 )
 
 
@@ -103,6 +104,12 @@ def special_values(case: Case, seconds: float) -> Ratios:
     return _against(_call(case, [*dy, x, case.out]), calls, seconds)
 
 
+def spreads(case: Case, seconds: float) -> Ratios:
+    cases = {str(s): make_case(case.name, spread=s) for s in (1, 4, 10, 20, 40)}
+    calls = {label: _call(case, [*each.operands, case.out]) for label, each in cases.items()}
+    return {"wide": max(_against(_call(case, [*case.operands, case.out]), calls, seconds).values())}
+
+
 def other_parameters(case: Case, seconds: float) -> Ratios:
     if not case.parameters:
         return {}
@@ -127,11 +134,6 @@ def other_parameters(case: Case, seconds: float) -> Ratios:
     }
 
 
-def _print_row(op: str, cells: Iterable[str]) -> None:
-    padded = (f"{cell:>{max(len(title), 5)}} |" for title, cell in zip(COLUMNS, cells, strict=True))
-    print(f"| {op:<20} |", *padded, flush=True)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
@@ -143,15 +145,14 @@ def main() -> None:
         parser.error(f"unknown op {', '.join(unknown)}; choose from {', '.join(OPS)}")
 
     act.set_num_threads(1)
-    _print_row("op", COLUMNS)
-    _print_row("---", ["---:"] * len(COLUMNS))
+    print_header("op", *COLUMNS)
     results: dict[str, Ratios] = {}
     for name in options.ops:
         case = make_case(name)
         ratios = results[name] = {}
-        for measure in (in_place, strided, fortran_order, special_values, other_parameters):
+        for measure in (in_place, strided, fortran_order, special_values, spreads, other_parameters):
             ratios |= measure(case, options.seconds)
-        _print_row(name, (f"{ratios[c]:.2f}" if c in ratios else "" for c in COLUMNS))
+        print_row(name, *(ratios.get(column, "") for column in COLUMNS))
 
     print("\nThe worst of each column:\n")
     for column in COLUMNS:

@@ -31,7 +31,8 @@ def test_it_goes_on_after_a_failure_and_a_hang(tmp_path):
 
 
 def test_the_tests_are_collected_without_the_other_packages():
-    code = "import pytest; sys.exit(pytest.main(['--collect-only', '-qq', '--assert=plain']))"
+    arguments = ["--collect-only", "-qq", "--assert=plain", "--disable-plugin-autoload"]
+    code = f"import pytest; sys.exit(pytest.main({arguments}))"
     assert "tests/test_cuda_arrays.py" in run_python(WITHOUT_THEM + code)
 
 

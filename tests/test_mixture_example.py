@@ -5,9 +5,10 @@ import runpy
 
 import numpy as np
 import pytest
-from sklearn.mixture import GaussianMixture
 
 from tests.harness import ROOT
+
+GaussianMixture = pytest.importorskip("sklearn.mixture").GaussianMixture
 
 
 @pytest.fixture(scope="module")

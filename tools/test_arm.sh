@@ -27,4 +27,4 @@ if [ ! "$home/ready" -nt pyproject.toml ]; then
 fi
 
 PYTHONPATH=$home/site qemu-aarch64 -cpu neoverse-n1 -L "$home/root" "$home/root/usr/bin/python3.11" \
-    -m pytest tests/test_every_kind.py -m "not cuda" "$@"
+    -m pytest tests/test_every_kind.py tests/test_neon.py -m "not cuda" "$@"
