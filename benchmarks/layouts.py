@@ -150,7 +150,14 @@ def main() -> None:
     for name in options.ops:
         case = make_case(name)
         ratios = results[name] = {}
-        for measure in (in_place, strided, fortran_order, special_values, spreads, other_parameters):
+        for measure in (
+            in_place,
+            strided,
+            fortran_order,
+            special_values,
+            spreads,
+            other_parameters,
+        ):
             ratios |= measure(case, options.seconds)
         print_row(name, *(ratios.get(column, "") for column in COLUMNS))
 

@@ -37,7 +37,9 @@ def test_a_triangle_in_any_layout(dtype, data, batch, rows, columns, lower, seed
 
 
 @pytest.mark.parametrize("lower", SIDES)
-@pytest.mark.parametrize("shape", [(2, 40, 128), (70, 65), (50, 191), (900, 5), (3, 1, 4100)])
+@pytest.mark.parametrize(
+    "shape", [(2, 40, 128), (70, 65), (50, 191), (900, 5), (3, 1, 4100), (2, 9, 300)]
+)
 def test_the_edge_at_every_byte_of_a_row(shape, lower):
     op, reference = SIDES[lower]
     x = any_bits(shape, "u1") | 1
@@ -197,3 +199,15 @@ def test_the_largest_integers_that_fit():
     assert act.where(False, np.ones(1, "u8"), 2**64 - 1)[0] == 2**64 - 1
     assert act.where(False, np.ones(1, "i1"), -128)[0] == -128
     assert act.where(False, np.ones(1, "f4"), 1e300)[0] == np.inf
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("rows", [1, 3, 40])
+@pytest.mark.parametrize("dtype", ["u1", "f4", "c16"])
+def test_where_with_a_condition_for_each_long_row(dtype, rows, order):
+    cond, x = np.arange(rows)[:, None] % 3 == 0, any_bits((rows, 301), np.dtype(dtype))
+    x = np.asarray(x, order=order)
+    for y in (x[::-1], x[-1], 7):
+        assert_identical(act.where(cond, x, y), np.where(cond, x, y))
+    expected = np.where(~cond, x, 7)
+    assert_identical(act.where(~cond, x, 7, out=x), expected)

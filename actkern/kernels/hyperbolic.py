@@ -2,13 +2,13 @@
 
 from math import nan
 
-from ..lanes import Lanes, between, copysign, fma, maximum, primitive, rarely, where
+from ..lanes import Lanes, between, copysign, fma, maximum, primitive, rarely, square_root, where
 from ..lanes.rough import quotient, root
 from .declaring import activation
 from .math.exact import LN2
 from .math.exponential import half_exp_plus, times_steep
 from .math.logarithm import log, log1p, ordinary_log1p
-from .math.root import over_root
+from .math.root import half_over_root
 from .slopes import HUGE, over_quadratic
 
 
@@ -49,7 +49,11 @@ def _area(a: Lanes, excess: Lanes) -> Lanes:
 @primitive
 def _over_leg(dy: Lanes, square: Lanes, x: Lanes) -> Lanes:
     """``dy / sqrt(square)``, where `square` is within 1 of x^2 and may have overflowed."""
-    return rarely(abs(x) > HUGE, lambda: dy / abs(x), over_root(dy, square))
+
+    def unusual() -> Lanes:
+        return dy / where(abs(x) > HUGE, abs(x), square_root(square))
+
+    return rarely(~between(square, 1 / HUGE, HUGE**2), unusual, dy * half_over_root(0.25 * square))
 
 
 @activation

@@ -6,17 +6,29 @@ from operator import add
 import numpy as np
 
 from ..lanes import Lanes, clamp, where
+from ..lanes.control import either
 from ..lanes.row import Row
 from ..lanes.storage import carrier
 
 
-def copy(row: Row) -> None:
-    row.each(lambda: row.write_bits(0, row.read_bits(0)))
+def copy(row: Row, position: int = 0) -> None:
+    row.each(lambda: row.write_bits(0, row.read_bits(position)))
 
 
 def select(row: Row) -> None:
     """Its inputs are a condition and two branches."""
     row.each(lambda: row.write_bits(0, where(row.read(0) != 0, *map(row.read_bits, (1, 2)))))
+
+
+def select_rows(row: Row) -> None:
+    """`select` with a condition for each row. A row that is alone reads only what it chooses."""
+    if (is_first := row.read(0) != 0).width > 1:
+        select(row)
+        return
+    with either(is_first) as branches:
+        for position, branch in enumerate(branches, 1):
+            with branch:
+                copy(row, position)
 
 
 def triangle(row: Row, lower: bool, is_transposed: bool) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -22,7 +23,7 @@ from ..lanes import Lanes
 from ..lanes import where as choose
 from ..lanes.row import Program, Row
 from ..targets.job import Input, Job, Output, Plan, Values
-from ..targets.walk import type_of
+from ..targets.walk import LONG, type_of
 
 
 def _of_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
@@ -51,6 +52,11 @@ def where(
     inputs = Input(0, jobs.BOOL), Input(1, dtype), Input(2, dtype)
     output = Output(dtype, position=None if out is None else 3)
     job = Job(Program(matrix.select), dtype, inputs, (output,), target, gives_scalars=False)
+    is_by_row = (
+        checks.shape_of(cond)[-1:] == (1,) and shape[-1] >= LONG and type(cond) is np.ndarray
+    )
+    if is_by_row and target != "cuda":
+        job = replace(job, program=Program(matrix.select_rows), row=(-1,), weight=0)
     plan = jobs.plan(job, (cond, x, y, out))
     if dtype != dtypes.FLOAT16 or not any(type(v) is int and abs(v) >= 2**15 for v in (x, y)):
         return plan

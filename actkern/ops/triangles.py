@@ -23,8 +23,8 @@ from ..lanes.values import INDEX
 from ..sparse import bands
 from ..targets.job import Count, Index, Input, Job, Output, Plan, Values
 
-WIDE_ROW = 512  # bytes; from here on, not reading the zeroed part is worth a step for each row
-SMALL_SIDE = 128  # below it on the CPU, a stack of matrices is one long row under a mask
+WIDE_ROW = 1024  # bytes; from here on, not reading the zeroed part is worth a step for each row
+SMALL_SIDE = 256  # below it on the CPU, a stack of matrices is one long row under a mask
 
 
 def _is_lower(op: Op, options: Options) -> bool:

@@ -5,7 +5,8 @@ from math import inf
 
 import numpy as np
 
-from ...lanes import Lanes, clamp, fma, primitive, where
+from ...lanes import Lanes, clamp, fma, if_any, primitive, where
+from ...lanes.operations import literal
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134")
 LN10 = Fraction("2.302585092994045684017991454684364207601101489")
@@ -14,6 +15,7 @@ SQRT_2PI = Fraction("2.506628274631000502415765284811045253006986740")
 
 # Adding -0.0 changes no bit of any number, so the compiler drops the addition. It keeps +0.0.
 NO_LOW_PART = -0.0
+MOST_LOW = 2.0**-13
 
 
 def integer_rounder(like: Lanes) -> float:
@@ -58,11 +60,19 @@ def divided_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
 @primitive
 def tamed(x: Lanes, alpha: Lanes) -> Lanes:
     """`x`, ready to be multiplied by `alpha`: zero times infinity must give zero, not NaN."""
-    return where((alpha == 0) & (abs(x) == inf), 0, x)
+
+    def finite() -> Lanes:
+        return where((alpha == 0) & (abs(x) == inf), 0, x)
+
+    return if_any(alpha == 0, finite, x) if alpha.width == 1 else finite()
 
 
 @primitive
 def scaled_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
     """``alpha * x`` for an exponent, where one rounding would cost 60 ULP in the tails."""
+    if literal(alpha) == 1:
+        return x, x.like(NO_LOW_PART)
     t, low = exact_product(alpha, tamed(x, alpha))
-    return t, where((alpha == 1) | (abs(t) > 2000), NO_LOW_PART, low)
+    # It is larger than this, or NaN, only where the curve has long been flat.
+    low = where(low > -MOST_LOW, low, -MOST_LOW)
+    return t, where(low < MOST_LOW, low, MOST_LOW)

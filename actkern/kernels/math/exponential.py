@@ -26,6 +26,7 @@ from ...lanes import (
     where,
 )
 from ...lanes.avx512 import scale_512
+from ...lanes.control import choose
 from .coefficients import EXP, EXPM1, TANH
 from .exact import LN2, NO_LOW_PART, in_parts, integer_rounder
 
@@ -69,8 +70,13 @@ def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
 
 @primitive
 def exp(x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
+    def of_normal_result() -> Lanes:
+        r, biased = reduce(x, low, 1, exponent_bias(x))
+        return polynomial(r, series(r, 1, precise=False)) * power_of_two(biased, x.dtype)
+
     if x.width * x.precision != 512:
-        return times_exp(x.like(1), x, low)
+        is_far = beyond(abs(x), float((exponent_bias(x) - 2) * LN2))
+        return choose(is_far, lambda: times_exp(x.like(1), x, low), of_normal_result, likely=False)
     # The same bits: AVX-512 has one instruction that scales by any power of two.
     limit, rounder = float(2 * exponent_bias(x) * LN2), integer_rounder(x)
     r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)

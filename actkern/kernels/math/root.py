@@ -18,17 +18,21 @@ from ...lanes import (
 from .exponential import LIFT, exponent_bias
 
 
-@primitive
-def over_twice_root(dy: Lanes, x: Lanes) -> Lanes:
-    """``dy / (2 * sqrt(x))``."""
-    limits = np.finfo(x.dtype)
+def half_over_root(x: Lanes) -> Lanes:
+    """``1 / (2 * sqrt(x))``, for a positive normal x."""
     # A float's bits are nearly its logarithm, so halving and negating them is within 3.5%.
-    mirror = int((1.5 * exponent_bias(x) - 1.0674) * 2**limits.nmant)
+    mirror = int((1.5 * exponent_bias(x) - 1.0674) * 2 ** np.finfo(x.dtype).nmant)
     y = (mirror - (x.bits >> 1)).view(x.dtype)
     for _ in range(x.precision // 32):  # each triples the digits, and the last step doubles them
         miss = fma(-(x * y), y, 0.25)
         y = fma(y * miss, fma(miss, 6, 2), y)
-    y = fma(y + y, fma(-(x * y), y, 0.25), y)
+    return fma(y + y, fma(-(x * y), y, 0.25), y)
+
+
+@primitive
+def over_twice_root(dy: Lanes, x: Lanes) -> Lanes:
+    """``dy / (2 * sqrt(x))``."""
+    limits = np.finfo(x.dtype)
     tiny, least = float(limits.smallest_normal), float(limits.smallest_subnormal)
 
     def unusual() -> Lanes:
@@ -36,7 +40,7 @@ def over_twice_root(dy: Lanes, x: Lanes) -> Lanes:
         edge = where(x >= 0, x.bits ^ x.like(inf).bits, x.bits.like(-1)).view(x.dtype)
         return rarely(between(x, least, tiny), lambda: 0.5 / square_root(x), edge)
 
-    return dy * rarely(~between(x, tiny, float(limits.max)), unusual, y)
+    return dy * rarely(~between(x, tiny, float(limits.max)), unusual, half_over_root(x))
 
 
 @primitive
