@@ -37,22 +37,23 @@ REF ?= HEAD
 bench-regress: .venv/has-test
 	$(BIN)/python -m benchmarks.regression.compare $(REF) $(if $(OPS),--ops $(OPS))
 
-# The manual's figures come from a machine with AVX-512, which can also be held to AVX2.
+# A machine with AVX-512 can be held to AVX2, with ISA=avx2. ONNX Runtime and XNNPACK cannot.
+NATIVE := $(shell grep -qs avx512f /proc/cpuinfo && echo avx512 || echo avx2)
+ISA ?= $(NATIVE)
+IS_HELD := $(filter-out $(NATIVE),$(ISA))
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= ONEDNN_MAX_CPU_ISA=AVX2 \
 	ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
 	NPY_DISABLE_CPU_FEATURES=X86_V4,AVX512_ICL,AVX512_SPR
-ISA ?= $(shell grep -q avx512f /proc/cpuinfo && echo avx512 || echo avx2)
-RUN := $(if $(filter avx2,$(ISA)),$(AVX2)) $(BIN)/python -m
+RUN := $(if $(IS_HELD),$(AVX2)) $(BIN)/python -m
 STORE := --json benchmarks/results/$(ISA)
-# ONNX Runtime and XNNPACK cannot be held to AVX2.
-PEERS := --peers numpy_scipy pytorch onednn xla $(if $(filter avx512,$(ISA)),onnx_runtime xnnpack)
+PEERS := --peers numpy_scipy pytorch onednn xla $(if $(IS_HELD),,onnx_runtime xnnpack)
 
 results: .venv/has-bench
 	$(RUN) benchmarks.peers $(PEERS) $(STORE)-float32.json
 	$(RUN) benchmarks.peers $(PEERS) --dtype float64 $(STORE)-float64.json
 	$(RUN) benchmarks.peers --peers pytorch --dtype float16 $(STORE)-float16.json
 	$(RUN) benchmarks.peers --peers pytorch --dtype bfloat16 $(STORE)-bfloat16.json
-	$(RUN) benchmarks.peers $(PEERS) --size 16777216 $(STORE)-float32-large.json
+	$(RUN) benchmarks.peers --peers --size 16777216 $(STORE)-float32-large.json
 
 accuracy: .venv/has-test
 	$(RUN) tools.accuracy --stride 1 --samples 1000000 --results .venv/accuracy.json \

@@ -7,7 +7,7 @@ from .fusion import bwd, fuse, value_and_grad
 from .targets.choice import target
 from .targets.cpu.threads import get_num_threads, set_num_threads
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["bwd", "fuse", "sparse", "supports", "target", "value_and_grad"]
 __all__ += ["get_num_threads", "set_num_threads"]
 

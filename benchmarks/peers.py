@@ -199,7 +199,7 @@ def _parse_options() -> argparse.Namespace:
     parser.add_argument("ops", nargs="*", default=list(OPS), help="default: every op")
     parser.add_argument("--dtype", choices=_ERROR_SAMPLE, default="float32")
     parser.add_argument("--size", type=int, default=SIZE, help="elements (default: %(default)s)")
-    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
+    parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)
     parser.add_argument("--seconds", type=float, default=0.6, help="of timing, for each op")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
     options = parser.parse_args()

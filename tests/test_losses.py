@@ -123,3 +123,16 @@ def test_a_class_out_of_range(label, target):
 def test_errors(labels, keywords, message):
     with pytest.raises((TypeError, ValueError), match=message):
         act.cross_entropy(np.ones((2, 3)), labels, **keywords)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "none"])
+@pytest.mark.parametrize(
+    "view", [lambda a: a[:, :-1], lambda a: a.swapaxes(0, 1), lambda a: a[::-1, ::2]]
+)
+def test_logits_that_are_a_view(view, reduction):
+    logits, labels = view(normal((4, 9, 7))), view(np.arange(36).reshape(4, 9) % 7)
+    losses = -np.take_along_axis(special.log_softmax(logits, -1), labels[..., None], -1)[..., 0]
+    expected = losses.mean() if reduction == "mean" else losses
+    np.testing.assert_allclose(
+        act.cross_entropy(logits, labels, reduction=reduction), expected, 1e-5
+    )

@@ -111,7 +111,7 @@ def in_place(op, A):
         (lambda A: act.trace(DENSE, out=A), TypeError, "trace: out must be an array"),
         (lambda A: act.trace(A, out=A), TypeError, "trace: out must be an array"),
         (lambda A: act.relu(A, where=DENSE > 0), TypeError, "relu: where= is not possible"),
-        (lambda A: act.relu(A, dtype="f2"), TypeError, "relu: dtype=float16 is not possible"),
+        (lambda A: act.relu(A, dtype="f2"), TypeError, "relu: .* cannot hold a result of float16"),
         (lambda A: act.relu(A * 1j), TypeError, "relu: x has type complex128"),
         (lambda A: act.tril(A.astype("G")), TypeError, "tril: .* complex.*; it takes .* complex"),
         (lambda A: act.relu_bwd(A, DENSE), TypeError, "relu_bwd: .* x must be sparse too"),

@@ -55,6 +55,7 @@ def test_parameters_and_gradients(format):
         (act.leaky_relu(A, ROW), np.where(DENSE > 0, DENSE, ROW * DENSE)),
         (act.clip(A, -COLUMN / 8, [[1], [1], [2]]), DENSE.clip(-COLUMN / 8, [[1], [1], [2]])),
         (act.celu(A, alpha=COLUMN), DENSE - below + COLUMN * np.expm1(below / COLUMN)),
+        (act.linear(A, alpha=range(4)), DENSE * range(4)),
         (act.glu(COLUMN, A), DENSE / (1 + np.exp(-COLUMN))),
         (act.fuse(lambda a, b: a * b + a)(A, 2 * A), 2 * DENSE**2 + DENSE),
         (act.relu_bwd(COLUMN, A, alpha=ROW), np.where(DENSE > 0, 1, ROW) * COLUMN * stored),
@@ -148,4 +149,28 @@ def test_a_tensor_with_no_sparse_axis():
         cells = torch.empty(0, len(values), dtype=torch.int64)
         A = torch.sparse_coo_tensor(cells, values, values.shape[1:], check_invariants=True)
         assert torch.equal(act.square(A).to_dense(), values.sum(0) ** 2)
+        assert torch.equal(act.square_bwd(A.clone(), A).to_dense(), 2 * values.sum(0) ** 2)
         assert torch.equal(act.square_bwd(torch.ones(A.shape), A).to_dense(), 2 * values.sum(0))
+
+
+@pytest.mark.parametrize("format", NATIVE)
+@pytest.mark.parametrize("step", [1, -1])
+def test_in_place_an_operand_may_be_the_values(format, step):
+    dense = np.roll(np.diag(np.arange(1.0, 101)), 1, 1)
+    A = sp.coo_array(dense).asformat(format)
+    expected = dense * A.data[::step]
+    assert_array_equal(act.linear(A, A, alpha=A.data[::step]).toarray(), expected)
+
+
+def test_a_plain_function_cannot_change_or_lose_anything():
+    A, B = sp.csr_array(DENSE), sp.csr_array(DENSE)
+    assert_kin(result := map_values(lambda a, b: np.add(a, b, out=b), A, B), B)
+    assert_array_equal([result.toarray(), B.toarray()], [2 * DENSE, DENSE])
+    with pytest.raises(TypeError, match="must write to its out"):
+        map_values(lambda values, out: values + 1, A, out=A)
+
+
+def test_more_rows_than_the_pointers_type_could_count():
+    A = sp.csr_array(([5.0], ([200], [0])), (300, 1))
+    A.indptr, A.indices = A.indptr.astype("i1"), A.indices.astype("i1")
+    assert map_values(np.multiply, A, np.arange(300.0)[:, None]).data.tolist() == [1000]

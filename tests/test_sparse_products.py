@@ -134,6 +134,12 @@ def test_pydata_sparse(format):
     assert_allclose(act.sparse.softmax(A).todense().sum(1), [1, 0, 1])
 
 
+def test_pydata_sparse_in_place_forgets_its_cached_views():
+    A = sparse.COO(DENSE, cache=True)
+    assert_array_equal(A.T.todense(), DENSE.T)
+    assert_array_equal(act.sparse.map_values(act.square, A, out=A).T.todense(), DENSE.T**2)
+
+
 @pytest.mark.cpu_only
 @pytest.mark.parametrize("format", NATIVE)
 def test_a_huge_shape_is_ordinary(format):

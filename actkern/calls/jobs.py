@@ -15,7 +15,7 @@ from ..kernels import matrix
 from ..lanes.row import Program
 from ..targets.cpu import runtime
 from ..targets.cpu.objects import MOST_VALUES
-from ..targets.job import Axes, Input, Job, Output, Plan, Values, spread_out
+from ..targets.job import Axes, Input, Job, Output, Plan, Stride, Values, spread_out
 from ..targets.walk import Walk, type_of
 from . import plans
 
@@ -53,11 +53,14 @@ def plan(job: Job, values: Values) -> Plan:
         is_read_once = source is not job.mask or len(job.outputs) == 1
         return any(
             is_entangled(array, out)
-            or (is_same(array, out) and not (is_read_once and _agree(axes, source.axes)))
+            or (is_same(array, out) and not (is_read_once and _agree(axes, source.axes, out.shape)))
             for out, axes in outputs
         )
 
     if copied := [each for each in inputs if is_unreachable(each) or is_overwritten(each)]:
+        indexed = {each.position for each in job.inputs if isinstance(each, Stride)}
+        if whole := indexed & {each.position for each in copied}:
+            return _with_whole_copies(job, whole)
         return _with_copies(job, copied, walk)
     if any(map(is_unreachable, given)):
         return _through_temporaries(job)
@@ -65,11 +68,10 @@ def plan(job: Job, values: Values) -> Plan:
     return _with_totals(job, launch, len(walk.axes)) if job.sums else launch
 
 
-def _agree(a: Axes | None, b: Axes | None) -> bool:
+def _agree(a: Axes | None, b: Axes | None, shape: tuple[int, ...]) -> bool:
     """Do they lay an array's dimensions along the same axes?"""
-    count = len(a or b or ())
-    pairs = zip(*(range(-count, 0) if each is None else each for each in (a, b)), strict=True)
-    return all(i == j or None in (i, j) for i, j in pairs)
+    laid = (range(-len(shape), 0) if each is None else each for each in (a, b))
+    return all(i == j or extent == 1 for i, j, extent in zip(*laid, shape, strict=True))
 
 
 def cast(array: Any, dtype: np.dtype, target: str | None = None) -> Any:
@@ -123,13 +125,24 @@ def as_complex(parts: Iterable[Any], dtype: np.dtype) -> Any:
 
 @lru_cache(maxsize=256)
 def _copying(
-    dtype: np.dtype, target: str | None, has_out: bool = False, is_masked: bool = False
+    dtype: np.dtype,
+    target: str | None,
+    has_out: bool = False,
+    is_masked: bool = False,
+    order: str = "K",
 ) -> Job:
     output = Output(dtype, position=2 if has_out else None)
     mask = Input(1, BOOL) if is_masked else None
     inputs = (Input(0, dtype),)
     return Job(
-        Program(matrix.copy), dtype, inputs, (output,), target, mask=mask, gives_scalars=False
+        Program(matrix.copy),
+        dtype,
+        inputs,
+        (output,),
+        target,
+        mask=mask,
+        order=order,
+        gives_scalars=False,
     )
 
 
@@ -137,6 +150,17 @@ def _copying(
 def _either_part(is_masked: bool) -> Job:
     inputs, mask = tuple(Input(i, BOOL) for i in range(3)), Input(3, BOOL) if is_masked else None
     return Job(Program(matrix.select), BOOL, inputs, (Output(BOOL, position=4),), mask=mask)
+
+
+def _with_whole_copies(job: Job, positions: set[int]) -> Plan:
+    """Of arrays that the program indexes, so each takes its original's place, strides and all."""
+
+    def copied(array: Any) -> Any:
+        return run(_copying(dtypes.native(array.dtype), job.target, order="C"), (array, None))
+
+    return lambda values: run(
+        job, tuple(copied(v) if i in positions else v for i, v in enumerate(values))
+    )
 
 
 def _with_copies(job: Job, sources: Sequence[Input], walk: Walk) -> Plan:

@@ -10,7 +10,7 @@ from ..calls import checks
 from ..containers import torch
 from ..targets.choice import require
 from .entries import canonical, check_out, finish, gather
-from .libraries import take_apart
+from .libraries import as_matrix
 from .pattern import Entries
 
 
@@ -29,9 +29,7 @@ def diagonal_values(x: Any, offset: int, target: Any) -> Any:
 
 def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:
     require(name, target)
-    pattern, values, _ = take_apart(name, x)
-    if len(pattern.shape) != 2 or x.ndim != 2:
-        raise ValueError(f"{name}: a sparse array must be a matrix, not of shape {tuple(x.shape)}")
+    pattern, values, _ = as_matrix(name, x)
     dtype = tensors.numpy_type(name, values.dtype)
     checks.check_number(name, "x", np.empty(0, dtype))
     reach = max(pattern.shape)

@@ -10,7 +10,6 @@ import numpy as np
 from ..annotations import Array
 from ..arrays import tensors
 from ..arrays.kinds import is_sparse
-from ..calls import checks
 from ..containers import memory
 from ..containers.bound import Arguments, Options
 from . import operands, zeros
@@ -38,14 +37,18 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
         return stored.finished(op(stored, *operands, **parameters))
 
     def at_cells(value: Any) -> Any:
-        return sample(name, value, stored.entries) if _is_array(value) else value
+        return own(sample(name, value, stored.entries)) if _is_array(value) else value
+
+    def own(values: Any) -> Any:
+        """Any other function might change its input, or return it."""
+        return values if is_ours else values.clone() if tensors.is_tensor(values) else values.copy()
 
     values, named = stored.entries.values, {k: at_cells(v) for k, v in parameters.items()}
-    if out is not None:
-        named["out"] = values
-    elif not is_ours:  # any other function might change its input, or return it
-        values = values.clone() if tensors.is_tensor(values) else values.copy()
-    return stored.finished(op(values, *map(at_cells, operands), **named))
+    if out is None:
+        return stored.finished(op(own(values), *map(at_cells, operands), **named))
+    if (result := op(values, *map(at_cells, operands), **named, out=values)) is not values:
+        raise TypeError(f"map_values: {name} must write to its out, and return that")
+    return stored.finished(result)
 
 
 def apply(
@@ -141,9 +144,9 @@ class Stored:
 
 
 def _is_array(value: Any) -> bool:
-    return type(value) in (list, tuple) or (
-        not isinstance(value, type) and checks.shape_of(value) != ()
-    )
+    if isinstance(value, list | tuple) or is_stored_sparsely(value):
+        return True
+    return not isinstance(value, type) and bool(np.ndim(value))
 
 
 def _settings(name: str, options: Options) -> Options:

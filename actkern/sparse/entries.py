@@ -129,8 +129,10 @@ def sample(name: str, operand: Any, entries: Entries) -> Any:
     if not is_stored_sparsely(operand):
         return gather(name, lined_up(name, operand, entries), pattern.coordinates(), shape=shape)
     other, values, _ = theirs = take_apart(name, operand, Need.RANGE)
-    if theirs.shape != shape or other.shape != pattern.shape:
+    if theirs.shape != shape:
         raise ValueError(f"{name}: the sparse arrays have shapes {theirs.shape} and {shape}")
+    if other.shape != pattern.shape:
+        raise ValueError(f"{name}: the sparse arrays must have equally many dense axes")
     if pattern.equals(other):
         return values
     wanted, stored = sort_keys(pattern.shape, pattern.coordinates(), other.coordinates())

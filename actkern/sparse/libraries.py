@@ -11,7 +11,7 @@ from ..arrays.kinds import is_instance, is_sparse
 from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
 from . import pytorch
-from .pattern import Entries, Need, Pattern, checked
+from .pattern import Entries, Need, Pattern, checked, malformed
 
 NATIVE = ("coo", "csr", "csc")
 
@@ -41,11 +41,20 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         indices = array.indptr, array.indices
     else:
         indices = array.coords if hasattr(array, "coords") else (array.row, array.col)
-    if array.data.ndim != 1:
-        raise ValueError(f"{name}: the sparse array is malformed: its values must be a vector")
+    if any(getattr(part, "ndim", None) != 1 for part in (array.data, *indices)):
+        malformed(name, "its values and indices must be arrays of one axis")
     on_host = tuple(part if isinstance(part, np.ndarray) else part.get() for part in indices)
     pattern = checked(name, array.format, array.shape, on_host, len(array.data), need)
     return Entries(pattern, array.data[: len(pattern.indices[-1])])
+
+
+def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
+    entries = take_apart(name, array, need)
+    if array.ndim != 2:
+        raise ValueError(f"{name}: a sparse array must be a matrix, not of shape {(*array.shape,)}")
+    if entries.values.ndim != 1:
+        raise TypeError(f"{name}: both axes of the matrix must be sparse")
+    return entries
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
@@ -57,8 +66,8 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
         return _to_pydata(model, pattern, values)
     if is_16_bit_float(values.dtype) and values.dtype != model.dtype:
         raise TypeError(
-            f"{name}: dtype={values.dtype} is not possible with a {type(model).__name__}; "
-            "it takes float32 and float64"
+            f"{name}: a {type(model).__name__} cannot hold a result of {values.dtype}; "
+            "use float32 or float64"
         )
     if model.format not in NATIVE:
         csr = put_together(name, type(model)(model.shape).tocsr(), pattern, values)
@@ -119,11 +128,11 @@ def _from_pydata(name: str, array: Any) -> Entries:
     if array.format == "gcxs" and array.ndim == 2:
         format, indices = ("csr", "csc")[array.compressed_axes[0]], (array.indptr, array.indices)
     else:
-        format, array = "coo", (original := array).asformat("coo")
+        format, array = "coo", array.asformat("coo")
         indices = tuple(array.coords) or (np.zeros(array.nnz, np.intp),)
     signed = tuple(a if a.dtype.kind == "i" else a.astype(np.intp) for a in indices)
     pattern = checked(name, format, array.shape or (1,), signed, len(array.data), Need.ORDER)
-    return Entries(pattern, array.data, format != "coo" or array is original)
+    return Entries(pattern, array.data, is_borrowed=False)  # so that `out` loses its cached views
 
 
 def _to_pydata(model: Any, pattern: Pattern, values: np.ndarray) -> Any:

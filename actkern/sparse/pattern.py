@@ -60,7 +60,7 @@ class Pattern:
 
     def _major(self) -> np.ndarray:
         pointers, minor = self.indices
-        major = np.zeros(len(minor) + 1, pointers.dtype if len(pointers) < 2**31 else np.int64)
+        major = np.zeros(len(minor) + 1, np.int32 if len(pointers) < 2**31 else np.int64)
         scans.expand(pointers, major)
         return major[:-1]
 

@@ -20,7 +20,7 @@ from ..targets.cpu.threads import get_num_threads
 from ..targets.job import Input, Job, Output, Stride, Values
 from . import scans
 from .entries import as_dense, distinct, finish, gather_plain
-from .libraries import check_sparse, take_apart
+from .libraries import as_matrix, check_sparse
 from .pattern import Need, Pattern
 
 SHARE = 2048  # entries and rows that a thread takes at a time
@@ -38,7 +38,8 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
     array([10., 12.])
     """
     name = "sparse.matmul"
-    pattern, values, _ = _matrix(name, "A", A, Need.RANGE)
+    check_sparse(name, "A", A)
+    pattern, values, _ = as_matrix(name, A, Need.RANGE)
     X, target = as_dense(name, "X", X), chosen(name, target)
     if len(X.shape) not in (1, 2) or X.shape[0] != pattern.shape[1]:
         raise ValueError(f"{name}: shapes {pattern.shape} and {tuple(X.shape)} have no product")
@@ -73,7 +74,8 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
            [0., 8.]])
     """
     name = "sparse.masked_matmul"
-    entries = distinct(name, mask, _matrix(name, "mask", mask, Need.COPY))
+    check_sparse(name, "mask", mask)
+    entries = distinct(name, mask, as_matrix(name, mask, Need.COPY))
     X, Y, target = as_dense(name, "X", X), as_dense(name, "Y", Y), chosen(name, target)
     shapes, pattern = (tuple(X.shape), tuple(Y.shape)), entries.pattern
     if shapes != ((pattern.shape[0], *shapes[1][:1]), (*shapes[0][1:], pattern.shape[1])):
@@ -90,14 +92,6 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
         return z
 
     return finish(name, mask, entries, memory.lend(name, run, (X, Y, entries.values, None), target))
-
-
-def _matrix(name: str, label: str, array: Any, need: Need) -> Any:
-    check_sparse(name, label, array)
-    entries = take_apart(name, array, need)
-    if len(entries.pattern.shape) != 2 or array.ndim != 2:
-        raise ValueError(f"{name}: {label} must be a matrix, not of shape {tuple(array.shape)}")
-    return entries
 
 
 def _empty(model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:

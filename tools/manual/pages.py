@@ -3,6 +3,7 @@
 import inspect
 import re
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 from statistics import geometric_mean
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import actkern as act
 from actkern.dispatch import REGISTRY
 from actkern.ops.activations import OPS
+from benchmarks.engines.case import ELEMENTARY, activation_of
 from tools.manual.results import (
     BACKWARD,
     ENGINES,
@@ -22,7 +24,8 @@ from tools.manual.results import (
 )
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-REST = [name for name in OPS if name not in (*FORWARD, *BACKWARD)]
+SPECIAL = [name for name in OPS if activation_of(name) in ELEMENTARY]
+REST = [name for name in OPS if name not in (*FORWARD, *BACKWARD, *SPECIAL)]
 Rows = Iterable[Sequence[str]]
 
 
@@ -111,7 +114,7 @@ def sweep() -> str:
 
 
 def _by_engine(show: Any) -> str:
-    ops = load("avx512", "float32")["ops"]
+    ops = load("avx2", "float32")["ops"]
     rows = (
         [
             f"`{name}`",
@@ -125,6 +128,8 @@ def _by_engine(show: Any) -> str:
 def _spread(instructions: str, kind: str, names: Sequence[str]) -> str:
     ops = load(instructions, kind)["ops"]
     ratios = {name: ops[name]["speedup"] for name in names if ops.get(name, {}).get("speedup")}
+    if not ratios:
+        return "not measured"
     least = min(ratios, key=ratios.__getitem__)
     return f"{geometric_mean(ratios.values()):.2f}× (least {ratios[least]:.2f}×, `{least}`)"
 
@@ -137,23 +142,21 @@ def speed_summary(headline: bool = False) -> str:
     ]
     if not headline:
         lines += [
+            ("float32, `sin` to `logit`, both ways", "float32", SPECIAL),
+            ("float64, `sin` to `logit`, both ways", "float64", SPECIAL),
             ("float32, the other ops", "float32", REST),
-            ("float32 forward, 2²⁴ elements", "float32-large", FORWARD),
-            ("float32 backward, 2²⁴ elements", "float32-large", BACKWARD),
-            ("float32, the other ops, 2²⁴ elements", "float32-large", REST),
         ]
     rows = ([title, *(_spread(i, *rest) for i in INSTRUCTION_SETS)] for title, *rest in lines)
     return markdown(["", *INSTRUCTION_SETS.values()], rows, 3)
 
 
 def speed_by_op() -> str:
-    kinds = {"float32": "f32", "float32-large": "f32 2²⁴", "float64": "f64"}
-    kinds |= {"float16": "f16", "bfloat16": "bf16"}
+    kinds = {"float32": "f32", "float64": "f64", "float16": "f16", "bfloat16": "bf16"}
 
     def cell(name: str, kind: str, figure: str) -> str:
         def shown(ratio: float | None) -> str:
             is_loss = ratio and figure == "speedup" and round(ratio, 2) < 1
-            return f"**{ratio:.2f}**" if is_loss else f"{ratio:.2f}" if ratio else "none"
+            return f"**{ratio:.2f}**" if is_loss else f"{ratio:.2f}" if ratio else "?"
 
         ratios = [load(i, kind)["ops"].get(name, {}).get(figure) for i in INSTRUCTION_SETS]
         return " / ".join(map(shown, ratios)) if any(ratios) else ""
@@ -163,15 +166,20 @@ def speed_by_op() -> str:
         return [f"`{name}`", *cells, cell(name, "float32-large", "copies")]
 
     titles = ["Op", *kinds.values(), "copies at 2²⁴"]
-    return markdown(titles, map(row, (*FORWARD, *BACKWARD, *sorted(REST))))
+    return markdown(titles, map(row, (*FORWARD, *BACKWARD, *sorted(SPECIAL), *sorted(REST))))
 
 
 def versions() -> str:
-    run = load("avx512", "float32")
-    hardware = run["hardware"]
-    listed = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
-    processor = f"{hardware['processor']} ({hardware['microarchitecture']})"
-    return f"{processor}, {hardware['cores']} virtual cores; {listed}."
+    def line(instructions: str, title: str) -> str:
+        run = load(instructions, "float32")
+        hardware = run["hardware"]
+        listed = ", ".join(f"{name} {number}" for name, number in run["versions"].items())
+        processor = f"{hardware['processor']} ({hardware['microarchitecture']})"
+        return (
+            f"- **The {title} machine:** {processor}, {hardware['cores']} virtual cores; {listed}."
+        )
+
+    return "\n".join(starmap(line, INSTRUCTION_SETS.items()))
 
 
 TABLES = {

@@ -8,7 +8,7 @@ from actkern.ops.activations import OPS
 from reference.inputs import parameter_sets
 from tools.manual.results import BACKWARD, ENGINES, FORWARD, INSTRUCTION_SETS, ROOT, load
 
-COLOURS = ("#d62728", "#7f7f7f", "#ff9f1c", "#1f77b4", "#2ca02c", "#9467bd")
+COLOURS = ("#d62728", "#7f7f7f", "#ff9f1c", "#1f77b4", "#2ca02c", "#9467bd", "#17becf")
 plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "actkern", "font.size": 9})
 
 
@@ -58,10 +58,6 @@ def draw_speed_against_error() -> None:
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("largest error in the sample (ULP)")
     panels[0].legend(loc="upper right")
-    run = load("avx512", "float32")
-    hardware = f"{run['hardware']['processor']} ({run['hardware']['microarchitecture']})"
-    figure.suptitle(
-        f"Eleven transcendental ops and their gradients; {run['size']:,} elements, one thread, "
-        f"{hardware}"
-    )
+    size = load("avx2", "float32")["size"]
+    figure.suptitle(f"Eleven transcendental ops and their gradients; {size:,} elements, one thread")
     save(figure, "speed_against_error")

@@ -9,8 +9,8 @@ from benchmarks.engines.case import TRANSCENDENTAL
 
 ROOT = Path(__file__).parents[2]
 FORWARD, BACKWARD = TRANSCENDENTAL, tuple(f"{name}_bwd" for name in TRANSCENDENTAL)
-INSTRUCTION_SETS = {"avx512": "AVX-512", "avx2": "AVX2"}
-ENGINES = ("actkern", "NumPy/SciPy", "PyTorch", "oneDNN", "ONNX Runtime", "XLA")
+INSTRUCTION_SETS = {"avx2": "AVX2", "avx512": "AVX-512"}
+ENGINES = ("actkern", "NumPy/SciPy", "PyTorch", "oneDNN", "ONNX Runtime", "XLA", "XNNPACK")
 
 
 @cache
