@@ -114,3 +114,18 @@ def test_opcheck():
     )(*(inputs := leaves((3, 4), 4)))
     assert seen
     torch.library.opcheck(compiled.forward, (inputs, [*compiled._gives_tuple][-1]))
+
+
+@pytest.mark.parametrize("kind", [np.array, list])
+def test_an_operand_that_is_no_tensor_may_change_before_the_backward_pass(kind):
+    logits, labels = torch.zeros(2, 2, requires_grad=True), kind([0, 1])
+    loss = act.cross_entropy(logits, labels)
+    labels[:] = [1, 0]
+    loss.backward()
+    assert logits.grad.tolist() == [[-0.25, 0.25], [0.25, -0.25]]
+
+
+def test_a_formula_with_an_argument_named_axis():
+    x = torch.ones(2, 3, requires_grad=True)
+    act.fuse(lambda x, axis=-1: (x * x).mean(axis))(x, 0).sum().backward()
+    assert torch.equal(x.grad, torch.ones(2, 3))

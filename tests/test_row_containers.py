@@ -6,7 +6,7 @@ from scipy import special
 
 import actkern as act
 from tests.harness import normal
-from tests.optional import da, dask, dd, pd, torch, xr
+from tests.optional import da, dask, dd, pd, pl, torch, xr
 from tests.test_softmax_containers import refusing_to_compute
 
 X, DY, W, B = (normal(s, np.float64, seed=i) for i, s in enumerate([(6, 5), (6, 5), 5, 5]))
@@ -143,6 +143,32 @@ def test_each_variable_of_a_dataset():
     assert_close([each.a for each in results], by_pytorch(rms_norm, X, W, dy=DY))
 
 
+def test_dask_tables_with_other_partitions_and_results_fed_back():
+    x, dy = dd.from_pandas(as_table(X), 2), dd.from_pandas(as_table(DY), 3)
+    labels, weight = dd.from_pandas(as_table(CLASSES), 1), dd.from_pandas(as_table(W), 2)
+    results = [
+        act.cross_entropy(x, labels, **EACH),
+        act.rms_norm_bwd(dy, x, weight)[0] + x,
+        act.logsumexp_bwd(act.logsumexp(x), x),
+        act.cross_entropy(da.from_array(X[0]), 4),
+    ]
+    expected = [
+        *by_pytorch(entropy(CLASSES, **EACH), X),
+        by_pytorch(rms_norm, X, W, dy=DY)[0] + X,
+        special.logsumexp(X) * special.softmax(X),
+        -special.log_softmax(X[0])[4],
+    ]
+    assert_close([each.compute(scheduler="sync") for each in results], expected)
+
+
+def test_a_polars_null_takes_no_part():
+    x = pl.Series("score", [1.0, None, 1.0])
+    assert (y := act.softmax(x)).name == "score" and y.to_list() == [0.5, None, 0.5]
+    assert act.logsumexp(x) == pytest.approx(1 + np.log(2))
+    labels = pl.Series([None if label < 0 else label for label in CLASSES.tolist()])
+    assert_close([act.cross_entropy(X, labels)], by_pytorch(entropy(CLASSES), X))
+
+
 def test_labels_alone_in_a_table():
     assert_close([act.cross_entropy(X, as_table(CLASSES))], by_pytorch(entropy(CLASSES), X))
 
@@ -214,6 +240,9 @@ def test_a_masked_label_is_ignored():
         (lambda: act.cross_entropy(da.ones((6, 5)), CLASSES[:1]), r"labels has shape \(1,\)"),
         (lambda: act.cross_entropy(MASKED, CLASSES + 1), "a label is 5"),
         (lambda: act.rms_norm(as_data_array(X), as_data_array(CLASSES)), "weight has dimensions"),
+        (lambda: act.rms_norm(as_data_array(X), as_data_array(W)[1:]), "lacks some labels of x"),
+        (lambda: act.softmax(da.ones(3)[da.ones(3) > 0]), "compute_chunk_sizes"),
+        (lambda: act.softmax_bwd(xr.Dataset({"a": 1}), xr.Dataset()), "the same variables"),
         (lambda: act.rms_norm(as_table(X), pd.Series(W)), "the same labels"),
     ],
 )

@@ -1,6 +1,7 @@
 """Lets PyTorch's autograd follow a call. It is imported when a tensor first requires grad."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, NamedTuple
 
 import torch
@@ -21,7 +22,7 @@ class Call(NamedTuple):
     def of(cls, op: Any, arguments: Arguments, options: Options) -> tuple["Call", list[Any]]:
         values = (*arguments, options.get("where", True))
         places = tuple([i for i, each in enumerate(values) if isinstance(each, torch.Tensor)])
-        others = tuple([None if i in places else each for i, each in enumerate(values)])
+        others = tuple([None if i in places else _frozen(each) for i, each in enumerate(values)])
         settings = {name: each for name, each in options.items() if name != "where"}
         return cls(op, others, settings, places), [values[i] for i in places]
 
@@ -40,6 +41,11 @@ class Call(NamedTuple):
         """For the tensors with these numbers. A gradient may still have a broadcast shape."""
         places = tuple([self.places[i] for i in wanted])
         return self.op.backward(dys, ys, places, *self.filled(tensors))
+
+
+def _frozen(value: Any) -> Any:
+    """Autograd notices when a saved tensor changes, but not a list or another library's array."""
+    return deepcopy(value) if type(value) is list or hasattr(value, "__deepcopy__") else value
 
 
 def save(

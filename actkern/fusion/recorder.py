@@ -85,8 +85,8 @@ class Recorder:
             self.refuse(f"{op.__name__} takes no out= here")
         settings = {name: value for name, value in options.items() if name != "target"}
         mask = settings.pop("where", None)
-        if declared := op.__signature__.parameters.get("axis"):
-            settings["axis"] = as_axis(settings.get("axis", declared.default))
+        if "axis" not in op.rules.arguments and (own := op.__signature__.parameters.get("axis")):
+            settings["axis"] = as_axis(settings.get("axis", own.default))
         if op.rules.inlines and mask is None and not settings:
             return op.rules.inlines(self, arguments)
         if op.rules.expands:

@@ -1,4 +1,4 @@
-"""xarray's and pandas' operands are matched by label, and the results keep the labels."""
+"""Labelled operands are matched by label, and the results keep the labels."""
 
 import sys
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ... import dtypes
+from ...arrays.kinds import is_instance
 from .. import tables
 from .call import RowCall, Span
 
@@ -14,6 +15,8 @@ def on_datasets(call: RowCall) -> Any:
     xarray = sys.modules["xarray"]
     sets = {name: a for name, a in call.operands.items() if isinstance(a, xarray.Dataset)}
     model = next(iter(sets.values()))
+    if any({*each.data_vars} != {*model.data_vars} for each in sets.values()):
+        raise ValueError(f"{call.name}: the Datasets must have the same variables")
     results = {key: call(**{name: a[key] for name, a in sets.items()}) for key in model.data_vars}
 
     def finish(variables: Any, span: Span) -> Any:
@@ -30,7 +33,7 @@ def on_data_arrays(call: RowCall) -> Any:
     arrays = {name: a for name, a in call.operands.items() if isinstance(a, xarray.DataArray)}
     if not (whole := [*call.whole(arrays).values()]):
         return call(**{name: array.data for name, array in arrays.items()})
-    model = whole[0]
+    model, main = whole[0], next(iter(call.whole(arrays)))
     if (axis := call.setting("axis")) is not None:
         places = [
             _position(call, each, model) for each in (axis if type(axis) is tuple else [axis])
@@ -52,6 +55,8 @@ def on_data_arrays(call: RowCall) -> Any:
             raise ValueError(f"{call.name}: {name} has dimensions {array.dims}, not {(*dims,)}")
         arrays[name] = array.squeeze([dim for dim in array.dims if dim not in own], drop=True)
     arrays = dict(zip(arrays, xarray.align(*arrays.values(), copy=False), strict=True))
+    if len(whole) < len(arrays) and arrays[main].shape != xarray.align(*whole, copy=False)[0].shape:
+        raise ValueError(f"{call.name}: an operand lacks some labels of {main}; align them first")
     coords = {key: c.variable for a in reversed(arrays.values()) for key, c in a.coords.items()}
 
     def finish(values: Any, span: Span) -> Any:
@@ -97,6 +102,26 @@ def on_tables(call: RowCall) -> Any:
         given[name] = _aligned(call.name, table, labels(call.form.operands[name]))
     call = call.changed(**given)
     return call.each_result(finish, call(**{name: _values(a) for name, a in given.items()}))
+
+
+def on_polars(call: RowCall) -> Any:
+    """As pandas' Series, with no labels to match."""
+    given = {k: a for k, a in call.operands.items() if is_instance(a, "polars", "Series")}
+    model = next(iter(call.whole(given).values()), None)
+
+    def values(series: Any) -> np.ndarray:
+        plain = tables.polars_values(series)
+        return (
+            np.ma.MaskedArray(plain, series.is_null().to_numpy()) if series.has_nulls() else plain
+        )
+
+    def finish(result: Any, _: Span) -> Any:
+        if model is None or np.ndim(result) != 1:
+            return None if model is not None and result is np.ma.masked else result
+        missing = np.flatnonzero(np.ma.getmaskarray(result))
+        return type(model)(model.name, np.ma.getdata(result)).scatter(missing, None)
+
+    return call.each_result(finish, call(**{name: values(a) for name, a in given.items()}))
 
 
 def _values(table: Any) -> np.ndarray:

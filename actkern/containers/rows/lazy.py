@@ -9,12 +9,21 @@ import numpy as np
 from ... import dtypes
 from ...arrays.kinds import is_instance, is_scalar
 from ...calls import checks, rows
+from .. import tables
+from ..lazy import is_dask
 from .call import RowCall, Span
 
 
 def on_arrays(call: RowCall) -> Any:
     dask = sys.modules["dask.array"]
-    arrays = {name: dask.asarray(a) for name, a in call.operands.items() if not is_scalar(a)}
+    if any(map(tables.is_table, call.operands.values())):
+        raise TypeError(f"{call.name}: a table cannot go with a Dask array; pass it as an array")
+    # A class is checked against the number of them, which the trial call below does not have.
+    arrays = {
+        k: dask.asarray(a) for k, a in call.operands.items() if k == "labels" or not is_scalar(a)
+    }
+    if any(np.isnan(array.size) for array in arrays.values()):
+        raise ValueError(f"{call.name}: a Dask array's size is unknown; call compute_chunk_sizes()")
     shape = checks.common_shape(call.name, call.whole(call.operands | arrays))
     ndim, row = len(shape), call.row(len(shape))
     samples = call(
@@ -78,32 +87,44 @@ def _part(results: Any, i: int, new_axes: tuple[int, ...]) -> Any:
 
 def on_tables(call: RowCall) -> Any:
     dask, spans = sys.modules["dask.dataframe"], call.form.operands
-    kinds = ("Series", "DataFrame")
-    lazy = {k: a for k, a in call.operands.items() if is_instance(a, "dask.dataframe", *kinds)}
-    ndim = max(table.ndim for table in lazy.values())
-    is_by_partition = ndim == 2 and call.row(ndim) == (-1,)
+    lazy = {k: a for k, a in call.operands.items() if _is_table(a) or (is_dask(a) and not a.ndim)}
+    model = max(lazy.values(), key=np.ndim)
+
+    def is_by_column(span: Span) -> bool:
+        return model.ndim == 2 and call.axes(span, 2) == (-1,)
+
+    def sample(name: str, value: Any) -> Any:
+        if is_dask(value):
+            return value.dtype.type(0)
+        meta = value._meta
+        return meta.reindex(model.columns, fill_value=0) if is_by_column(spans[name]) else meta
+
     for name, value in call.operands.items():
-        if not (name in lazy or is_scalar(value) or (is_by_partition and spans[name] is Span.ROW)):
+        if not (name in lazy or is_scalar(value) or is_by_column(spans[name])):
             raise TypeError(f"{call.name}: a Dask table goes only with another, or a scalar")
     trial = call.changed(causal="upper_left") if call.setting("causal") else call
-    samples, kernel = trial(**{name: a._meta for name, a in lazy.items()}), call.taking(lazy)
+    samples, kernel = trial(**{k: sample(k, a) for k, a in lazy.items()}), call.taking(lazy)
 
     # Only a row of a frame lies within one partition, which does not know its place for `causal`.
-    is_local = is_by_partition and not (call.setting("causal") or call.form.by_rows)
+    is_local = is_by_column(Span.ROW) and not (call.setting("causal") or call.form.by_rows)
     crosses_rows = Span.ROW in (*call.form.results, *map(spans.get, lazy))
-    if is_local and not crosses_rows:
+    are_aligned = all(_is_table(a) and a.divisions == model.divisions for a in lazy.values())
+    if is_local and are_aligned and not crosses_rows:
         return dask.map_partitions(kernel, *lazy.values(), meta=samples)
-    whole = [table.repartition(npartitions=1) for table in lazy.values()]
-    if call.form.results == (Span.ALL,) and len(call.whole(lazy)) == len(lazy):
-        return dask.map_partitions(kernel, *whole, meta=samples)
 
     def finish(pair: Any, span: Span) -> Any:
-        delayed, sample = pair
-        if np.ndim(sample):
-            return dask.from_delayed([delayed], sample.iloc[:0], verify_meta=False)
-        return sys.modules["dask.array"].from_delayed(delayed, (), sample.dtype)
+        delayed, meta = pair
+        if not np.ndim(meta):
+            return sys.modules["dask.array"].from_delayed(delayed, (), meta.dtype)
+        has_rows = model.known_divisions and call.axes(span, model.ndim)[0] == -model.ndim
+        ends = (model.divisions[0], model.divisions[-1]) if has_rows else None
+        return dask.from_delayed([delayed], meta.iloc[:0], ends, verify_meta=False)
 
-    delayed = sys.modules["dask"].delayed(kernel)(*whole)
+    delayed = sys.modules["dask"].delayed(kernel, pure=True)(*lazy.values())
     if len(call.form.results) == 1:
-        return finish((delayed, samples), Span.ALL)
+        return call.each_result(finish, (delayed, samples))
     return call.each_result(finish, [(delayed[i], each) for i, each in enumerate(samples)])
+
+
+def _is_table(value: Any) -> bool:
+    return is_instance(value, "dask.dataframe", "Series", "DataFrame")

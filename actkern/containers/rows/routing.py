@@ -18,6 +18,7 @@ LIBRARIES: tuple[tuple[str, str, Callable[[RowCall], Any]], ...] = (
     ("dask.array", "Array", lazy.on_arrays),
     ("pandas", "DataFrame", labelled.on_tables),
     ("pandas", "Series", labelled.on_tables),
+    ("polars", "Series", labelled.on_polars),
     ("sparse", "SparseArray", lambda call: call.op.rules.sparse(call.op)),
 )
 
