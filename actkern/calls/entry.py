@@ -5,7 +5,9 @@ other parameters, and last the target.
 """
 
 from collections.abc import Callable
+from functools import lru_cache
 from inspect import Parameter, Signature
+from types import CodeType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -40,6 +42,11 @@ class Keywords(NamedTuple):
         return cls("where" in others, settings)
 
 
+@lru_cache(maxsize=64)
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<string>", "exec")
+
+
 def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callable[..., Any]:
     """The caller must make the op its global ``op_``."""
     (has_mask, settings), declared = Keywords.of(signature, arguments), signature.parameters
@@ -54,8 +61,10 @@ def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callab
         settings=", ".join([*settings, target]),
     )
     namespace: dict[str, Any] = {"plans_": plans, "choice_": choice, "__name__": __name__}
-    exec(source, namespace)
+    exec(_compiled(source), namespace)
     function = namespace["call"]
+    # A copy, since Python and Dynamo keep notes on a function's code.
+    function.__code__ = function.__code__.replace(co_qualname=name)
     optional = [p for p in declared.values() if p.default is not p.empty]
     function.__qualname__ = name
     function.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)

@@ -21,18 +21,24 @@ from numba.misc.appdirs import user_cache_dir
 from ..lanes import processor
 
 
-def _sources(folder: Traversable) -> Iterator[Traversable]:
+def _walk(folder: Traversable) -> Iterator[Traversable]:
     for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
         if entry.is_dir() and entry.name != "__pycache__":
-            yield from _sources(entry)
+            yield from _walk(entry)
         elif entry.name.endswith((".py", ".pyc")) and entry.is_file():  # not an editor's dead link
             yield entry
 
 
-def _digest_of_sources() -> str:
+def _sources() -> list[Traversable]:
+    with suppress(OSError):
+        return [*_walk(files("actkern"))]
+    return []
+
+
+def _digest_of(sources: Iterable[Traversable]) -> str:
     """Where they cannot be read, as in a frozen program, it is one that nothing else has."""
     with suppress(OSError):
-        if text := b"\0".join(entry.read_bytes() for entry in _sources(files("actkern"))):
+        if text := b"\0".join(entry.read_bytes() for entry in sources):
             return sha256(text).hexdigest()
     return uuid4().hex
 
@@ -46,13 +52,13 @@ def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
 
 
 # Read at import: a file edited later is no longer the code that this process compiles.
-_STAMPS = _stamps(map(str, _sources(files("actkern"))))
-SOURCES = _digest_of_sources()
+_FILES = _sources()
+_STAMPS, SOURCES = _stamps(map(str, _FILES)), _digest_of(_FILES)
 
 
 def _is_edited() -> bool:
     """Reading every file would add a tenth to a small compilation, so the stamps come first."""
-    return not (_STAMPS and _stamps(_STAMPS) == _STAMPS) and _digest_of_sources() != SOURCES
+    return not (_STAMPS and _stamps(_STAMPS) == _STAMPS) and _digest_of(_sources()) != SOURCES
 
 
 def directory() -> Path:

@@ -134,18 +134,17 @@ def _spread(instructions: str, kind: str, names: Sequence[str]) -> str:
     return f"{geometric_mean(ratios.values()):.2f}× (least {ratios[least]:.2f}×, `{least}`)"
 
 
-def speed_summary(headline: bool = False) -> str:
+def speed_summary() -> str:
     lines = [
         (f"{dtype} {direction}", dtype, names)
-        for dtype in ("float32", "float64", "float16", "bfloat16")[: 2 if headline else None]
+        for dtype in ("float32", "float64", "float16", "bfloat16")
         for direction, names in (("forward", FORWARD), ("backward", BACKWARD))
     ]
-    if not headline:
-        lines += [
-            ("float32, `sin` to `logit`, both ways", "float32", SPECIAL),
-            ("float64, `sin` to `logit`, both ways", "float64", SPECIAL),
-            ("float32, the other ops", "float32", REST),
-        ]
+    lines += [
+        ("float32, `sin` to `logit`, both ways", "float32", SPECIAL),
+        ("float64, `sin` to `logit`, both ways", "float64", SPECIAL),
+        ("float32, the other ops", "float32", REST),
+    ]
     rows = ([title, *(_spread(i, *rest) for i in INSTRUCTION_SETS)] for title, *rest in lines)
     return markdown(["", *INSTRUCTION_SETS.values()], rows, 3)
 
@@ -189,7 +188,6 @@ TABLES = {
     "sweep": sweep,
     "peer_errors": lambda: _by_engine(lambda score: ulp(score["max_ulp_error"])),
     "peer_times": lambda: _by_engine(lambda score: f"{score['ns_per_element']:.3f}"),
-    "headline": lambda: speed_summary(headline=True),
     "speed_summary": speed_summary,
     "speed_by_op": speed_by_op,
     "versions": versions,

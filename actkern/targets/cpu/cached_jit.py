@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Annotated, Any, TypeVar, cast
 
 import numpy as np
@@ -36,10 +36,12 @@ def cached_njit(function: Function) -> Function:
     """Every argument is annotated, and is an array, a NumPy scalar or a 64-bit Python integer."""
     if config.DISABLE_JIT:
         return function
-    dispatcher = njit(nogil=True, **STRICT)(function)
+    made = cache(lambda: njit(nogil=True, **STRICT)(function))  # not at import, which it would slow
     entry_points: dict[tuple[Any, ...], Any] = {}
 
     def specialised(signature: tuple[Any, ...]) -> Any:
+        dispatcher = made()
+
         def build() -> bytes:
             dispatcher.compile(signature)
             return dumps(dispatcher.overloads[signature]._reduce())
