@@ -14,10 +14,12 @@ needs_timer = pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it ne
 INTERRUPTS = int(os.environ.get("ACTKERN_TEST_INTERRUPTS", "200"))
 
 INTERRUPTING = """
-import random, signal, time
+import random, signal, sys, time
 random.seed(0)
 act.set_num_threads(2)
 signal.signal(signal.SIGALRM, signal.default_int_handler)
+# Python reports and drops an interrupt that strikes in any weak reference's callback.
+sys.unraisablehook = lambda e: e.exc_type is KeyboardInterrupt or sys.__unraisablehook__(e)
 
 def is_interrupted(call, within):
     try:
