@@ -106,5 +106,5 @@ ROUTINES: dict[str, Callable[[], Call]] = {
     "eltwise_bwd large": lambda: partial(act.eltwise_bwd, "tanh", _dense(LARGE), _dense(LARGE)),
     "fuse small": partial(_fused, 16),
     "fuse large": partial(_fused, LARGE),
-    "fuse gradient": _fitted,
+    "value_and_grad mixture": _fitted,
 }
