@@ -25,7 +25,7 @@ def is_scalar(value: Any) -> bool:
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
     library = sys.modules.get(module)
-    return library is not None and isinstance(value, tuple(getattr(library, n, ()) for n in names))
+    return bool(library) and isinstance(value, tuple([getattr(library, n, ()) for n in names]))
 
 
 def is_container(value: Any) -> bool:
@@ -41,10 +41,13 @@ def is_lazy(value: Any) -> bool:
 
 
 def is_sparse(value: Any) -> bool:
+    if type(value) in PLAIN:
+        return False
+    if is_instance(value, "scipy.sparse", "sparray", "spmatrix"):
+        return True
     if is_tensor(value):
         return value.layout != sys.modules["torch"].strided and not value.is_nested
-    libraries = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return any(library and library.issparse(value) for library in libraries)
+    return bool((library := sys.modules.get("cupyx.scipy.sparse")) and library.issparse(value))
 
 
 def is_on_gpu(value: Any) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..annotations import Array
 from ..arrays import tensors
-from ..arrays.kinds import is_sparse
+from ..arrays.kinds import is_scalar, is_sparse
 from ..containers import memory
 from ..containers.bound import Arguments, Options
 from . import operands, zeros
@@ -107,6 +107,8 @@ class Stored:
     def where_nothing_is_stored(self, argument: Any) -> Any:
         if argument is self:
             return zeros.Zero(self.dtype)
+        if is_scalar(argument):
+            return argument
         if not is_stored_sparsely(argument):
             return memory.fetched(self.name, self._dense(argument))
         other = distinct(self.name, argument, take_apart(self.name, argument))
@@ -144,6 +146,8 @@ class Stored:
 
 
 def _is_array(value: Any) -> bool:
+    if is_scalar(value):
+        return False
     if isinstance(value, list | tuple) or is_stored_sparsely(value):
         return True
     return not isinstance(value, type) and bool(np.ndim(value))
