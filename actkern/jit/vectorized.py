@@ -103,7 +103,8 @@ class _Variant:
             for each, step in zip(job.inputs, steps, strict=True)
         ]
         kernel = Kernel(job.program, (*operands, Operand(dtype, dtype, step)), 1)
-        code = layouts.load(kernel, layout := layouts.for_any_row(job))
+        layout = layouts.for_any_row(job)._replace(stages=not self.is_adjacent)
+        code = layouts.load(kernel, layout)
         self.address, self.picoseconds = code.address, runtime.picoseconds(kernel, layout, code)
 
 

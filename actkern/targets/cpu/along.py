@@ -1,20 +1,22 @@
 """Vectors that lie along the rows: several of one long row, or one each of a few short rows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import reduce
 from itertools import cycle, repeat
 
 from ...dtypes import is_bfloat16
 from ...lanes import Lanes, keep_nan, maximum, minimum, where
-from ...lanes.control import CACHE_LINE, Variable, counting, load, repeating, store, when
+from ...lanes.control import CACHE_LINE, Variable, counting, load, on_stack, repeating, store, when
 from ...lanes.row import BLOCK, SUM, Accumulator, Reduction, carried
-from ...lanes.storage import decode_pairs, encode_pairs
+from ...lanes.storage import carrier, decode_pairs, encode_pairs
 from ...lanes.values import INDEX, joined
 from ..walk import Step
 from .memory import Run, first_lanes, packed, prefetch
 from .rows import Array, VectorRow, only, pooled
 
+STAGED = 8  # steps
 ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
 
 
@@ -30,6 +32,7 @@ class Along(VectorRow):
         self._starts, self._lengths = [self.zero] * count, [self.length] * count
         self._counts: Sequence[Lanes | None] = [None] * count  # of lanes at this step, unless all
         self._vectors, self._fetched = self.layout.vectors, set[Array]()
+        self._staged: dict[Array, Lanes] = {}
         self._drafts: dict[tuple[Array, Array], Callable[[], Lanes]] = {}
 
     def end_rows(self) -> None:
@@ -63,7 +66,10 @@ class Along(VectorRow):
 
         def whole_steps() -> None:
             self._vectors, self._counts = self.layout.vectors, [None] * self.layout.rows
-            with repeating(self.builder, lambda: done.get() <= shortest - size):
+            with (
+                self._staging(done, shortest - size + 1) as stop,
+                repeating(self.builder, lambda: done.get() < stop),
+            ):
                 self.offset = done.add(size)
                 self._fetched.clear()
                 body()
@@ -90,6 +96,35 @@ class Along(VectorRow):
                 ragged_steps([stop.get()], stop.get())
                 whole_steps()
                 stop.set(longest)
+
+    @contextmanager
+    def _staging(self, done: Variable, stop: Lanes) -> Iterator[Lanes]:
+        """Gives where the steps must stop, for each stretch of strided inputs that it has packed.
+
+        Gathered within a step, they would keep the processor from overlapping it with the next.
+        """
+        if not self.layout.stages:
+            yield stop
+            return
+        size = self.layout.width * self.layout.vectors
+        with repeating(self.builder, lambda: done.get() < stop):
+            start = done.get()
+            length = minimum((stop - start + size - 1) // size, STAGED) * size
+            for array in self.inputs:
+                if array.along is Step.ANY and not array.is_virtual:
+                    self._staged[array] = self._packed(array, start, length)
+            yield start + length
+        self._staged.clear()
+
+    def _packed(self, array: Array, start: Lanes, length: Lanes) -> Lanes:
+        """Where the row would begin, if it all lay as that stretch of it now does."""
+        width, itemsize = self.layout.width, array.stored.itemsize
+        memory = on_stack(self.builder, STAGED * width * self.layout.vectors * itemsize)
+        is_adjacent = array.stride == itemsize  # code for any stride may meet this one
+        with counting(0, where(is_adjacent, 0, length), width) as i:
+            run = Run(array.at(self.first, start + i), array.stride, Step.ANY, array.stored, width)
+            store(memory + i * itemsize, run.load())
+        return where(is_adjacent, array.at(self.first), memory - start * itemsize)
 
     def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
         before, rows, width = self.builder.block, self.layout.rows, self.layout.width
@@ -142,6 +177,9 @@ class Along(VectorRow):
             super().write(position, y, shift)
 
     def fetch(self, array: Array) -> Lanes:
+        if memory := self._staged.get(array):
+            address = memory + self.offset * array.stored.itemsize
+            return load(address, carrier(array.stored), self.layout.width, self._vectors)
         self._fetched.add(array)
         if self.is_in_pass and (array.along is not Step.NONE or array not in self.inputs):
             return joined([array.many(run) for run in self._runs(array)])

@@ -51,7 +51,9 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     else:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:
-        return layout._replace(is_elementwise=True)
+        inputs = kernel.sorted([*kernel.operands])[0]
+        is_strided = any(each.along is Step.ANY and not each.is_virtual for each in inputs)
+        return layout._replace(is_elementwise=True, stages=is_strided and layout.rows == 1)
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
     can_limit = layout.kind is Along and job.limits

@@ -42,6 +42,7 @@ class Layout(NamedTuple):
     can_limit: bool = False
     is_one_block: bool = False  # a row is so short that its sums carry no errors
     drafts_sums: bool = False  # many rows share them, and go into a plain sum a block at a time
+    stages: bool = False  # strided inputs are packed, a few steps at a time
     past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
 
