@@ -50,6 +50,20 @@ def test_a_steep_slope_beside_a_small_dy(name, parameters, dtype):
                 assert abs(result / (factor * slope) - 1) < 8 * np.finfo(dtype).eps, (factor, point)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_huge_factor_makes_up_for_an_exponential_that_underflows(dtype):
+    info = np.finfo(dtype)
+    huge, t = info.max / 2, np.linspace(0.8, 1.99, 400, dtype=dtype) * -np.log(info.max)
+    x = np.exp(t / 3.5)
+
+    def check(got, values, formula):
+        exact = [float(mp.mpf(float(huge)) * formula(mp.mpf(float(each)))) for each in values]
+        np.testing.assert_allclose(got, exact, 4 * info.eps)
+
+    check(act.exp_bwd(huge, t), t, mp.exp)
+    check(act.pow(x, 3.5, alpha=huge), x, lambda each: each**3.5)
+
+
 @pytest.mark.parametrize("name", ["glu", "swiglu", "geglu"])
 def test_a_huge_dy_beside_a_small_up(name):
     gate, largest = np.float32([1.5, 2, 2.5]), np.finfo(np.float32).max

@@ -100,6 +100,14 @@ FITS = [
         {32: 5, 64: 10},
     ),
     Fit(
+        "COTH",
+        "r coth(r/2) = 2 + r^2 P(r^2) for |r| <= ln(2)/2",
+        lambda z: (mp.sqrt(z) * mp.coth(mp.sqrt(z) / 2) - 2) / z,
+        lambda z: z * mp.sqrt(z) / 2,
+        both(0, (mp.ln(2) / 2 * 1.001) ** 2),
+        {32: 2, 64: 5},
+    ),
+    Fit(
         "TANH",
         "tanh(r) = r + r^3 P(r^2) for |r| <= ln(2)/4",
         odd_series(mp.tanh),

@@ -2,7 +2,7 @@
 
 import builtins
 
-from ..lanes import Lanes, copysign, fma, rint, square_root, where
+from ..lanes import Lanes, beyond, copysign, fma, primitive, rarely, rint, square_root, where
 from .declaring import Parameter, activation, activation_with
 from .math.exact import tamed
 from .math.exponential import LIFT
@@ -40,12 +40,16 @@ def square(x: Lanes) -> Lanes:
     return x * x
 
 
+@primitive
+def _twice_the_product(dy: Lanes, x: Lanes) -> Lanes:
+    """The smaller is doubled, which overflows only if the result does."""
+    return rarely(beyond(builtins.abs(x), LIFT), lambda: (dy + dy) * x, dy * (x + x))
+
+
 @square.gradient
 def square_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `square`: ``2 * x``."""
-    # The smaller is doubled, which overflows only if the product does.
-    is_large = builtins.abs(x) > LIFT
-    return where(is_large, dy + dy, dy) * where(is_large, x, x + x)
+    return _twice_the_product(dy, x)
 
 
 @activation

@@ -1,8 +1,23 @@
 """Straight between two kinks and flat outside them: the clips and the hard functions."""
 
-from math import inf, nan
+from math import inf
 
-from ..lanes import Lanes, Mask, clamp, fma, keep_nan, maximum, minimum, scalar, where
+from ..lanes import (
+    Lanes,
+    Mask,
+    clamp,
+    either_is_nan,
+    fma,
+    keep_nan,
+    maximum,
+    minimum,
+    nan_where,
+    primitive,
+    scalar,
+    where,
+)
+from ..lanes.control import choose
+from ..lanes.values import aligned, joined
 from .declaring import Lower, Parameter, Upper, activation, activation_with
 from .math.exact import tamed
 
@@ -10,12 +25,12 @@ from .math.exact import tamed
 @scalar
 def _reachable(bound: Lanes) -> Lanes:
     """NaN, which no x reaches, for a bound that never clips."""
-    return where(bound == -inf, nan, bound)
+    return nan_where(bound == -inf, bound)
 
 
 @scalar
 def _unless_flat(flat: Mask, dy: Lanes, x: Lanes, low: Lanes, high: Lanes) -> Lanes:
-    return keep_nan(x, keep_nan(keep_nan(low, high), where(flat, 0, dy)))
+    return nan_where(either_is_nan(x, abs(low) + abs(high)), where(flat, 0, dy))
 
 
 @activation_with(keeps_integers=True)
@@ -67,28 +82,34 @@ clip_v2.gradient_for("low")(lambda dy, x, low, high: where((x <= low) & (low < h
 clip_v2.gradient_for("high")(lambda dy, x, low, high: where(maximum(x, low) >= high, dy, 0))
 
 
-@scalar
-def _is_standard(alpha: Lanes, beta: Lanes) -> Mask:
-    """These parameters mean exactly (x + 3) / 6, though 1/6 has been rounded."""
-    return (alpha == 1 / 6) & (beta == 0.5)
+@primitive
+def _ramp(x: Lanes, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Mask, Mask, Lanes]:
+    """``v = alpha * x + beta``; where it is at most 0, and at least 1; and the slope of ``x v``."""
 
+    x = aligned(x, alpha, beta)[0]
 
-@scalar
-def _ramp(x: Lanes, alpha: Lanes, beta: Lanes) -> Lanes:
-    return where(_is_standard(alpha, beta), (x + 3) * alpha, fma(alpha, tamed(x, alpha), beta))
+    def plain(x: Lanes) -> Lanes:
+        v = fma(alpha, x, beta)
+        return joined(aligned(v, v, x.like(0), x.like(1), fma(alpha, x, v)))
 
+    def standard() -> Lanes:
+        # The defaults mean exactly (x + 3) / 6, and x + 3 rounds to 6 short of the kink.
+        return joined(aligned((x + 3) * alpha, x, x.like(-3), x.like(3), (x + x + 3) * alpha))
 
-@scalar
-def _ramp_ends(x: Lanes, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Mask, Mask]:
-    """The ramp, and where it is at most 0 and at least 1. x + 3 rounds to 6 short of the kink."""
-    v, standard = _ramp(x, alpha, beta), _is_standard(alpha, beta)
-    along = where(standard, x, v)
-    return v, along <= where(standard, -3, 0), along >= where(standard, 3, 1)
+    def special() -> Lanes:
+        is_standard = aligned((alpha == 1 / 6) & (beta == 0.5), x)[0]
+        return choose(
+            ~is_standard, lambda: where(is_standard, standard(), plain(tamed(x, alpha))), standard
+        )
+
+    is_special = (alpha == 1 / 6) | (alpha == 0)
+    v, along, start, end, slope = choose(is_special, special, lambda: plain(x)).split(len(x.parts))
+    return v, along <= start, along >= end, slope
 
 
 @scalar
 def _on_ramp(term: Lanes, x: Lanes, alpha: Lanes, beta: Lanes) -> Lanes:
-    v, closed, opened = _ramp_ends(x, alpha, beta)
+    v, closed, opened, _ = _ramp(x, alpha, beta)
     return keep_nan(v, where(closed | opened, 0, term))
 
 
@@ -99,7 +120,7 @@ def hardsigmoid(x: Lanes, *, alpha: Parameter = 1 / 6, beta: Parameter = 0.5) ->
     >>> hardsigmoid([-4.0, 0.0, 4.0])
     array([0. , 0.5, 1. ])
     """
-    return clamp(_ramp(x, alpha, beta), 0, 1)
+    return clamp(_ramp(x, alpha, beta)[0], 0, 1)
 
 
 @hardsigmoid.gradient
@@ -119,17 +140,14 @@ def hardswish(x: Lanes, *, alpha: Parameter = 1 / 6, beta: Parameter = 0.5) -> L
     >>> hardswish([-4.0, 1.5, 4.0])
     array([0.   , 1.125, 4.   ])
     """
-    v = _ramp(x, alpha, beta)
+    v = _ramp(x, alpha, beta)[0]
     return where(v <= 0, 0, x * minimum(v, 1))
 
 
 @hardswish.gradient
 def hardswish_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter, beta: Parameter) -> Lanes:
     """`dy` times the slope of `hardswish`: 0, then ``2 * alpha * x + beta``, then 1."""
-    _, closed, opened = _ramp_ends(x, alpha, beta)
-    # Only a tiny alpha leaves on the ramp an x that cannot be doubled.
-    is_tiny = abs(alpha) < 1e-9
-    slope = _ramp(x * where(is_tiny, 1, 2), alpha * where(is_tiny, 2, 1), beta)
+    _, closed, opened, slope = _ramp(x, alpha, beta)
     return where(closed, 0, dy * where(opened, 1, slope))
 
 

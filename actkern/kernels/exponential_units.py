@@ -1,17 +1,9 @@
 """Straight for positive x, exponential below: elu, selu and celu."""
 
-from ..lanes import Lanes, fma, full_like, maximum, minimum, where
+from ..lanes import Lanes, fma, full_like, maximum, minimum, small_product, where
 from .declaring import Parameter, activation, activation_with
 from .math.exact import divided_exponent
-from .math.exponential import (
-    exp,
-    exp_factors,
-    negative_expm1,
-    times_exp,
-    times_expm1,
-    times_steep,
-    vanishing_point,
-)
+from .math.exponential import exp, exp_factors, expm1, negative_expm1, times_exp, vanishing_point
 from .rectifiers import NEGATIVE_ALPHA, ZERO_ALPHA
 
 SELU_EXCESS = 0.0507009873554804934193349852946
@@ -35,8 +27,8 @@ def elu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
     large, small = exp_factors(maximum(x, vanishing_point(x)))
     # alpha goes into whichever factor it cannot push out of range.
     shrinks = abs(alpha) < 1
-    slope = (large * where(shrinks, alpha, 1)) * (small * where(shrinks, 1, alpha))
-    return dy * where(x > 0, 1, slope)
+    slope = small_product(large * where(shrinks, alpha, 1), small * where(shrinks, 1, alpha))
+    return small_product(dy, where(x > 0, 1, slope))
 
 
 @elu.gradient_from_output(NEGATIVE_ALPHA)
@@ -74,18 +66,17 @@ def celu(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
     """
     t, low = divided_exponent(minimum(x, 0), alpha)
     # Close to 0 the curve is x itself, and t may have underflowed.
-    return where((x > 0) | (abs(t) < 1e-20), x, times_expm1(alpha, t, low))
+    return where((x > 0) | (abs(t) < 1e-20), x, expm1(t, low, alpha))
 
 
 @celu.gradient
 def celu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
     """`dy` times the slope of `celu`: 1 if ``x > 0``, else ``e**(x / alpha)``."""
     t, low = divided_exponent(x, alpha)
-    slope = where(x > 0, 1, exp(t, low))
-    return times_steep(dy, slope, where(alpha < 0, t, 0), low)
+    return where(x > 0, dy, exp(t, low, dy))
 
 
 @celu.gradient_for("alpha")
 def _celu_for_alpha(dy: Lanes, x: Lanes, alpha: Lanes) -> Lanes:
     t = maximum(minimum(x, 0) / alpha, -1000)
-    return dy * (times_expm1(1, t) - times_exp(t, t))
+    return dy * (expm1(t) - times_exp(t, t))

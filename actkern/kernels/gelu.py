@@ -2,11 +2,10 @@
 
 from fractions import Fraction
 
-from ..lanes import Lanes, fma, maximum, minimum, primitive, where
-from ..lanes.rough import quotient
+from ..lanes import Lanes, fma, maximum, primitive, small_product, where
 from .declaring import activation
 from .math.exact import SQRT_2PI, exact_product
-from .math.exponential import decay_plus, exp_factors, with_left_tail
+from .math.exponential import exp_factors, logistic
 from .math.normal import times_normal_cdf, times_normal_cdf_slope
 from .math.piecewise import step, tabulated
 from .math.tables import GELU_TANH_BWD
@@ -34,7 +33,7 @@ def gelu_erf(x: Lanes) -> Lanes:
 @gelu_erf.gradient
 def gelu_erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `gelu_erf`: ``Phi(x) + x * phi(x)``."""
-    return dy * times_normal_cdf_slope(x)
+    return small_product(dy, times_normal_cdf_slope(x))
 
 
 def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
@@ -47,8 +46,7 @@ def _cubic(x: Lanes) -> tuple[Lanes, Lanes]:
 
 @primitive
 def _times_gate(x: Lanes) -> Lanes:
-    cubic, low = _cubic(minimum(x, 8))
-    return with_left_tail(quotient(x, decay_plus(cubic, 1, low, RATE)), x, cubic, low, RATE)
+    return logistic(*_cubic(x), x, RATE)
 
 
 @primitive
@@ -72,4 +70,4 @@ def gelu_tanh(x: Lanes) -> Lanes:
 @gelu_tanh.gradient
 def gelu_tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `gelu_tanh`."""
-    return dy * _times_gate_slope(x)
+    return small_product(dy, _times_gate_slope(x))

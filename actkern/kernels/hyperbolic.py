@@ -6,7 +6,7 @@ from ..lanes import Lanes, between, copysign, fma, maximum, primitive, rarely, s
 from ..lanes.rough import quotient, root
 from .declaring import activation
 from .math.exact import LN2
-from .math.exponential import half_exp_plus, times_steep
+from .math.exponential import half_exp_plus
 from .math.logarithm import log, log1p, ordinary_log1p
 from .math.root import half_over_root
 from .slopes import HUGE, over_quadratic
@@ -21,7 +21,7 @@ def sinh(x: Lanes) -> Lanes:
 @sinh.gradient
 def sinh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `sinh`: ``cosh(x)``."""
-    return times_steep(dy, cosh(x), abs(x), -0.0, 0.5)
+    return half_exp_plus(abs(x), 1, dy)
 
 
 @activation
@@ -33,7 +33,7 @@ def cosh(x: Lanes) -> Lanes:
 @cosh.gradient
 def cosh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `cosh`: ``sinh(x)``."""
-    return times_steep(dy, sinh(x), abs(x), -0.0, copysign(0.5, x))
+    return half_exp_plus(abs(x), -1, dy * copysign(1, x))
 
 
 @primitive

@@ -2,9 +2,10 @@
 
 from math import inf
 
-from ..lanes import Lanes, full_like, rint, where
+from ..lanes import Lanes, copysign, full_like, rint, where
 from .declaring import Parameter, activation
 from .math import exponential, logarithm
+from .math.exact import NO_LOW_PART
 from .math.power import is_odd, mend_overflow, times_power
 
 
@@ -21,7 +22,7 @@ def exp(x: Lanes) -> Lanes:
 @exp.gradient
 def exp_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `exp`: ``e**x``."""
-    return exponential.times_steep(dy, exp(x), x)
+    return exponential.exp(x, NO_LOW_PART, dy)
 
 
 @exp.gradient_from_output()
@@ -53,7 +54,7 @@ def expm1(x: Lanes) -> Lanes:
     >>> expm1([1e-20])
     array([1.e-20])
     """
-    return exponential.times_expm1(1, x)
+    return copysign(exponential.expm1(x), x)
 
 
 @expm1.gradient

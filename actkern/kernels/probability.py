@@ -1,6 +1,6 @@
 """The error functions, and the inverse of the logistic."""
 
-from ..lanes import Lanes, between, copysign, fma, minimum, primitive, rarely
+from ..lanes import Lanes, between, copysign, fma, minimum, primitive, rarely, small_product
 from ..lanes.rough import quotient
 from .declaring import activation
 from .math import normal
@@ -21,7 +21,7 @@ def erf(x: Lanes) -> Lanes:
 @erf.gradient
 def erf_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `erf`: ``2 / sqrt(pi) * e**-(x**2)``."""
-    return dy * normal.erf_slope(x)
+    return small_product(dy, normal.erf_slope(x))
 
 
 @activation

@@ -3,9 +3,9 @@
 from operator import eq, lt
 
 from ..definition import Forbid
-from ..lanes import Lanes, fma, full_like, keep_nan, maximum, primitive, where
+from ..lanes import Lanes, fma, full_like, keep_nan, maximum, primitive, small_product, where
 from .declaring import Parameter, activation_with
-from .math.exact import scaled_exponent
+from .math.exact import bounded, scaled_exponent
 from .math.exponential import LIFT, lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
 from .math.piecewise import folded, tabulated
@@ -61,14 +61,14 @@ def soft_relu(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
     t, low = scaled_exponent(x, alpha)
     # The lift comes off after a division that enlarges, and before one that shrinks.
     early = where(abs(alpha) < 1, LIFT, 1)
-    return fma(_lifted_excess(t, low) / (alpha * early), early / LIFT, where(t > 0, x, 0))
+    return fma(_lifted_excess(t, bounded(low)) / (alpha * early), early / LIFT, where(t > 0, x, 0))
 
 
 @soft_relu.gradient
 def soft_relu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
     """`dy` times the slope of `soft_relu`: ``logistic(alpha * x)``."""
     t, low = scaled_exponent(x, alpha)
-    return dy * logistic(t, low)
+    return small_product(dy, logistic(t, low))
 
 
 @soft_relu.gradient_for("alpha")

@@ -1,10 +1,10 @@
 """x times a logistic-like gate of x: swish and mish."""
 
-from ..lanes import Lanes, fma, maximum, minimum, primitive, where
+from ..lanes import Lanes, fma, maximum, primitive, small_product, where
 from ..lanes.rough import quotient
 from .declaring import Parameter, activation
-from .math.exact import scaled_exponent
-from .math.exponential import decay_plus, exp_factors, vanishing_point, with_left_tail
+from .math.exact import bounded, scaled_exponent
+from .math.exponential import exp_factors, growth, logistic, vanishing_point, with_exp
 from .math.piecewise import step, tabulated
 from .math.tables import MISH_BWD, SWISH_BWD
 from .sigmoids import logistic_bwd
@@ -19,7 +19,7 @@ def swish(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
     array([-0.269,  1.762])
     """
     t, low = scaled_exponent(x, alpha)
-    return with_left_tail(x / decay_plus(minimum(t, 40), 1, low), x, t, low)
+    return logistic(t, low, x)
 
 
 @primitive
@@ -36,10 +36,20 @@ def swish_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
     That is ``s + t * s * (1 - s)``, with ``s = logistic(t)`` and ``t = alpha * x``.
     """
     t, low = scaled_exponent(x, alpha)
-    return dy * _swish_slope(t, low)
+    return small_product(dy, _swish_slope(t, bounded(low)))
 
 
 swish.gradient_for("alpha")(lambda dy, x, alpha: logistic_bwd(x, alpha * x) * x * dy)
+
+
+@primitive
+def _times_mish_gate(x: Lanes) -> Lanes:
+    def formula(r: Lanes, scale: Lanes) -> Lanes:
+        # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
+        v = fma(growth(r, -1, precise=True), scale, 0.5)
+        return quotient(x, v + quotient(0.25, v))
+
+    return with_exp(formula, x, rate=-1, powers=(0, -1))
 
 
 @activation
@@ -49,9 +59,7 @@ def mish(x: Lanes) -> Lanes:
     >>> mish([-1.0, 2.0]).round(3)
     array([-0.303,  1.944])
     """
-    # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
-    v = decay_plus(minimum(x, 40), 0.5)
-    return with_left_tail(quotient(x, v + quotient(0.25, v)), x, x)
+    return _times_mish_gate(x)
 
 
 @primitive
@@ -59,13 +67,13 @@ def mish(x: Lanes) -> Lanes:
 def _mish_slope(x: Lanes) -> Lanes:
     x = maximum(x, vanishing_point(x))
     large, small = exp_factors(x)
-    e = large * small
+    e = small_product(large, small)
     above = fma(fma(e + 4, e, fma(x, 4, 6)), e, fma(x, 4, 4))
     below = fma(e + 2, e, 2)
-    return where(x > 21, 1, large * (above / (below * below)) * small)
+    return where(x > 21, 1, small_product(large * (above / (below * below)), small))
 
 
 @mish.gradient
 def mish_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `mish`."""
-    return dy * _mish_slope(x)
+    return small_product(dy, _mish_slope(x))

@@ -1,23 +1,23 @@
 """The S-shaped curves: logistic, tanh and softsign."""
 
-from operator import mul
-
 from ..lanes import Lanes, clamp, fma, maximum, minimum, primitive
 from .declaring import activation
 from .math import exponential
-from .math.exponential import exp_factors, vanishing_point
+from .math.exponential import growth, with_exp
 
 
-@primitive
-def _logistic_bell(x: Lanes, rate: int = 1) -> Lanes:
-    """The slope of ``rate * logistic(rate * x)``. y(1 - y) would be 0 once y rounds to 1."""
-    e = mul(*exp_factors(maximum(-abs(x), vanishing_point(x) / rate), rate=rate))
-    return e / (fma(e, e + 2, 1) if rate == 1 else fma(e, fma(e, 0.25, 0.5), 0.25))
+def _times_bell(dy: Lanes, x: Lanes, rate: int) -> Lanes:
+    """For the slope of ``rate * logistic(rate * x)``. y(1 - y) would be 0 once y rounds to 1."""
+
+    def bell(r: Lanes, scale: Lanes) -> Lanes:
+        e = growth(r, -rate) * scale
+        return e / (fma(e, e + 2, 1) if rate == 1 else fma(e, fma(e, 0.25, 0.5), 0.25))
+
+    return with_exp(bell, abs(x), rate=-rate, powers=(1, 0), factor=dy)
 
 
-@primitive
-def _tanh_bell(x: Lanes) -> Lanes:
-    return _logistic_bell(x, 2)
+_times_logistic_bell = primitive(lambda dy, x: _times_bell(dy, x, 1))
+_times_tanh_bell = primitive(lambda dy, x: _times_bell(dy, x, 2))
 
 
 @activation
@@ -33,7 +33,7 @@ def logistic(x: Lanes) -> Lanes:
 @logistic.gradient
 def logistic_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `logistic`: ``logistic(x) * logistic(-x)``."""
-    return dy * _logistic_bell(x)
+    return _times_logistic_bell(dy, x)
 
 
 @logistic.gradient_from_output()
@@ -55,7 +55,7 @@ def tanh(x: Lanes) -> Lanes:
 @tanh.gradient
 def tanh_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `tanh`: ``1 / cosh(x)**2``."""
-    return dy * _tanh_bell(x)
+    return _times_tanh_bell(dy, x)
 
 
 @tanh.gradient_from_output()

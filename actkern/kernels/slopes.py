@@ -1,6 +1,6 @@
 """Pieces that the gradients of several families share."""
 
-from ..lanes import Lanes, copysign, fma, primitive, rarely
+from ..lanes import Lanes, copysign, fma, primitive, rarely, small_product
 
 HUGE = 2.0**60  # beside it 1 is lost in any precision, and its square still fits
 
@@ -8,8 +8,8 @@ HUGE = 2.0**60  # beside it 1 is lost in any precision, and its square still fit
 @primitive
 def gated_slope(large: Lanes, small: Lanes, rise: Lanes) -> Lanes:
     """The slope of ``x * logistic(t)``, from the `exp_factors` of t and ``rise = 1 + x t'``."""
-    e = large * small
-    return large * ((e + rise) / fma(e, e + 2, 1)) * small
+    e = small_product(large, small)
+    return small_product(large * ((e + rise) / fma(e, e + 2, 1)), small)
 
 
 @primitive

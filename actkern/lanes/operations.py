@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from llvmlite import ir
@@ -24,6 +25,18 @@ def fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
 
 
 @primitive
+def small_product(a: Lanes, b: Lanes | float) -> Lanes:
+    """``a * b``, where that or a factor may be subnormal.
+
+    After one such product or quotient, Zen 3 runs thousands at half speed. An `fma` is exempt.
+    """
+    a, b = aligned(a, a.like(b))
+    if a.width == 1:
+        return a * b
+    return fma(a, b, a.like(-0.0).call("arithmetic.fence"))  # or LLVM would make it a product
+
+
+@primitive
 def minimum(x: Lanes, limit: Lanes | float) -> Lanes:
     """The smaller. A NaN `x` stays; a NaN `limit` is ignored."""
     return where(x > limit, limit, x)
@@ -41,10 +54,21 @@ def clamp(x: Lanes, low: Lanes | float, high: Lanes | float) -> Lanes:
 
 
 @primitive
+def either_is_nan(a: Lanes, b: Lanes) -> Mask:
+    found = a.map(partial(a.builder.fcmp_unordered, "uno"), b)
+    return Mask(a.builder, found.parts, a.dtype, found.width)
+
+
+@primitive
+def nan_where(mask: Mask, y: Lanes) -> Lanes:
+    # All ones is a NaN, which makes this an OR and not the slower blend.
+    return where(mask, y.bits.like(-1).view(y.dtype), y)
+
+
+@primitive
 def keep_nan(source: Lanes, y: Lanes) -> Lanes:
     """`y`, but NaN where `source` is: a comparison alone would lose it."""
-    # All ones is a NaN, which makes this an OR and not the slower blend.
-    return where(source != source, source.bits.like(-1).view(y.dtype), y)
+    return nan_where(source != source, y)
 
 
 @primitive
@@ -90,8 +114,10 @@ def _to_integer(x: Lanes, intrinsic: str, rounding: str) -> Lanes:
     return x.ptx(f"cvt.{rounding}.{kind}.{kind}", x.dtype) if x.is_on_gpu else x.call(intrinsic)
 
 
-def literal(x: Lanes) -> float | None:
-    """The number that `x` is, if it is a constant of one lane."""
+def literal(x: Lanes | float) -> float | None:
+    """The number that `x` is, if it is one, or a constant of one lane."""
+    if not isinstance(x, Lanes):
+        return x
     part, *others = x.parts
     return part.constant if x.width == 1 and not others and type(part) is ir.Constant else None
 

@@ -5,7 +5,7 @@ from math import inf
 
 import numpy as np
 
-from ...lanes import Lanes, clamp, fma, if_any, primitive, where
+from ...lanes import Lanes, clamp, fma, primitive, rarely, where
 from ...lanes.operations import literal
 
 LN2 = Fraction("0.693147180559945309417232121458176568075500134")
@@ -16,6 +16,11 @@ SQRT_2PI = Fraction("2.506628274631000502415765284811045253006986740")
 # Adding -0.0 changes no bit of any number, so the compiler drops the addition. It keeps +0.0.
 NO_LOW_PART = -0.0
 MOST_LOW = 2.0**-13
+
+
+def no_low_part(like: Lanes) -> Lanes:
+    """As one lane, which `literal` knows."""
+    return Lanes.constant(like.builder, NO_LOW_PART, like.dtype)
 
 
 def integer_rounder(like: Lanes) -> float:
@@ -29,6 +34,13 @@ def in_parts(constant: Fraction, like: Lanes, count: int = 2) -> list[float]:
     for _ in range(count):
         parts.append(float(like.dtype.type(constant - sum(map(Fraction, parts)))))
     return parts
+
+
+def short_parts(constant: Fraction, like: Lanes) -> tuple[float, float]:
+    """Two, of which the first has so few bits that any exponent times it is exact."""
+    unit = 2 ** (like.precision // 2 - 1)
+    high = Fraction(round(constant * unit), unit)
+    return float(high), float(constant - high)
 
 
 def unit_scale(size: Lanes) -> Lanes:
@@ -53,26 +65,30 @@ def exact_sum(larger: Lanes, smaller: Lanes) -> tuple[Lanes, Lanes]:
 @primitive
 def divided_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
     """``x / alpha`` for an exponent, in two parts."""
-    t = x / alpha
-    return t, where((alpha != 1) & (abs(t) < 2000), fma(-t, alpha, x) / alpha, NO_LOW_PART)
+    if literal(alpha) == 1:
+        return x, no_low_part(x)
+    t, largest = x / alpha, float(np.finfo(x.dtype).max)
+    return t, fma(-t, alpha, x) * clamp(1 / alpha, -largest, largest)
 
 
 @primitive
 def tamed(x: Lanes, alpha: Lanes) -> Lanes:
     """`x`, ready to be multiplied by `alpha`: zero times infinity must give zero, not NaN."""
-
-    def finite() -> Lanes:
-        return where((alpha == 0) & (abs(x) == inf), 0, x)
-
-    return if_any(alpha == 0, finite, x) if alpha.width == 1 else finite()
+    return rarely(alpha == 0, lambda: where(abs(x) == inf, 0, x), x)
 
 
 @primitive
 def scaled_exponent(x: Lanes, alpha: Lanes) -> tuple[Lanes, Lanes]:
     """``alpha * x`` for an exponent, where one rounding would cost 60 ULP in the tails."""
     if literal(alpha) == 1:
-        return x, x.like(NO_LOW_PART)
-    t, low = exact_product(alpha, tamed(x, alpha))
-    # It is larger than this, or NaN, only where the curve has long been flat.
+        return x, no_low_part(x)
+    return exact_product(alpha, tamed(x, alpha))
+
+
+@primitive
+def bounded(low: Lanes) -> Lanes:
+    """An exponent's low part, which is large or NaN only where the curve has long been flat."""
+    if literal(low) == 0:
+        return low
     low = where(low > -MOST_LOW, low, -MOST_LOW)
-    return t, where(low < MOST_LOW, low, MOST_LOW)
+    return where(low < MOST_LOW, low, MOST_LOW)

@@ -6,30 +6,37 @@ An exponent may come with a `low` part, and with a constant `rate` that multipli
 
 from collections.abc import Callable, Sequence
 from fractions import Fraction
-from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
 from ...lanes import (
     Lanes,
-    between,
     beyond,
     clamp,
-    copysign,
     fma,
-    if_any,
     maximum,
+    minimum,
     polynomial,
     primitive,
-    rarely,
     rough,
+    small_product,
     where,
 )
 from ...lanes.avx512 import scale_512
 from ...lanes.control import choose
-from .coefficients import EXP, EXPM1, TANH
-from .exact import LN2, NO_LOW_PART, in_parts, integer_rounder
+from ...lanes.operations import literal
+from .coefficients import COTH, EXP, EXPM1, TANH
+from .exact import LN2, NO_LOW_PART, in_parts, integer_rounder, short_parts
 
+
+class Square(NamedTuple):
+    """In place of a low part: the exponent is the square of this, rounded."""
+
+    root: Lanes
+
+
+Low = Lanes | float | Square
 Rate = Fraction | int
 
 # Small values are carried 2^64 times too large, so that only the last step can be subnormal.
@@ -46,11 +53,23 @@ def power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
     return (biased << np.finfo(dtype).nmant).view(dtype)
 
 
-def reduce(x: Lanes, low: Lanes | float, rate: Rate, offset: Lanes | int) -> tuple[Lanes, Lanes]:
+def times_power_of_two(y: Lanes, exponent: Lanes, steps: int) -> Lanes:
+    """For an exponent of up to `steps` times the bias. At the lowest, the result is 0."""
+    bias = exponent_bias(y)
+    for _ in range(steps - 1):
+        step = clamp(exponent, -bias, bias)
+        y, exponent = small_product(y, power_of_two(step + bias, y.dtype)), exponent - step
+    return small_product(y, power_of_two(exponent + bias, y.dtype))
+
+
+def reduce(x: Lanes, low: Low, rate: Rate, offset: Lanes | int) -> tuple[Lanes, Lanes]:
     """Return r / rate, and an integer whose low bits are n + offset."""
     rounder = integer_rounder(x) + offset
     rounded = fma(x, float(rate / LN2), rounder)
     n = rounded - rounder
+    if isinstance(low, Square):
+        step, step_low = short_parts(LN2 / rate, x)
+        return fma(n, -step_low, fma(low.root, low.root, n * -step)), rounded.bits
     step, step_low = in_parts(LN2 / rate, x)
     return fma(n, -step_low, fma(n, -step, x) + low), rounded.bits
 
@@ -68,32 +87,70 @@ def series(r: Lanes, rate: Rate, precise: bool) -> list[float]:
     return [term * float(rate**power) for power, term in enumerate((1, *terms))]
 
 
-@primitive
-def exp(x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
-    def of_normal_result() -> Lanes:
-        r, biased = reduce(x, low, 1, exponent_bias(x))
-        return polynomial(r, series(r, 1, precise=False)) * power_of_two(biased, x.dtype)
+def with_exp(
+    formula: Callable[[Lanes, Lanes], Lanes],
+    x: Lanes,
+    low: Lanes | float = NO_LOW_PART,
+    rate: Rate = 1,
+    *,
+    powers: tuple[int, int] = (1, 1),
+    factor: Lanes | None = None,
+    offset: int = 0,
+) -> Lanes:
+    """``factor * formula(r / rate, 2^(n + offset))`` for any x, with no clamp on the usual path.
 
-    if x.width * x.precision != 512:
-        is_far = beyond(abs(x), float((exponent_bias(x) - 2) * LN2))
-        return choose(is_far, lambda: times_exp(x.like(1), x, low), of_normal_result, likely=False)
+    Where e^x is tiny, and where it is huge, the formula must be proportional to these `powers` of
+    it. There it is given a scale that it can hold, and the excess is multiplied in afterwards.
+    """
+    bias = exponent_bias(x)
+    most, factor = bias - 11, None if factor is None or literal(factor) == 1 else factor
+
+    def scaled(r: Lanes, biased: Lanes) -> Lanes:
+        y = formula(r, power_of_two(biased, x.dtype))
+        return y if factor is None else small_product(factor, y)
+
+    def far(steps: int) -> Lanes:
+        lowest, highest = (float((most + steps * bias * abs(p)) * LN2 / rate) for p in powers)
+        held = clamp(x, *sorted((-lowest, highest)))
+        held_low = low if literal(low) == 0 else where(held == x, low, x.like(0))
+        r, biased = reduce(held, held_low, rate, bias + offset)
+        origin = x.like(integer_rounder(x) + bias + offset).bits
+        near = maximum(biased, origin - most) if powers[0] else biased
+        near = minimum(near, origin + most) if powers[1] else near
+        y = times_power_of_two(scaled(r, near), (biased - near) * (powers[0] or powers[1]), steps)
+        return where(held == highest, 0, y) if powers[1] < 0 else y  # even for an infinite y
+
+    def up_to(halvings: int, inside: Callable[[], Lanes], outside: Callable[[], Lanes]) -> Lanes:
+        is_outside = beyond(abs(x), abs(float((halvings - 1) * LN2 / rate)))
+        return choose(is_outside, outside, inside, likely=False)
+
+    def unusual() -> Lanes:
+        if factor is None or powers[1] <= 0:
+            return far(1)
+        return up_to(most + bias, lambda: far(1), lambda: far(2))  # the factor may make up for more
+
+    return up_to(most, lambda: scaled(*reduce(x, low, rate, bias + offset)), unusual)
+
+
+def growth(r: Lanes, rate: Rate = 1, precise: bool = False) -> Lanes:
+    return polynomial(r, series(r, rate, precise))
+
+
+@primitive
+def exp(x: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | None = None) -> Lanes:
+    """``factor * e^x``, which overflows only if that does."""
+    if factor is not None or x.width * x.precision != 512:
+        return with_exp(lambda r, scale: growth(r) * scale, x, low, factor=factor)
     # The same bits: AVX-512 has one instruction that scales by any power of two.
     limit, rounder = float(2 * exponent_bias(x) * LN2), integer_rounder(x)
     r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)
-    return scale_512(polynomial(r, series(r, 1, precise=False)), rounded.view(x.dtype) - rounder)
+    return scale_512(growth(r), rounded.view(x.dtype) - rounder)
 
 
 @primitive
-def times_exp(
-    factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1, precise: bool = False
-) -> Lanes:
-    """``factor * e^x`` for any x, even where e^x alone would overflow or be subnormal."""
-    reach = 2 * exponent_bias(x)
-    limit = abs(float(reach * LN2 / rate))
-    r, twice_biased = reduce(clamp(x, -limit, limit), low, rate, reach)
-    half = twice_biased >> 1
-    first, second = power_of_two(half, x.dtype), power_of_two(twice_biased - half, x.dtype)
-    return polynomial(r, series(r, rate, precise)) * first * factor * second
+def times_exp(factor: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> Lanes:
+    """As `exp`, with one more term, for a caller that adds errors of its own."""
+    return with_exp(lambda r, scale: growth(r, rate, True) * scale, x, low, rate, factor=factor)
 
 
 def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
@@ -101,7 +158,7 @@ def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO
     bias, places = exponent_bias(x), np.finfo(x.dtype).nmant
     limit = float(8 * bias * LN2)
     r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)
-    y = polynomial(r, series(r, 1, precise=True))
+    y = growth(r, precise=True)
     exponent = rounded - x.like(integer_rounder(x)).bits
     for factor in factors:
         is_small = abs(factor) < 1
@@ -109,23 +166,7 @@ def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO
         own = (abs(normal).bits >> places) - bias
         y = y * where(factor == 0, factor, (normal.bits - (own << places)).view(x.dtype))
         exponent = exponent + where(is_small, own - LIFT_BITS, own)
-    for _ in range(2):
-        step = clamp(exponent, 1 - bias, bias)
-        y, exponent = y * power_of_two(step + bias, x.dtype), exponent - step
-    return y
-
-
-@primitive
-def times_steep(
-    dy: Lanes, slope: Lanes, x: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | float = 1
-) -> Lanes:
-    """``dy * slope``, where the slope, ``factor * e^x``, may overflow though the product fits."""
-
-    def rescued() -> Lanes:
-        overflows = (abs(slope) == inf) & (abs(dy) < inf) & (x < inf)
-        return where(overflows, product_with_exp([dy, x.like(factor)], x, low), dy * slope)
-
-    return if_any(beyond(x, float(exponent_bias(x) * LN2)), rescued, dy * slope)
+    return times_power_of_two(y, clamp(exponent, -2 * bias, 2 * bias), 2)
 
 
 @primitive
@@ -135,10 +176,10 @@ def vanishing_point(x: Lanes) -> Lanes:
 
 
 @primitive
-def exp_factors(x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> tuple[Lanes, Lanes]:
+def exp_factors(x: Lanes, low: Low = NO_LOW_PART, rate: Rate = 1) -> tuple[Lanes, Lanes]:
     """Two normal numbers whose product is e^x, for x from `vanishing_point` to 43.
 
-    Multiply anything else into the first, and the second in last.
+    Multiply anything else into the first, and the second in last, as a `small_product`.
     """
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     lowered = [term / LIFT for term in series(r, rate, precise=False)]
@@ -146,15 +187,13 @@ def exp_factors(x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1) -> t
 
 
 @primitive
-def lifted_exp(
-    factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
-) -> Lanes:
+def lifted_exp(factor: Lanes | float, x: Lanes, low: Low = NO_LOW_PART, rate: Rate = 1) -> Lanes:
     """``factor * e^x * LIFT`` with a single large rounding, for x from `vanishing_point` to 0."""
     if rough.is_rough(x):
         return factor * rough.power_of_two(fma(x, float(rate / LN2), LIFT_BITS))
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     scale = factor * power_of_two(biased, x.dtype)
-    return fma(scale * r, polynomial(r, series(r, rate, precise=True)[1:]), scale)
+    return fma(small_product(scale, r), polynomial(r, series(r, rate, precise=True)[1:]), scale)
 
 
 def exp_beside(peak: Lanes) -> Callable[[Lanes], Lanes]:
@@ -170,7 +209,7 @@ def exp_beside(peak: Lanes) -> Callable[[Lanes], Lanes]:
 
     def scaled(x: Lanes) -> Lanes:
         r, biased = reduce(maximum(x - centre, lowest), NO_LOW_PART, 1, offset)
-        return polynomial(r, series(r, 1, precise=False)) * power_of_two(biased, x.dtype)
+        return growth(r) * power_of_two(biased, x.dtype)
 
     return scaled
 
@@ -182,11 +221,9 @@ def negative_expm1(x: Lanes) -> Lanes:
 
 
 @primitive
-def times_expm1(factor: Lanes | float, x: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
-    """``factor * (e^x - 1)`` for any x, even where e^x alone would overflow."""
-    r, biased = reduce(maximum(x, -40), low, 1, exponent_bias(x))
-    y = factor * copysign(_scaled_expm1(r, power_of_two(biased, x.dtype)), x)
-    return rarely(x > 80, lambda: times_exp(x.like(factor), x, low, precise=True), y)
+def expm1(x: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | None = None) -> Lanes:
+    """``factor * (e^x - 1)``, but for the sign of a zero."""
+    return with_exp(_scaled_expm1, x, low, powers=(0, 1), factor=factor)
 
 
 def _scaled_expm1(r: Lanes, scale: Lanes) -> Lanes:
@@ -194,16 +231,17 @@ def _scaled_expm1(r: Lanes, scale: Lanes) -> Lanes:
 
 
 @primitive
-def half_exp_plus(a: Lanes, sign: Lanes | float) -> Lanes:
-    """``(e^a + sign * e^-a) / 2`` for a from 0 up, by the addition formula."""
-    r, biased = reduce(a, NO_LOW_PART, 1, exponent_bias(a) - 1)
-    up = power_of_two(biased, a.dtype)
-    down = (a.like(0.25).bits + a.like(1).bits - up.bits).view(a.dtype)
-    z, terms = r * r, EXPM1[a.precision]
-    even, odd = z * polynomial(z, terms[::2]), fma(r * z, polynomial(z, terms[1::2]), r)
-    level, slope = fma(down, sign, up), fma(-down, sign, up)
-    y = fma(slope, odd, fma(level, even, level))
-    return rarely(a > 80, lambda: times_exp(a.like(0.5), a, precise=True), y)
+def half_exp_plus(a: Lanes, sign: Lanes | float, factor: Lanes | None = None) -> Lanes:
+    """``factor * (e^a + sign * e^-a) / 2`` for a from 0 up, by the addition formula."""
+
+    def formula(r: Lanes, up: Lanes) -> Lanes:
+        down = (a.like(0.25).bits + a.like(1).bits - up.bits).view(a.dtype)
+        z, terms = r * r, EXPM1[a.precision]
+        even, odd = z * polynomial(z, terms[::2]), fma(r * z, polynomial(z, terms[1::2]), r)
+        level, slope = fma(down, sign, up), fma(-down, sign, up)
+        return fma(slope, odd, fma(level, even, level))
+
+    return with_exp(formula, a, powers=(0, 1), factor=factor, offset=-1)
 
 
 @primitive
@@ -216,36 +254,23 @@ def tanh(x: Lanes) -> Lanes:
     return fma(t, above, -below) / fma(-t, below, above)
 
 
-@primitive
-def logistic(t: Lanes, low: Lanes | float = NO_LOW_PART) -> Lanes:
-    """``1 / (1 + e^-t)``, both sides scaled down so that e^-t overflows only once that is 0."""
-    drop = 64
-    lowest = float(-(exponent_bias(t) + 1 + drop) * LN2)
-    r, biased = reduce(clamp(t, lowest, 40), low, -1, exponent_bias(t) - drop)
-    growth = polynomial(r, series(r, -1, precise=True))
-    return 2.0**-drop / fma(growth, power_of_two(biased, t.dtype), 2.0**-drop)
+def exp_fraction(r: Lanes, rate: Rate = 1) -> tuple[Lanes, Lanes]:
+    """Two numbers whose quotient is e^(rate r): quicker, in a formula that divides anyway."""
+    terms = (2, *COTH[r.precision])
+    even = polynomial(
+        r * r, [c * float(rate * Fraction(rate) ** (2 * k - 2)) for k, c in enumerate(terms)]
+    )
+    return even + r, even - r
 
 
 @primitive
-def decay_plus(
-    t: Lanes, addend: Lanes | float, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
+def logistic(
+    t: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | None = None, rate: Rate = 1
 ) -> Lanes:
-    """``e^-t + addend`` for t up to 80. Meaningless where `with_left_tail` takes over."""
-    r, biased = reduce(t, low, -rate, exponent_bias(t))
-    growth = polynomial(r, series(r, -rate, precise=True))
-    return fma(growth, power_of_two(biased, t.dtype), addend)
+    """``factor / (1 + e^-t)``."""
 
+    def formula(r: Lanes, scale: Lanes) -> Lanes:
+        below, above = exp_fraction(r, rate)
+        return rough.quotient(below, fma(above, scale, below))
 
-@primitive
-def with_left_tail(
-    y: Lanes, x: Lanes, t: Lanes, low: Lanes | float = NO_LOW_PART, rate: Rate = 1
-) -> Lanes:
-    """`y`, but ``x * e^t`` where t is so negative that e^-t overflows."""
-    start = float(-(exponent_bias(t) - 1) * LN2 / rate)
-
-    def far_left() -> Lanes:
-        # Saturated inputs, such as an attention mask's, stop short of the second exponential.
-        in_tail = between(t, start, 2 * start)
-        return rarely(in_tail, lambda: times_exp(x, t, low, rate, True), where(t < start, 0, y))
-
-    return if_any(beyond(t, start), far_left, y)
+    return with_exp(formula, t, low, -rate, powers=(0, -1), factor=factor)

@@ -5,14 +5,26 @@ from fractions import Fraction
 from math import pi, sqrt
 from operator import truediv
 
-from ...lanes import Lanes, copysign, fma, maximum, minimum, polynomial, primitive, where
+import numpy as np
+
+from ...lanes import (
+    Lanes,
+    copysign,
+    fma,
+    maximum,
+    minimum,
+    polynomial,
+    primitive,
+    small_product,
+    where,
+)
 from ...lanes.rough import quotient
 from .coefficients import ERF, MILLS, NORMAL
-from .exact import LN2, SQRT_2PI, exact_product
+from .exact import LN2, SQRT_2PI
 from .exponential import (
     LIFT,
-    LIFT_BITS,
     Rate,
+    Square,
     exp_factors,
     exponent_bias,
     lifted_exp,
@@ -26,32 +38,33 @@ FLAT = {32: 4, 64: 6}  # erf rounds to 1 here
 
 
 def distance(x: Lanes, rate: Rate = HALF_DOWN) -> Lanes:
-    """|x|, stopped where the lifted e^(rate x^2) is exactly 0."""
-    return minimum(abs(x), sqrt((exponent_bias(x) + LIFT_BITS) * LN2 / -rate))
+    """|x|, stopped where every curve here rounds to 0, but the lifted ones are still normal."""
+    halvings = exponent_bias(x) + np.finfo(x.dtype).nmant + 5
+    return minimum(abs(x), sqrt(halvings * LN2 / -rate))
 
 
-def fraction(a: Lanes, terms: Sequence[float], scale: float = 1) -> tuple[Lanes, Lanes]:
+def fraction(a: Lanes, terms: Sequence[float]) -> tuple[Lanes, Lanes]:
     above, below = terms[: len(terms) // 2], terms[len(terms) // 2 :]
-    return polynomial(a, [term * scale for term in above]), polynomial(a, (*below, 1))
+    return polynomial(a, above), polynomial(a, (*below, 1))
 
 
-def lifted_divisor(a: Lanes, stretch: float = 1) -> Lanes:
-    """``e^(-t^2/2) / Phi(-t) * LIFT``, at ``t = stretch * a``."""
-    # It is nearly a straight line, which damps the rounding errors of its bend.
-    bend = quotient(*fraction(t := a * stretch, NORMAL[a.precision], LIFT))
-    return fma(a, float(SQRT_2PI) * stretch * LIFT, fma(-t, bend, 2 * LIFT))
+def lifted_tail(factor: Lanes | float, a: Lanes, rate: Rate = HALF_DOWN) -> Lanes:
+    """``factor * Phi(-t) * LIFT``, where ``-t^2 / 2 = rate * a^2``."""
+    # The divisor is nearly a straight line, which damps the rounding errors of its bend.
+    stretch = sqrt(-2 * rate)
+    bend = quotient(*fraction(t := a * stretch, NORMAL[a.precision]))
+    divisor = fma(a, float(SQRT_2PI) * stretch, fma(-t, bend, 2))
+    return quotient(lifted_exp(factor, a * a, Square(a), rate), divisor)
 
 
 @primitive
 def normal_cdf(x: Lanes) -> Lanes:
-    a = distance(x)
-    return step(x, lifted_exp(1, *exact_product(a, a), HALF_DOWN) / lifted_divisor(a))
+    return step(x, small_product(lifted_tail(1, distance(x)), 1 / LIFT))
 
 
 @primitive
 def erfc(x: Lanes) -> Lanes:
-    a = distance(x, -1)
-    tail = quotient(lifted_exp(2, *exact_product(a, a), -1), lifted_divisor(a, sqrt(2)))
+    tail = small_product(lifted_tail(2, distance(x, -1), -1), 1 / LIFT)
     return where(x < 0, 2 - tail, tail)
 
 
@@ -65,8 +78,8 @@ def erf(x: Lanes) -> Lanes:
 def _bell(x: Lanes, rate: Rate, height: float) -> Lanes:
     """``height * e^(rate x^2)``."""
     a = distance(x, rate)
-    large, small = exp_factors(*exact_product(a, a), rate)
-    return large * height * small
+    large, small = exp_factors(a * a, Square(a), rate)
+    return small_product(large * height, small)
 
 
 def normal_density(x: Lanes) -> Lanes:
@@ -83,9 +96,7 @@ def erf_slope(x: Lanes) -> Lanes:
 def times_normal_cdf(x: Lanes) -> Lanes:
     """``x Phi(x)``, as ``max(x, 0) - |x| Phi(-|x|)``."""
     a = distance(x)
-    return maximum(x, 0) - quotient(
-        lifted_exp(a, *exact_product(a, a), HALF_DOWN), lifted_divisor(a)
-    )
+    return fma(lifted_tail(a, a), -1 / LIFT, maximum(x, 0))
 
 
 @primitive
@@ -94,5 +105,5 @@ def times_normal_cdf_slope(x: Lanes) -> Lanes:
     """``Phi(x) + x phi(x)``."""
     a = distance(x)
     difference = fma(a, -float(1 / SQRT_2PI), truediv(*fraction(a, MILLS[a.precision])))
-    large, small = exp_factors(*exact_product(a, a), HALF_DOWN)
-    return step(x, large * difference * small)
+    large, small = exp_factors(a * a, Square(a), HALF_DOWN)
+    return step(x, small_product(large * difference, small))

@@ -12,7 +12,8 @@ import numpy as np
 from ...lanes import Lanes, between, clamp, fma, maximum, polynomial, rarely, where
 from ...lanes.avx512 import ROWS, after, look_up
 from ...lanes.features import features
-from .exact import NO_LOW_PART, integer_rounder
+from ...lanes.operations import literal
+from .exact import integer_rounder, no_low_part
 
 Formula = Callable[..., Lanes]
 
@@ -36,7 +37,9 @@ def step(t: Lanes, left: Lanes) -> Lanes:
 
 def folded(t: Lanes, low: Lanes) -> tuple[Lanes, Lanes]:
     """``-|t + low|``, in two parts. With no low part, the compiler drops the second."""
-    return -abs(t), where((t > 0) & (low != 0), -low, low)
+    down = -abs(t)
+    flipped = (low.bits ^ t.bits ^ down.bits).view(t.dtype)
+    return down, low if literal(low) == 0 else flipped
 
 
 def tabulated(
@@ -52,7 +55,7 @@ def tabulated(
         def curve(t: Lanes, *low: Lanes) -> Lanes:
             if t.precision != 32 or t.is_on_gpu or not features().has_avx512:
                 return formula(t, *low)
-            core = complete(t, _evaluate(table, scale, t, *low or [t.like(NO_LOW_PART)]))
+            core = complete(t, _evaluate(table, scale, t, *low or [no_low_part(t)]))
             return rarely(between(t, *table.tail), lambda: formula(t, *low), core)
 
         return curve

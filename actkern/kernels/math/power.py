@@ -8,9 +8,10 @@ from operator import and_, or_
 import numpy as np
 
 from ...lanes import Lanes, Mask, between, fma, if_any, primitive, rarely, rint, square_root, where
+from ...lanes.control import choose
 from .exact import NO_LOW_PART, exact_product
 from .exponential import product_with_exp, times_exp
-from .logarithm import extended_log, split_log
+from .logarithm import at_ends, decompose, decompose_any, extended_log, is_unusual, split_log
 
 MODERATE = 4  # the largest exponent for which the shorter logarithm will do
 
@@ -69,18 +70,22 @@ def signed(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
 
 
 def moderate_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
-    log, log_low = split_log(abs(x))
-    rest = p * log_low
-    t = fma(p, log, rest)
-    low = fma(p, log, -t) + rest
-    low = if_any(p_low != 0, lambda: fma(p_low, log + log_low, low), low)
-    # Where t is infinite, this turns a NaN into a number that changes nothing.
-    low = where(low < 0.001, low, 0.001)
-    return times_exp(signed(factor, x, p, p_low, odd), t, low, precise=True)
+    def power(factor: Lanes, log: Lanes, log_low: Lanes) -> Lanes:
+        rest = p * log_low
+        t = fma(p, log, rest)
+        low = fma(p, log, -t) + rest
+        low = if_any(p_low != 0, lambda: fma(p_low, log + log_low, low), low)
+        return times_exp(factor, t, low)
+
+    def careful() -> Lanes:
+        log, log_low = split_log(*decompose_any(abs(x)))
+        return power(signed(factor, x, p, p_low, odd), at_ends(abs(x), log), log_low)
+
+    return choose(is_unusual(x), careful, lambda: power(factor, *split_log(*decompose(x))), False)
 
 
 def any_power(factor: Lanes, x: Lanes, p: Lanes, p_low: Lanes, odd: Mask) -> Lanes:
-    return times_exp(signed(factor, x, p, p_low, odd), *power_exponent(x, p, p_low), precise=True)
+    return times_exp(signed(factor, x, p, p_low, odd), *power_exponent(x, p, p_low))
 
 
 @primitive

@@ -98,7 +98,7 @@ def _integer_power(x: Lanes, exponent: Lanes) -> Lanes:
 
 
 def times_exp2(factor: Lanes, x: Lanes) -> Lanes:
-    return times_exp(factor, x, rate=LN2, precise=True)
+    return times_exp(factor, x, rate=LN2)
 
 
 def _lead(x: Lanes, y: Lanes) -> Lanes:
