@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import actkern as act
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 
 Function = Callable[..., torch.Tensor]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.engines.case import Array, Way
 from benchmarks.engines.xla import Formula
-from benchmarks.timing import time_interleaved
+from benchmarks.regression.timing import time_interleaved
 
 Run = Callable[[], Any]  # gives the results, in tuples of any depth
 Ways = Iterator[tuple[str, Run]]

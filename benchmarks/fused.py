@@ -30,7 +30,7 @@ import actkern as act
 from benchmarks.contest import XLA_OPTIONS, Run, Ways, contenders, fastest, flat, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
 from benchmarks.formulas import PROBLEMS, Function, Problem
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
 

@@ -18,7 +18,7 @@ import torch
 from torch.nn import functional
 
 import actkern as act
-from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
 from tests import gpu_emulation
 from tests.gpu_emulation.stand_ins import install_torch
 

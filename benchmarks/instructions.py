@@ -24,7 +24,7 @@ from actkern.calls import plans
 from actkern.ops.activations import OPS
 from actkern.targets.cuda import compiler
 from actkern.targets.cuda.rows import IN_REGISTERS
-from benchmarks.timing import print_header, print_row
+from benchmarks.regression.timing import print_header, print_row
 from reference.inputs import parameter_sets
 from tests import gpu_emulation
 

@@ -11,7 +11,7 @@ import torch
 
 import actkern as act
 from actkern.targets.cuda.runtime import driver
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 from tests import gpu_emulation
 
 

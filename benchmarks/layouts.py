@@ -22,7 +22,7 @@ import numpy as np
 import actkern as act
 from actkern.ops.activations import OPS
 from benchmarks.engines.case import Array, Case, make_case, page_aligned
-from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
 
 Ratios = dict[str, float]
 

@@ -16,7 +16,7 @@ import actkern as act
 from benchmarks.contest import allocating_xla_ways, contenders
 from benchmarks.engines import pytorch, xla
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
 
 Engines = dict[str, Iterable[Way]]
 Rows = Iterator[tuple[str, Engines, Call | None]]  # with the copy to compare against, if any

@@ -14,7 +14,7 @@ import torch
 
 import actkern as act
 from benchmarks.regression.everyday import CALLS, Everyday
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 
 LARGE = 10_000  # elements
 

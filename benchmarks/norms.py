@@ -21,7 +21,7 @@ import actkern as act
 from benchmarks.contest import Run, Ways, allocating_xla_ways, fastest, flat
 from benchmarks.engines.case import Array
 from benchmarks.engines.onnx_runtime import session
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 
 ELEMENTS, LENGTHS = 2**20, (64, 768, 4096)
 

@@ -21,7 +21,7 @@ import numpy as np
 
 import actkern as act
 from actkern.ops.activations import OPS
-from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
 
 DEFAULT_THREADS = act.get_num_threads()
 

@@ -33,7 +33,7 @@ from benchmarks.engines.case import (
     activation_of,
     make_case,
 )
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 from reference import ulp_error
 
 PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla", "xnnpack")

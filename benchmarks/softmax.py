@@ -18,7 +18,7 @@ from scipy import special
 import actkern as act
 from benchmarks.contest import contenders, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import print_header, print_row, time_interleaved
 
 PEERS = ("SciPy", "PyTorch", "XLA")
 Engines = dict[str, Iterator[Way] | list[Way]]

@@ -21,7 +21,7 @@ from actkern.sparse import masked_matmul, matmul
 from benchmarks import sparse_peers as peers
 from benchmarks.contest import flat
 from benchmarks.engines.case import Array
-from benchmarks.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
 from examples.sparse_graph import attend
 
 EDGES, PER_ROW, WIDTHS = 1_000_000, 20, (16, 64, 128)

@@ -76,6 +76,16 @@ def test_no_cancellation_overflow_or_underflow(name, eps):
     check(name, abs(z[None]) * np.float32(2e37), z[None] * 9, np.ones(100, "f4"), eps)
 
 
+@NORMS
+@pytest.mark.parametrize("size", [2e-38, 1e-20, 1e-3, 0.05])
+def test_a_tiny_dy_whose_products_underflow(name, size):
+    x, dy = normal((40, 50)) * np.float32(size), normal((40, 50), seed=1) * np.float32(3e-39)
+    weight = normal(50, seed=2) / 64
+    (_, want, _), (_, magnitude, _) = exact(name, dy, x, weight, 1e-12)
+    dx = getattr(act, f"{name}_bwd")(dy, x, weight, eps=1e-12)[0]
+    assert (abs(dx - want) <= 8 * EPSILON * magnitude + 3e-45).all()
+
+
 def test_known_values():
     y = act.layer_norm(np.float32([70001, 70002, 70006]))
     np.testing.assert_allclose(y, [-0.925819108, -0.462909554, 1.38872866], 2e-7)

@@ -1,6 +1,7 @@
 """Recognises other libraries' arrays. None can exist unless the caller has imported its library."""
 
 import sys
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,21 @@ def is_lazy(value: Any) -> bool:
     return getattr(type(value), "__array_function__", default) is not default
 
 
+def is_scipys(value: Any) -> bool:
+    return _is_scipys_class(type(value))  # type: ignore[arg-type]
+
+
+@lru_cache(256)
+def _is_scipys_class(kind: type) -> bool:
+    """A sparse call asks several times."""
+    library = sys.modules.get("scipy.sparse")
+    return issubclass(kind, tuple(getattr(library, name, ()) for name in ("sparray", "spmatrix")))
+
+
 def is_sparse(value: Any) -> bool:
     if type(value) in PLAIN:
         return False
-    if is_instance(value, "scipy.sparse", "sparray", "spmatrix"):
+    if is_scipys(value):
         return True
     if is_tensor(value):
         return value.layout != sys.modules["torch"].strided and not value.is_nested

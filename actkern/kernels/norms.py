@@ -104,12 +104,18 @@ def normalise_bwd(row: Row, norm: Norm, has_sums: bool = True) -> None:
     standard = Standard(row, norm, pulled)
     mean, product = standard.partner_means
     pull = fma(product, standard.rate, mean * standard.near)
-    underflows = (abs(product) < 1 / LIFT) & ((product != 0) | (standard.rate > 1024))
-    is_odd = standard.is_moved | underflows | ~(abs(mean) + abs(pull) < LIFT)
+    underflows = (abs(product) < 1 / LIFT) & ((product != 0) | (standard.rate > 2))
+
+    def largest() -> Sequence[Lanes]:
+        return [row.maximum(lambda: standard.only(abs(row.read(DY))))]
+
+    (top,) = amended(row, standard.is_moved | underflows, largest, [product.like(0)])
+    is_odd = standard.is_moved | (top != 0) | ~(abs(mean) + abs(pull) < LIFT)
 
     def again() -> Sequence[Lanes]:
         mean, pull = standard.means([pulled], standard.value)
-        shrink = where(abs(mean) + abs(pull) < LIFT, 1, 1 / LIFT)
+        lift = where((top > 0) & (top < 1 / LIFT), LIFT, 1)
+        shrink = where(abs(mean) + abs(pull) < LIFT, lift, 1 / LIFT)
         shrunk = partial(standard.means, [partial(pulled, shrink)], standard.value)
         return shrink, *amended(row, shrink != 1, shrunk, (mean, pull))
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import dtypes
 from ..annotations import Array, Axis, Operand, Target
-from ..calls import checks, jobs, plans, rows
+from ..calls import checks, jobs, rows
 from ..containers.rows.call import Form, Named, RowCall, Span
 from ..kernels import norms as programs
 from ..kernels.norms import Norm
@@ -24,7 +24,7 @@ def _form(sums: int, given: Named) -> Form:
 def _without(call: RowCall, hidden: Any, out: Any) -> Any:
     given = {name: call.given[name] for name in call.op.rules.arguments} | {"where": ~hidden}
     masked = job(call.name, given, call.setting("axis"), call.setting("target"), out)
-    return plans.runner(jobs.plan, masked)((*given.values(), out))
+    return jobs.plan(masked, values := (*given.values(), out))(values)
 
 
 @row_op(partial(_form, 0))

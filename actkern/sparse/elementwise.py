@@ -62,9 +62,10 @@ def apply(
     name, definition = op.__name__, op.definition
     if definition.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
-    first = next((i for i, each in enumerate(arguments) if is_sparse(each)), 0)
-    position = 1 if definition.is_gradient else first
-    if not is_sparse(array := arguments[position]):
+    are_sparse = [*map(is_sparse, arguments)]
+    position = 1 if definition.is_gradient else are_sparse.index(any(are_sparse))
+    array = arguments[position]
+    if not are_sparse[position]:
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
     stored = Stored.of(name, array, out, options)

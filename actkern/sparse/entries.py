@@ -7,7 +7,7 @@ import numpy as np
 from .. import dtypes
 from ..arrays import tensors
 from ..arrays.device_array import DeviceArray, broadcast, view
-from ..arrays.kinds import is_scalar
+from ..arrays.kinds import is_scalar, is_scipys
 from ..calls import checks, jobs
 from ..containers import memory
 from ..lanes import where
@@ -18,7 +18,6 @@ from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
 from .libraries import (
     flag_order,
-    is_scipys,
     is_stored_sparsely,
     overwrite,
     put_together,

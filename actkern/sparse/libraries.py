@@ -16,10 +16,6 @@ from .pattern import Entries, Need, Pattern, checked, malformed
 NATIVE = ("coo", "csr", "csc")
 
 
-def is_scipys(array: Any) -> bool:
-    return is_instance(array, "scipy.sparse", "sparray", "spmatrix")
-
-
 def is_stored_sparsely(value: Any) -> bool:
     """pydata/sparse too, which answers an op's call itself."""
     return is_sparse(value) or is_instance(value, "sparse", "SparseArray")
@@ -41,9 +37,9 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         indices = array.indptr, array.indices
     else:
         indices = array.coords if hasattr(array, "coords") else (array.row, array.col)
-    if any(getattr(part, "ndim", None) != 1 for part in (array.data, *indices)):
+    if {getattr(part, "ndim", None) for part in (array.data, *indices)} != {1}:
         malformed(name, "its values and indices must be arrays of one axis")
-    on_host = tuple(part if isinstance(part, np.ndarray) else part.get() for part in indices)
+    on_host = tuple([part if isinstance(part, np.ndarray) else part.get() for part in indices])
     pattern = checked(name, array.format, array.shape, on_host, len(array.data), need)
     return Entries(pattern, array.data[: len(pattern.indices[-1])])
 

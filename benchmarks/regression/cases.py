@@ -1,4 +1,4 @@
-"""The calls to watch, from the registry. asv imports this folder alone, so it shares no code."""
+"""The calls to watch, from the registry."""
 
 from collections.abc import Iterator
 from functools import partial

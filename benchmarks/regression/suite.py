@@ -8,16 +8,16 @@ import subprocess
 import sys
 import tempfile
 import tracemalloc
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from math import nan
-from time import perf_counter
 
 import numpy as np
 
 import actkern as act
 
 from .cases import labels, make_call
+from .timing import time_interleaved
 
 BATCH_SECONDS = 1e-4  # short enough that many batches meet no interruption at all
 START = """
@@ -33,30 +33,13 @@ print(*numpy.diff(marks))
 """
 
 
-def _seconds(call: Callable[[], object], repeats: int) -> float:
-    call()  # so that the caches hold this call's data and code
-    began = perf_counter()
-    for _ in range(repeats):
-        call()
-    return (perf_counter() - began) / repeats
-
-
 def relative_times(cases: Sequence[str], seconds: float) -> dict[str, float]:
-    """Each case's best time over the best time of a NumPy call that was made just as often.
-
-    The cases take turns, so each has samples from the whole period, its quiet moments included.
-    """
+    """Each case's time over that of a NumPy call which takes turns with them."""
     x = np.linspace(-4, 4, 2**13, dtype=np.float32)
-    yardstick = partial(np.tanh, x, np.empty_like(x))
     calls = {case: call for case in cases if (call := make_call(case))}
-    repeats = {case: 1 + int(BATCH_SECONDS / _seconds(call, 3)) for case, call in calls.items()}
-    samples: dict[str, list[tuple[float, float]]] = {case: [] for case in calls}
-    deadline = perf_counter() + seconds
-    while True:
-        for case, call in calls.items():
-            samples[case].append((_seconds(call, repeats[case]), _seconds(yardstick, 4)))
-        if perf_counter() > deadline:
-            return {case: float(np.divide(*np.min(pairs, 0))) for case, pairs in samples.items()}
+    calls["yardstick"] = partial(np.tanh, x, np.empty_like(x))
+    times = time_interleaved(calls, seconds=seconds, batch=BATCH_SECONDS)
+    return {case: time / times["yardstick"] for case, time in times.items()}
 
 
 class Speed:

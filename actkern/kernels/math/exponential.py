@@ -53,11 +53,15 @@ def power_of_two(biased: Lanes, dtype: np.dtype) -> Lanes:
     return (biased << np.finfo(dtype).nmant).view(dtype)
 
 
+def _reach(x: Lanes, steps: int) -> int:
+    return steps * (exponent_bias(x) - 1) + 1
+
+
 def times_power_of_two(y: Lanes, exponent: Lanes, steps: int) -> Lanes:
-    """For an exponent of up to `steps` times the bias. At the lowest, the result is 0."""
+    """For an exponent within `_reach`. At its lower end the result is 0."""
     bias = exponent_bias(y)
     for _ in range(steps - 1):
-        step = clamp(exponent, -bias, bias)
+        step = clamp(exponent, 1 - bias, bias)
         y, exponent = small_product(y, power_of_two(step + bias, y.dtype)), exponent - step
     return small_product(y, power_of_two(exponent + bias, y.dtype))
 
@@ -110,7 +114,7 @@ def with_exp(
         return y if factor is None else small_product(factor, y)
 
     def far(steps: int) -> Lanes:
-        lowest, highest = (float((most + steps * bias * abs(p)) * LN2 / rate) for p in powers)
+        lowest, highest = (float((most + _reach(x, steps) * abs(p)) * LN2 / rate) for p in powers)
         held = clamp(x, *sorted((-lowest, highest)))
         held_low = low if literal(low) == 0 else where(held == x, low, x.like(0))
         r, biased = reduce(held, held_low, rate, bias + offset)
@@ -166,7 +170,7 @@ def product_with_exp(factors: Sequence[Lanes], x: Lanes, low: Lanes | float = NO
         own = (abs(normal).bits >> places) - bias
         y = y * where(factor == 0, factor, (normal.bits - (own << places)).view(x.dtype))
         exponent = exponent + where(is_small, own - LIFT_BITS, own)
-    return times_power_of_two(y, clamp(exponent, -2 * bias, 2 * bias), 2)
+    return times_power_of_two(y, clamp(exponent, -_reach(x, 2), _reach(x, 2)), 2)
 
 
 @primitive

@@ -1,4 +1,7 @@
-"""Timing that stays fair on a busy machine, and the tables that show it."""
+"""Timing that stays fair on a busy machine, and the tables that show it.
+
+Every benchmark uses them. They are in this folder because asv imports nothing outside it.
+"""
 
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -6,18 +9,22 @@ from time import perf_counter
 
 Call = Callable[[], object]
 
-_BATCH_SECONDS = 5e-4  # Long against the clock's own cost, short against a scheduler's time slice.
 _MIN_ROUNDS = 5
 
 
 def time_interleaved(
-    calls: Mapping[str, Call], *, seconds: float = 0.5, reset: Call | None = None
+    calls: Mapping[str, Call],
+    *,
+    seconds: float = 0.5,
+    batch: float = 5e-4,
+    reset: Call | None = None,
 ) -> dict[str, float]:
     """Return the seconds that one call of each callable takes, spending about ``seconds`` in all.
 
     The callables take turns in rotating order, so a slow spell hits them all alike. Interference
     only ever adds time, so the result is the lower quartile of the rounds.
 
+    A turn lasts ``batch`` seconds: long against the clock's cost, short against a time slice.
     ``reset`` runs before every call, off the clock. Use it when a call overwrites its input.
     """
 
@@ -34,7 +41,7 @@ def time_interleaved(
         return (perf_counter() - start) / repeats
 
     warm_up = {name: min(sample(call, 1), sample(call, 1)) for name, call in calls.items()}
-    repeats = {name: 1 if reset else 1 + int(_BATCH_SECONDS / warm_up[name]) for name in calls}
+    repeats = {name: 1 if reset else 1 + int(batch / warm_up[name]) for name in calls}
 
     samples: dict[str, list[float]] = {name: [] for name in calls}
     order, rounds, deadline = deque(calls), 0, perf_counter() + seconds
