@@ -38,9 +38,11 @@ bench-regress: .venv/has-test
 	$(BIN)/python -m benchmarks.regression.compare $(REF) $(if $(OPS),--ops $(OPS))
 
 # A machine with AVX-512 can be held to AVX2, with ISA=avx2. ONNX Runtime and XNNPACK cannot.
+# One without it can sweep the tables that AVX-512 uses, with ISA=avx512, but not time them.
 NATIVE := $(shell grep -qs avx512f /proc/cpuinfo && echo avx512 || echo avx2)
 ISA ?= $(NATIVE)
-IS_HELD := $(filter-out $(NATIVE),$(ISA))
+IS_HELD := $(filter avx512-avx2,$(NATIVE)-$(ISA))
+IS_LACKING := $(filter avx2-avx512,$(NATIVE)-$(ISA))
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES= ONEDNN_MAX_CPU_ISA=AVX2 \
 	ATEN_CPU_CAPABILITY=avx2 MKL_ENABLE_INSTRUCTIONS=AVX2 XLA_FLAGS=--xla_cpu_max_isa=AVX2 \
 	NPY_DISABLE_CPU_FEATURES=X86_V4,AVX512_ICL,AVX512_SPR
@@ -49,6 +51,7 @@ STORE := --json benchmarks/results/$(ISA)
 PEERS := --peers numpy_scipy pytorch onednn xla $(if $(IS_HELD),,onnx_runtime xnnpack)
 
 results: .venv/has-bench
+	$(if $(IS_LACKING),$(error This processor has no AVX-512 to time))
 	$(RUN) benchmarks.peers $(PEERS) $(STORE)-float32.json
 	$(RUN) benchmarks.peers $(PEERS) --dtype float64 $(STORE)-float64.json
 	$(RUN) benchmarks.peers --peers pytorch --dtype float16 $(STORE)-float16.json
@@ -57,7 +60,7 @@ results: .venv/has-bench
 
 accuracy: .venv/has-test
 	$(RUN) tools.accuracy --stride 1 --samples 1000000 --results .venv/accuracy.json \
-		$(STORE)-accuracy.json
+		$(if $(IS_LACKING),--tables) $(STORE)-accuracy.json
 
 manual: .venv/has-bench
 	$(BIN)/python -m tools.stub

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,12 @@ from reference.inputs import apply, landmarks, samples
 
 pytest.importorskip("gmpy2")
 
+from tests.harness import run_python
 from tools.accuracy import __main__ as command
 from tools.accuracy import elementary, screens, sweep
+from tools.accuracy.tables import use_tables
+from tools.fit_tables import CURVES
+from tools.machine_code import assembly
 
 # With and without library functions, and with each allowance.
 CASES = [
@@ -102,3 +107,17 @@ def test_summary(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
     assert entry["float32"]["max_ulp"] == unscreened.error
     assert entry["float32"]["inputs"] == x.size
     assert entry["float64"]["inputs"] >= 100
+
+
+def check_tables():
+    x = np.linspace(-6, 6, 999, dtype=np.float32)
+    with TemporaryDirectory() as cache:
+        use_tables(cache)
+        for curve in CURVES:
+            assert "column_" in assembly(OPS[curve.op], np.float32)
+            y = apply(OPS[curve.op], wide := np.concatenate([x, 30 * x]))
+            assert reference.ulp_error(curve.op, wide, y).max() <= reference.bound(curve.op)
+
+
+def test_the_tables_of_avx512_on_any_processor():
+    run_python("from tests import test_sweep; test_sweep.check_tables()")

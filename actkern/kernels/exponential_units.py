@@ -1,6 +1,6 @@
 """Straight for positive x, exponential below: elu, selu and celu."""
 
-from ..lanes import Lanes, fma, full_like, maximum, minimum, small_product, where
+from ..lanes import Lanes, fma, full_like, maximum, minimum, primitive, small_product, where
 from .declaring import Parameter, activation, activation_with
 from .math.exact import divided_exponent
 from .math.exponential import exp, exp_factors, expm1, negative_expm1, times_exp, vanishing_point
@@ -21,14 +21,18 @@ def elu(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
     return where(x > 0, x, alpha * negative_expm1(x))
 
 
-@elu.gradient
-def elu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
-    """`dy` times the slope of `elu`: 1 if ``x > 0``, else ``alpha * e**x``."""
+@primitive
+def _left_slope(x: Lanes, alpha: Lanes) -> Lanes:
     large, small = exp_factors(maximum(x, vanishing_point(x)))
     # alpha goes into whichever factor it cannot push out of range.
     shrinks = abs(alpha) < 1
-    slope = small_product(large * where(shrinks, alpha, 1), small * where(shrinks, 1, alpha))
-    return small_product(dy, where(x > 0, 1, slope))
+    return small_product(large * where(shrinks, alpha, 1), small * where(shrinks, 1, alpha))
+
+
+@elu.gradient
+def elu_bwd(dy: Lanes, x: Lanes, *, alpha: Parameter) -> Lanes:
+    """`dy` times the slope of `elu`: 1 if ``x > 0``, else ``alpha * e**x``."""
+    return small_product(dy, where(x > 0, 1, _left_slope(x, alpha)))
 
 
 @elu.gradient_from_output(NEGATIVE_ALPHA)
@@ -54,7 +58,7 @@ def selu(x: Lanes) -> Lanes:
 @selu.gradient
 def selu_bwd(dy: Lanes, x: Lanes) -> Lanes:
     """`dy` times the slope of `selu`."""
-    return where(x > 0, SELU_SCALE * dy, elu_bwd(dy, x, full_like(x, SELU_DEPTH)))
+    return small_product(dy, where(x > 0, SELU_SCALE, _left_slope(x, full_like(x, SELU_DEPTH))))
 
 
 @activation_with(forbid=ZERO_ALPHA)

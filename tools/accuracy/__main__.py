@@ -11,9 +11,11 @@ import argparse
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tqdm import tqdm
 
@@ -21,6 +23,7 @@ from actkern.ops.activations import OPS
 from reference.inputs import parameter_sets
 from tools.accuracy.report import gather, passed, summary, table
 from tools.accuracy.sweep import Result, Task, measure, split
+from tools.accuracy.tables import use_tables
 
 
 def plan(options: argparse.Namespace) -> Iterator[Task]:
@@ -41,10 +44,14 @@ def save(path: Path, results: dict[str, Result]) -> None:
     draft.replace(path)
 
 
-def run(tasks: list[Task], jobs: int, path: Path | None) -> dict[str, Result]:
+def run(
+    tasks: list[Task], jobs: int, path: Path | None, prepare: Callable[[], None] | None
+) -> dict[str, Result]:
+    if prepare:
+        prepare()
     results = load(path)
     pace = 0.1 if sys.stderr.isatty() else 30  # A log file keeps every update.
-    pool = ProcessPoolExecutor(jobs)
+    pool = ProcessPoolExecutor(jobs, initializer=prepare)
     try:
         pending = {pool.submit(measure, task): task for task in tasks if task.key not in results}
         done = len(tasks) - len(pending)
@@ -68,6 +75,7 @@ def parse_options() -> argparse.Namespace:
     add("--stride", type=int, default=1021, help="between float32 bit patterns; 1 tries them all")
     add("--samples", type=int, default=4000, help="float64 inputs for each op; 0 skips float64")
     add("--all-parameters", action="store_true", help="also try the tests' other parameters")
+    add("--tables", action="store_true", help="use AVX-512's tables, on a processor without it")
     add("--jobs", type=int, default=os.cpu_count(), help="worker processes")
     add("--results", type=Path, help="a JSON file to save progress in and resume from")
     add("--json", type=Path, help="a file to write the summary to, with processor and versions")
@@ -85,7 +93,9 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     tasks = list(plan(options))
-    rows = gather(tasks, run(tasks, options.jobs, options.results))
+    with TemporaryDirectory() as cache:
+        prepare = partial(use_tables, cache) if options.tables else None
+        rows = gather(tasks, run(tasks, options.jobs, options.results, prepare))
     print(table(rows))
     if options.json:
         options.json.write_text(summary(rows))
