@@ -5,7 +5,7 @@ import builtins
 from ..lanes import Lanes, beyond, copysign, fma, primitive, rarely, rint, square_root, where
 from .declaring import Parameter, activation, activation_with
 from .math.exact import tamed
-from .math.exponential import LIFT
+from .math.reduction import LIFT
 from .math.root import over_twice_root
 
 

@@ -3,7 +3,7 @@
 from ..lanes import Lanes, full_like, scalar, where
 from .declaring import Activation, activation, activation_with
 from .gelu import gelu_erf, gelu_erf_bwd, gelu_tanh, gelu_tanh_bwd
-from .math.exponential import LIFT
+from .math.reduction import LIFT
 from .self_gated import swish, swish_bwd
 from .sigmoids import logistic, logistic_bwd
 

@@ -10,7 +10,7 @@ import numpy as np
 from ..lanes import Lanes, fma, maximum, square_root, where
 from ..lanes.row import SUM, Row, Value, amended
 from .math.exact import unit_scale
-from .math.exponential import LIFT
+from .math.reduction import LIFT
 
 X, EPS, COUNT, DY = range(4)  # the first inputs; only a gradient has dy
 

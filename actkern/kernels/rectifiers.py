@@ -6,9 +6,10 @@ from ..definition import Forbid
 from ..lanes import Lanes, fma, full_like, keep_nan, maximum, primitive, small_product, where
 from .declaring import Parameter, activation_with
 from .math.exact import bounded, scaled_exponent
-from .math.exponential import LIFT, lifted_exp, logistic, vanishing_point
+from .math.exponential import lifted_exp, logistic, vanishing_point
 from .math.logarithm import lifted_log1p
 from .math.piecewise import folded, tabulated
+from .math.reduction import LIFT
 from .math.tables import SOFT_RELU
 
 NEGATIVE_ALPHA = Forbid("alpha", lt, "must not be negative: y cannot tell the branch")

@@ -4,8 +4,9 @@ from ..lanes import Lanes, fma, maximum, primitive, small_product, where
 from ..lanes.rough import quotient
 from .declaring import Parameter, activation
 from .math.exact import bounded, scaled_exponent
-from .math.exponential import exp_factors, growth, logistic, vanishing_point, with_exp
+from .math.exponential import exp_factors, logistic, vanishing_point
 from .math.piecewise import step, tabulated
+from .math.reduction import growth, with_exp
 from .math.tables import MISH_BWD, SWISH_BWD
 from .sigmoids import logistic_bwd
 from .slopes import gated_slope

@@ -3,7 +3,7 @@
 from ..lanes import Lanes, clamp, fma, maximum, minimum, primitive
 from .declaring import activation
 from .math import exponential
-from .math.exponential import growth, with_exp
+from .math.reduction import growth, with_exp
 
 
 def _times_bell(dy: Lanes, x: Lanes, rate: int) -> Lanes:

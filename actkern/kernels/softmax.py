@@ -12,8 +12,9 @@ from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, minimum, rarely
 from ..lanes.row import MAXIMUM, SUM, Row, Value, amended, two_sum
 from .logsumexp import DOMINANT
 from .math.exact import exact_product
-from .math.exponential import LIFT, exp, lifted_exp, negative_expm1, vanishing_point
+from .math.exponential import exp, lifted_exp, negative_expm1, vanishing_point
 from .math.logarithm import log1p
+from .math.reduction import LIFT
 
 Gradient = Callable[[Lanes, Lanes], Lanes]  # of dy and y
 

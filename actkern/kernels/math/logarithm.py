@@ -22,7 +22,7 @@ from ...lanes.control import choose
 from ...lanes.rough import quotient
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
 from .exact import LN2, exact_product, exact_sum, in_parts, short_parts
-from .exponential import LIFT, LIFT_BITS, exponent_bias
+from .reduction import LIFT, LIFT_BITS, exponent_bias
 
 
 def decompose(x: Lanes) -> tuple[Lanes, Lanes]:

@@ -21,16 +21,9 @@ from ...lanes import (
 from ...lanes.rough import quotient
 from .coefficients import ERF, MILLS, NORMAL
 from .exact import LN2, SQRT_2PI
-from .exponential import (
-    LIFT,
-    Rate,
-    Square,
-    exp_factors,
-    exponent_bias,
-    lifted_exp,
-    negative_expm1,
-)
+from .exponential import exp_factors, lifted_exp, negative_expm1
 from .piecewise import ramp, step, tabulated
+from .reduction import LIFT, Rate, Square, exponent_bias
 from .tables import GELU_ERF, GELU_ERF_BWD
 
 HALF_DOWN = Fraction(-1, 2)

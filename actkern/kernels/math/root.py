@@ -15,7 +15,7 @@ from ...lanes import (
     square_root,
     where,
 )
-from .exponential import LIFT, exponent_bias
+from .reduction import LIFT, exponent_bias
 
 
 def half_over_root(x: Lanes) -> Lanes:

@@ -9,7 +9,7 @@ from ...lanes.control import Variable, repeating
 from ...lanes.operations import floor, literal
 from ...lanes.values import aligned
 from ..math.exact import unit_scale
-from ..math.exponential import LIFT
+from ..math.reduction import LIFT
 from .logic import unsigned
 
 
