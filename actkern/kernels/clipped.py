@@ -85,7 +85,6 @@ clip_v2.gradient_for("high")(lambda dy, x, low, high: where(maximum(x, low) >= h
 @primitive
 def _ramp(x: Lanes, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Mask, Mask, Lanes]:
     """``v = alpha * x + beta``; where it is at most 0, and at least 1; and the slope of ``x v``."""
-
     x = aligned(x, alpha, beta)[0]
 
     def plain(x: Lanes) -> Lanes:
@@ -98,10 +97,13 @@ def _ramp(x: Lanes, alpha: Lanes, beta: Lanes) -> tuple[Lanes, Mask, Mask, Lanes
 
     def special() -> Lanes:
         is_standard = aligned((alpha == 1 / 6) & (beta == 0.5), x)[0]
-        return choose(
-            ~is_standard, lambda: where(is_standard, standard(), plain(tamed(x, alpha))), standard
-        )
 
+        def mixed() -> Lanes:
+            return where(is_standard, standard(), plain(tamed(x, alpha)))
+
+        return choose(~is_standard, mixed, standard)
+
+    # The five values travel through the branches as one.
     is_special = (alpha == 1 / 6) | (alpha == 0)
     v, along, start, end, slope = choose(is_special, special, lambda: plain(x)).split(len(x.parts))
     return v, along <= start, along >= end, slope

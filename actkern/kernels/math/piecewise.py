@@ -36,7 +36,7 @@ def step(t: Lanes, left: Lanes) -> Lanes:
 
 
 def folded(t: Lanes, low: Lanes) -> tuple[Lanes, Lanes]:
-    """``-|t + low|``, in two parts. With no low part, the compiler drops the second."""
+    """``-|t + low|``, in two parts."""
     down = -abs(t)
     flipped = (low.bits ^ t.bits ^ down.bits).view(t.dtype)
     return down, low if literal(low) == 0 else flipped
