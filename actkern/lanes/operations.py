@@ -28,7 +28,7 @@ def fma(a: Lanes, b: Lanes | float, c: Lanes | float) -> Lanes:
 def small_product(a: Lanes, b: Lanes | float) -> Lanes:
     """``a * b``, where that or a factor may be subnormal.
 
-    After one such product or quotient, Zen 3 runs the next dozens at half speed. An `fma` is exempt.
+    After one such product or quotient, Zen 3 runs dozens at half speed. An `fma` is exempt.
     """
     a, b = aligned(a, a.like(b))
     if a.width == 1:
