@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 import actkern as act
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 Function = Callable[..., torch.Tensor]
 
@@ -46,7 +46,7 @@ def measure(title: str, size: int, seconds: float) -> dict[str, float]:
     engines = {"actkern": ours, "eager": theirs, "compiled": torch.compile(theirs, dynamic=False)}
     for function in engines.values():
         torch.testing.assert_close(step(function), step(theirs))
-    return time_interleaved({k: partial(step, f) for k, f in engines.items()}, seconds=seconds)
+    return interleaved_times({k: partial(step, f) for k, f in engines.items()}, seconds=seconds)
 
 
 def main() -> None:

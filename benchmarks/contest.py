@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.engines.case import Array, Way
 from benchmarks.engines.xla import Formula
-from benchmarks.regression.timing import time_interleaved
+from benchmarks.regression.timing import interleaved_times
 
 Run = Callable[[], Any]  # gives the results, in tuples of any depth
 Ways = Iterator[tuple[str, Run]]
@@ -89,5 +89,5 @@ def contenders(engines: Mapping[str, Iterable[Way]], expected: Array, out: Array
 
 
 def _quickest(runs: Mapping[str, Run]) -> str:
-    times = time_interleaved(runs, seconds=0.15) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
+    times = interleaved_times(runs, seconds=0.15) if len(runs) > 1 else dict.fromkeys(runs, 0.0)
     return min(times, key=times.__getitem__)

@@ -30,7 +30,7 @@ import actkern as act
 from benchmarks.contest import XLA_OPTIONS, Run, Ways, contenders, fastest, flat, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
 from benchmarks.formulas import PROBLEMS, Function, Problem
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 TOLERANCES = {"float32": 2e-4, "float64": 1e-10}
 
@@ -197,7 +197,7 @@ def print_formulas(titles: Sequence[str], options: argparse.Namespace) -> None:
     for title, dtype in product(titles, options.dtypes):
         trial = Trial.of(PROBLEMS[title], np.dtype(dtype))
         runs = {each: fastest(each, dict(ENGINES[each](trial)), trial.agrees) for each in engines}
-        times = time_interleaved(runs, seconds=options.seconds)
+        times = interleaved_times(runs, seconds=options.seconds)
         ours, numpy, *others = (1e3 * times[engine] for engine in engines)
         speedups.append((numpy / ours, min([numpy, *others]) / ours))
         print_row(title, dtype, ours, numpy, *others, *speedups[-1])
@@ -268,7 +268,7 @@ def measure_activation(
         "XLA": list(xla_ways(formula, [a, b], out)),
     }
     runs = {name: way.run for name, way in contenders(engines, reference(a, b), out).items()}
-    return time_interleaved({"np.add": partial(np.add, a, b, out=out), **runs}, seconds=seconds)
+    return interleaved_times({"np.add": partial(np.add, a, b, out=out), **runs}, seconds=seconds)
 
 
 def print_activations(titles: Sequence[str], seconds: float) -> None:

@@ -18,7 +18,7 @@ import torch
 from torch.nn import functional
 
 import actkern as act
-from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, interleaved_times, print_header, print_row
 from tests import gpu_emulation
 from tests.gpu_emulation.stand_ins import install_torch
 
@@ -63,7 +63,7 @@ def microseconds(calls: dict[str, Call]) -> dict[str, float]:
 
     batches = {name: partial(queued, call) for name, call in calls.items()}
     return {
-        name: 1e6 * each / QUEUED for name, each in time_interleaved(batches, seconds=0).items()
+        name: 1e6 * each / QUEUED for name, each in interleaved_times(batches, seconds=0).items()
     }
 
 

@@ -11,7 +11,7 @@ import torch
 
 import actkern as act
 from actkern.targets.cuda.runtime import driver
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 from tests import gpu_emulation
 
 
@@ -46,7 +46,7 @@ def main() -> None:
         "layer_norm": lambda: act.layer_norm(x, weight, weight),
         "a formula": lambda: bias_gelu(x, weight),
     }
-    times = time_interleaved(calls, seconds=2)
+    times = interleaved_times(calls, seconds=2)
     print_header("call", "µs", "units")
     for title, seconds in times.items():
         print_row(title, 1e6 * seconds, seconds / times["torch.tanh"])

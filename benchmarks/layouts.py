@@ -22,7 +22,7 @@ import numpy as np
 import actkern as act
 from actkern.ops.activations import OPS
 from benchmarks.engines.case import Array, Case, make_case, page_aligned
-from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, interleaved_times, print_header, print_row
 
 Ratios = dict[str, float]
 
@@ -44,7 +44,7 @@ def _call(case: Case, arrays: Iterable[Array], **parameters: float | Array) -> C
 
 
 def _against(baseline: Call, calls: dict[str, Call], seconds: float) -> Ratios:
-    times = time_interleaved({"baseline": baseline, **calls}, seconds=seconds)
+    times = interleaved_times({"baseline": baseline, **calls}, seconds=seconds)
     return {label: times[label] / times["baseline"] for label in calls}
 
 
@@ -61,7 +61,7 @@ def in_place(case: Case, seconds: float) -> Ratios:
         "in place": _call(case, [first, *others, first]),
         "out of place": _call(case, [first, *others, case.out]),
     }
-    times = time_interleaved(calls, seconds=seconds, reset=refill)
+    times = interleaved_times(calls, seconds=seconds, reset=refill)
     return {"in place": times["in place"] / times["out of place"]}
 
 
@@ -79,7 +79,7 @@ def strided(case: Case, seconds: float) -> Ratios:
         "gather": gather,
         "scatter": partial(np.copyto, out, case.out),
     }
-    times = time_interleaved(calls, seconds=seconds)
+    times = interleaved_times(calls, seconds=seconds)
     allowed = times["contiguous"] + _COPY_ALLOWANCE * times["gather"]
     return {
         "stride 2": times["inputs"] / allowed,
@@ -126,7 +126,7 @@ def other_parameters(case: Case, seconds: float) -> Ratios:
         "last": shaped((-1, _CHANNELS), channels),
         "first": shaped((-1, _CHANNELS, 32, 32), channels.reshape(-1, 1, 1)),
     }
-    times = time_interleaved(calls, seconds=seconds)
+    times = interleaved_times(calls, seconds=seconds)
     return {
         "scalar": times["scalar"] / times["usual"],
         "chan last": times["last"] / times["scalar"],

@@ -16,7 +16,7 @@ import actkern as act
 from benchmarks.contest import allocating_xla_ways, contenders
 from benchmarks.engines import pytorch, xla
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, interleaved_times, print_header, print_row
 
 Engines = dict[str, Iterable[Way]]
 Rows = Iterator[tuple[str, Engines, Call | None]]  # with the copy to compare against, if any
@@ -89,13 +89,13 @@ def compare(engines: Engines, copy: Call | None, seconds: float) -> list[str]:
     calls = {name: way.run for name, way in contenders(engines, expected, np.empty(0)).items()}
     ours = calls.pop("actkern")
     # In pairs: the shared cache takes several calls to recover from a third engine's temporaries.
-    pairs = [time_interleaved({"ours": ours, "peer": calls[p]}, seconds=seconds) for p in PEERS]
+    pairs = [interleaved_times({"ours": ours, "peer": calls[p]}, seconds=seconds) for p in PEERS]
     closest = min(pairs, key=lambda pair: pair["peer"])
     cells = [f"{time * 1e6:,.0f}" for time in (closest["ours"], *(p["peer"] for p in pairs))]
     cells.append(f"{closest['peer'] / closest['ours']:.2f}")
     if copy is None:
         return [*cells, ""]
-    pair = time_interleaved({"ours": ours, "copy": copy}, seconds=seconds)
+    pair = interleaved_times({"ours": ours, "copy": copy}, seconds=seconds)
     return [*cells, f"{pair['ours'] / pair['copy']:.2f}"]
 
 

@@ -14,7 +14,7 @@ import torch
 
 import actkern as act
 from benchmarks.regression.everyday import CALLS, Everyday
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 LARGE = 10_000  # elements
 
@@ -43,7 +43,7 @@ def main() -> None:
         if any(part in call.ours for part in options.only):
             check(call)
             ways = {source: call.compiled(source) for source in (call.ours, *call.peers)}
-            ours, *peers = time_interleaved(ways, seconds=options.seconds).values()
+            ours, *peers = interleaved_times(ways, seconds=options.seconds).values()
             leads[call] = min(peers) / ours
             figures = 1e6 * ours, 1e6 * min(peers), leads[call]
             print_row(f"`{call.ours}`", "×".join(map(str, call.shape)), *figures)

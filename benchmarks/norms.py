@@ -21,7 +21,7 @@ import actkern as act
 from benchmarks.contest import Run, Ways, allocating_xla_ways, fastest, flat
 from benchmarks.engines.case import Array
 from benchmarks.engines.onnx_runtime import session
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 ELEMENTS, LENGTHS = 2**20, (64, 768, 4096)
 
@@ -146,7 +146,7 @@ def measure(trial: Trial, peers: list[str], seconds: float) -> dict[str, float]:
 
     ways = {engine: dict(ENGINES[engine](trial)) for engine in ("actkern", *peers)}
     runs = {engine: fastest(engine, each, agrees) for engine, each in ways.items() if each}
-    return time_interleaved(runs, seconds=seconds)
+    return interleaved_times(runs, seconds=seconds)
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ import numpy as np
 
 import actkern as act
 from actkern.ops.activations import OPS
-from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, interleaved_times, print_header, print_row
 
 DEFAULT_THREADS = act.get_num_threads()
 
@@ -45,7 +45,7 @@ def containers(seconds: float) -> None:
     print_header("op", "ndarray, ms", *(f"{kind} / ndarray" for kind in list(kinds)[1:]))
     for op in (act.relu, act.gelu_erf, act.gelu_erf_bwd):
         calls = {kind: partial(op, *[array] * len(op.operands)) for kind, array in kinds.items()}
-        bare, *wrapped = time_interleaved(calls, seconds=seconds).values()
+        bare, *wrapped = interleaved_times(calls, seconds=seconds).values()
         print_row(op.__name__, 1e3 * bare, *(time / bare for time in wrapped))
 
 
@@ -79,7 +79,7 @@ def small(seconds: float) -> None:
     }
     print_header("16 elements", "µs", "over np.add")
     for label, call in calls.items():
-        ours, unit = time_interleaved(
+        ours, unit = interleaved_times(
             {"ours": call, "unit": lambda: np.add(x, dy)}, seconds=seconds / 4
         ).values()
         print_row(f"`{label}`", 1e6 * ours, ours / unit)
@@ -92,7 +92,7 @@ def small(seconds: float) -> None:
         return e / e.sum(-1, keepdims=True)
 
     ways = {"actkern": partial(act.softmax, scores), "NumPy": partial(by_numpy, scores)}
-    times = time_interleaved(ways, seconds=seconds, reset=lambda: a @ weights)
+    times = interleaved_times(ways, seconds=seconds, reset=lambda: a @ weights)
     print_header("between matrix products, µs", *ways)
     print_row("softmax of 12×1×64", *(1e6 * time for time in times.values()))
 
@@ -109,7 +109,7 @@ def ufuncs(seconds: float) -> None:
                 "ufunc": partial(op.ufunc, *operands, *parameters.values(), out),
                 "op": partial(op, *operands, out=out, **parameters),
             }
-            times = time_interleaved(calls, seconds=seconds / 20, reset=partial(np.copyto, out, x))
+            times = interleaved_times(calls, seconds=seconds / 20, reset=partial(np.copyto, out, x))
             ratios.setdefault(layout, {})[name] = times["ufunc"] / times["op"]
     act.set_num_threads(DEFAULT_THREADS)
     print_header("op.ufunc over the op, 2^18 float32", "median", "worst", "")
@@ -125,7 +125,7 @@ def _against_one_thread(call: Call, count: int, seconds: float) -> float:
         call()
 
     calls = {"one": partial(with_threads, 1), "more": partial(with_threads, count)}
-    times = time_interleaved(calls, seconds=seconds)
+    times = interleaved_times(calls, seconds=seconds)
     act.set_num_threads(DEFAULT_THREADS)
     return times["more"] / times["one"]
 
@@ -207,7 +207,7 @@ def memory(seconds: float) -> None:
     figures: dict[str, list[float]] = {}
     for size in (2**24, 10 * 2**24):
         for label, call in _calls_with_out(size):
-            (time,) = time_interleaved({label: call}, seconds=seconds / 2).values()
+            (time,) = interleaved_times({label: call}, seconds=seconds / 2).values()
             # It sees NumPy's buffers too. The loop's own are a few kilobytes of stack.
             tracemalloc.start()
             call()

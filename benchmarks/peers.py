@@ -33,7 +33,7 @@ from benchmarks.engines.case import (
     activation_of,
     make_case,
 )
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 from reference import ulp_error
 
 PEERS = ("numpy_scipy", "pytorch", "onednn", "onnx_runtime", "xla", "xnnpack")
@@ -66,7 +66,7 @@ def compare(case: Case, engines: list[ModuleType], seconds: float) -> tuple[Scor
 
     calls = {title: way.run for title, way in finalists.items()}
     calls["copy"] = partial(np.copyto, case.out, case.operands[-1])
-    times = time_interleaved(calls, seconds=seconds)
+    times = interleaved_times(calls, seconds=seconds)
     scores = {
         title: Score(way.label, times[title] / case.out.size * 1e9, _max_ulp_error(way, case))
         for title, way in finalists.items()
@@ -77,7 +77,7 @@ def compare(case: Case, engines: list[ModuleType], seconds: float) -> tuple[Scor
 def _fastest(ways: list[Way], seconds: float) -> Way:
     if len(ways) == 1:
         return ways[0]
-    times = time_interleaved({way.label: way.run for way in ways}, seconds=seconds)
+    times = interleaved_times({way.label: way.run for way in ways}, seconds=seconds)
     return min(ways, key=lambda way: times[way.label])
 
 

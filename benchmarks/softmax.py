@@ -18,7 +18,7 @@ from scipy import special
 import actkern as act
 from benchmarks.contest import contenders, xla_ways
 from benchmarks.engines.case import Array, Way, page_aligned
-from benchmarks.regression.timing import print_header, print_row, time_interleaved
+from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 PEERS = ("SciPy", "PyTorch", "XLA")
 Engines = dict[str, Iterator[Way] | list[Way]]
@@ -108,7 +108,7 @@ def _backward(problem: Problem, dy: Array, out: Array) -> tuple[Engines, Array]:
 
 
 def _report(title: str, goal: float | None, ways: dict[str, Way], seconds: float) -> None:
-    times = time_interleaved({engine: way.run for engine, way in ways.items()}, seconds=seconds)
+    times = interleaved_times({engine: way.run for engine, way in ways.items()}, seconds=seconds)
     lead = min(times[peer] for peer in PEERS if peer in times) / times["actkern"]
     cells = (f"{1e3 * times[e]:.3f}" if e in times else "" for e in ("actkern", *PEERS))
     verdict = f"{goal}: {'met' if lead >= goal else 'missed'}" if goal else ""

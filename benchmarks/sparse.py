@@ -21,7 +21,7 @@ from actkern.sparse import masked_matmul, matmul
 from benchmarks import sparse_peers as peers
 from benchmarks.contest import flat
 from benchmarks.engines.case import Array
-from benchmarks.regression.timing import Call, print_header, print_row, time_interleaved
+from benchmarks.regression.timing import Call, interleaved_times, print_header, print_row
 from examples.sparse_graph import attend
 
 EDGES, PER_ROW, WIDTHS = 1_000_000, 20, (16, 64, 128)
@@ -49,7 +49,7 @@ def compare(title: str, seconds: float, ours: Call, rivals: Mapping[str, Call | 
     for call in calls.values():
         for got, expected in zip(flat(ours()), flat(call()), strict=True):
             np.testing.assert_allclose(_values(got), _values(expected), 1e-3, 1e-2)
-    times = time_interleaved(calls, seconds=seconds)
+    times = interleaved_times(calls, seconds=seconds)
     lead = min(times[name] for name in calls if name != "ours") / times["ours"]
     print_row(title, *(1e3 * times[n] if n in times else "" for n in ("ours", *rivals)), lead)
     return lead
@@ -170,7 +170,7 @@ def scaling(seconds: float) -> None:
             "1": partial(on, 1, small),
             "10": partial(on, 1, large),
         }
-        two, one, ten = time_interleaved(calls, seconds=seconds).values()
+        two, one, ten = interleaved_times(calls, seconds=seconds).values()
         act.set_num_threads(1)
         print_row(title, one / two, ten / one, peak_bytes(large) / peak_bytes(small))
 

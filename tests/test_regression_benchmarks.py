@@ -1,11 +1,14 @@
 """Each regression benchmark runs once, untimed, so that none rots."""
 
+from pathlib import Path
+
 import pytest
 
 import actkern as act
 from actkern.dispatch import REGISTRY
 from actkern.kernels import DEFINITIONS
 from benchmarks.regression import suite
+from tests.harness import run_python
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +25,17 @@ def test_speed_covers_every_op():
     aliases = {name for name, definition in DEFINITIONS.items() if definition.is_alias}
     assert {case.split()[0] for case in cases} >= {*REGISTRY, "fuse"} - aliases
     assert all(speed.track_time(times, case) > 0 for case in cases)
+
+
+def test_asv_takes_no_helper_for_a_benchmark():
+    code = """
+from asv_runner._aux import update_sys_path
+from asv_runner.discovery import disc_benchmarks
+update_sys_path(FOLDER)
+found = {each.name for each in disc_benchmarks(FOLDER)}
+assert found == {"suite.Speed.track_time", "suite.Start.track_time", "suite.Memory.track_peak"}
+"""
+    run_python(code.replace("FOLDER", repr(str(Path(suite.__file__).parent))))
 
 
 def test_start():

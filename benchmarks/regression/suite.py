@@ -17,7 +17,7 @@ import numpy as np
 import actkern as act
 
 from .cases import labels, make_call
-from .timing import time_interleaved
+from .timing import interleaved_times
 
 BATCH_SECONDS = 1e-4  # short enough that many batches meet no interruption at all
 START = """
@@ -38,7 +38,7 @@ def relative_times(cases: Sequence[str], seconds: float) -> dict[str, float]:
     x = np.linspace(-4, 4, 2**13, dtype=np.float32)
     calls = {case: call for case in cases if (call := make_call(case))}
     calls["yardstick"] = partial(np.tanh, x, np.empty_like(x))
-    times = time_interleaved(calls, seconds=seconds, batch=BATCH_SECONDS)
+    times = interleaved_times(calls, seconds=seconds, batch=BATCH_SECONDS)
     return {case: time / times["yardstick"] for case, time in times.items()}
 
 

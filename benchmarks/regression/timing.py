@@ -12,7 +12,7 @@ Call = Callable[[], object]
 _MIN_ROUNDS = 5
 
 
-def time_interleaved(
+def interleaved_times(
     calls: Mapping[str, Call],
     *,
     seconds: float = 0.5,
