@@ -28,6 +28,7 @@ def test_speed_covers_every_op():
 
 
 def test_asv_takes_no_helper_for_a_benchmark():
+    pytest.importorskip("asv_runner")
     code = """
 from asv_runner._aux import update_sys_path
 from asv_runner.discovery import disc_benchmarks

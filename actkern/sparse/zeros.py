@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
+from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from ..calls.checks import shape_of
 from ..containers.bound import Apply, Arguments, Options
+from ..definition import Default
 
 # It takes a call, and which arguments vary along one axis and which along the others. It gives the
 # vectors through which alone that axis bears on the result.
@@ -17,11 +19,14 @@ AT_ONCE = 2**18  # cells
 MOST = 2**30
 
 
-@dataclass
+@dataclass(frozen=True)
 class Zero:
     """A sparse argument, where it stores nothing."""
 
     dtype: np.dtype
+
+
+UNCHANGING = {Zero, Default, type(None)}
 
 
 def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], __: Any) -> Any:
@@ -30,6 +35,19 @@ def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], 
 
 def check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
     """The `arguments` are on the host."""
+    is_activation = influences is operands_themselves  # a formula may read numbers from outside
+    if is_activation and not options and {*map(type, arguments)} <= UNCHANGING:
+        _check_defaults(op, arguments)
+    else:
+        _check(op, arguments, options, influences)
+
+
+@lru_cache(1024)
+def _check_defaults(op: Apply, arguments: Arguments) -> None:
+    _check(op, arguments, {}, operands_themselves)
+
+
+def _check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
     name, options = op.__name__, {**options, "target": "cpu"}
     for part in _blocks(name, arguments, options, influences):
         if np.count_nonzero(values := op.apply(_filled(part), None, options)):

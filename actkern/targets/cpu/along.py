@@ -111,7 +111,8 @@ class Along(VectorRow):
             start = done.get()
             length = minimum((stop - start + size - 1) // size, STAGED) * size
             for array in self.inputs:
-                if array.along is Step.ANY and not array.is_virtual:
+                is_read = array in self._fetched  # by the ragged head, which was emitted first
+                if array.along is Step.ANY and is_read and not array.is_virtual:
                     self._staged[array] = self._packed(array, start, length)
             yield start + length
         self._staged.clear()
