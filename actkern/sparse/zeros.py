@@ -33,7 +33,7 @@ def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], 
     return [arguments[i] for i in own]
 
 
-def check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
+def check(op: Any, arguments: Arguments, options: Options, influences: Influences) -> None:
     """The `arguments` are on the host."""
     is_activation = influences is operands_themselves  # a formula may read numbers from outside
     if is_activation and not options and {*map(type, arguments)} <= UNCHANGING:
@@ -43,7 +43,7 @@ def check(op: Apply, arguments: Arguments, options: Options, influences: Influen
 
 
 @lru_cache(1024)
-def _check_defaults(op: Apply, arguments: Arguments) -> None:
+def _check_defaults(op: Any, arguments: Arguments) -> None:
     _check(op, arguments, {}, operands_themselves)
 
 
