@@ -63,7 +63,8 @@ def apply(
     if definition.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
     are_sparse = [*map(is_sparse, arguments)]
-    position = 1 if definition.is_gradient else are_sparse.index(any(are_sparse))
+    first = are_sparse.index(True) if any(are_sparse) else 0
+    position = 1 if definition.is_gradient else first
     array = arguments[position]
     if not are_sparse[position]:
         label = op.rules.arguments[position]
