@@ -202,7 +202,9 @@ def _walker(job: Job, rank: int, is_fortran: bool) -> Any:
             across = Step.ANY if strides else Step.NONE
             operands.append(operand._replace(along=along, across=across))
             places.append((address, {axis: strides.get(axis, zero) for axis in axes}))
-        kernel = Kernel(job.program, tuple(operands), len(job.outputs), len(job.sums))
+        kernel = Kernel(
+            job.program, tuple(operands), len(job.outputs), len(job.sums), names=job.names
+        )
         name = builder.module.get_unique_name("kernel")
         shielded(lambda: define_kernel(kernel, for_any_row(job), builder.module, name))
         builder.module.globals[name].linkage = "internal"

@@ -11,7 +11,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype
 
 from ..lanes import Lanes
-from ..lanes.row import Row
+from ..lanes.row import Operands, Row
 from ..lanes.shield import shielded
 from ..lanes.storage import carrier
 from ..targets.job import Job
@@ -33,10 +33,10 @@ class Number(NamedTuple):
 class Numbers(Row):
     def __init__(self, job: Job, values: dict[int, Lanes], kinds: Sequence[Any]) -> None:
         inputs: Any = job.inputs
-        self.inputs = [
-            Number(each.dtype, as_dtype(kinds[each.position]), each.position) for each in inputs
-        ]
-        self.outputs = [Number(each.dtype, each.dtype, ~i) for i, each in enumerate(job.outputs)]
+        self.inputs = Operands(
+            Number(x.dtype, as_dtype(kinds[x.position]), x.position) for x in inputs
+        )
+        self.outputs = Operands(Number(y.dtype, y.dtype, ~i) for i, y in enumerate(job.outputs))
         self.values, self.masked, self.builder = values, False, next(iter(values.values())).builder
 
     def each(self, body: Callable[[], object]) -> None:

@@ -3,6 +3,9 @@
 A program is a plain function of a `Row`. It runs once, while compiling, and each of its calls of
 `each`, `reduce`, `sum` and `maximum` emits one pass over the row. An elementwise program has a
 single pass. Between passes, lanes hold one value for each row.
+
+A program calls its operands by their names. Only one that takes any number of them, as a formula's
+does, goes by their positions.
 """
 
 from abc import ABC, abstractmethod
@@ -20,6 +23,7 @@ from .storage import cast, decode, encode, recoded
 from .values import Lanes, Mask, aligned
 
 Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
+Key = str | int  # an operand's name, or its position
 BLOCK = 8  # terms that are added plainly, before their sum joins a compensated one
 
 
@@ -91,59 +95,82 @@ class Accumulator:
         return total.get() + (self.block.get() + error.get())
 
 
+class Names(NamedTuple):
+    """What a program calls its operands, in their order."""
+
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    sums: tuple[str, ...] = ()
+
+
+class Operands(list):
+    """A list whose items can also be looked up by their `names`."""
+
+    def __init__(self, items: Iterable[Any], names: Sequence[str] = ()) -> None:
+        super().__init__(items)
+        self.names = names
+
+    def __getitem__(self, key: Any) -> Any:
+        return super().__getitem__(self.names.index(key) if isinstance(key, str) else key)
+
+
 class Row(ABC):
     """Each of the `inputs`, `outputs` and `sums` has the `dtype` that the program sees, and the one
     that is `stored`. With `masked`, the last input says which elements of the outputs are written.
     """
 
     builder: Any
-    inputs: Sequence[Any]
-    outputs: Sequence[Any]
-    sums: Sequence[tuple[Any, Any]]  # each with the array of its rounding errors
+    inputs: Operands
+    outputs: Operands
+    sums: Operands  # each with the array of its rounding errors
     masked: bool
     can_limit: bool = False
 
-    def read(self, position: int, shift: Lanes | None = None) -> Lanes:
+    def has(self, name: str) -> bool:
+        """Tells if the call has this operand, for one that a program can do without."""
+        return name in (*self.inputs.names, *self.outputs.names, *self.sums.names)
+
+    def read(self, key: Key, shift: Lanes | None = None) -> Lanes:
         """An input's values: in a pass its elements, and anywhere its value for the row.
 
         A `shift` moves its address by so many bytes. It is one for each row, if the input varies
         along the row. The program must see to it that the element exists, in spare lanes too.
         """
-        operand = self.inputs[position]
+        operand = self.inputs[key]
         stored = self._load(operand) if shift is None else self._load_shifted(operand, shift)
         values = decode(stored, operand.stored)
         return values if operand.stored == operand.dtype else cast(values, operand.dtype)
 
-    def read_bits(self, position: int) -> Lanes:
+    def read_bits(self, key: Key) -> Lanes:
         """`read`, in the form that an array stores."""
-        operand = self.inputs[position]
+        operand = self.inputs[key]
         return recoded(self._load(operand), operand.stored, operand.dtype)
 
-    def prefetch(self, position: int, shift: Lanes) -> None:
+    def prefetch(self, key: Key, shift: Lanes) -> None:
         """A hint that this step will later be read with that `shift`."""
         return
 
-    def write(self, position: int, y: Lanes, shift: Lanes | None = None) -> None:
+    def write(self, key: Key, y: Lanes, shift: Lanes | None = None) -> None:
         """In a pass an output's elements, and between passes its value for the row.
 
         A `shift` is as for `read`, in a job that takes one row at a time.
         """
-        self.write_bits(position, encode(y, self.outputs[position].dtype), shift)
+        self.write_bits(key, encode(y, self.outputs[key].dtype), shift)
 
-    def write_bits(self, position: int, bits: Lanes, shift: Lanes | None = None) -> None:
-        operand = self.outputs[position] if shift is None else self.outputs[position].shifted(shift)
+    def write_bits(self, key: Key, bits: Lanes, shift: Lanes | None = None) -> None:
+        operand = self.outputs[key] if shift is None else self.outputs[key].shifted(shift)
         bits = recoded(bits, operand.dtype, operand.stored)
         if self.masked:
             old = 0 if operand.is_new else self._load(operand)
             bits = where(self.read(-1) != 0, bits, old)
         self._store(operand, bits)
 
-    def add(self, position: int, term: Lanes) -> None:
+    def add(self, key: Key, term: Lanes) -> None:
         """As `write`, but into one of the `sums`, which many rows may share."""
-        self._add_to(self.sums[position], term.astype(self.sums[position][0].dtype))
+        self._add_to(self.sums[key], term.astype(self.sums[key][0].dtype))
 
-    def store(self, value: Value, position: int = 0) -> None:
-        self.each(lambda: self.write(position, value()))
+    def store(self, value: Value, key: Key = 0) -> None:
+        self.each(lambda: self.write(key, value()))
 
     def sum(self, value: Value) -> Lanes:
         return self.reduce(lambda: [value()], SUM)[0]

@@ -4,19 +4,18 @@ A call's values are its arguments, and last its `out`: None, an array or a tuple
 names a value by its position in that list, with the outputs spread out. Axes count back from -1.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..lanes.row import Program
+from ..lanes.row import Names, Program
 
 Values = tuple[Any, ...]
 Plan = Callable[[Values], Any]
-Axes = tuple[
-    int | None, ...
-]  # None lies along no axis: it has one element, or the program indexes it
+# A dimension whose axis is None has one element, or else the program indexes it.
+Axes = tuple[int | None, ...]
 
 
 class Input(NamedTuple):
@@ -58,13 +57,17 @@ class Output(NamedTuple):
     rounded_to: np.dtype | None = None  # for a sum, the type of the result, if not `dtype`
 
 
+Source = Input | Index | Count | Stride
+NO_NAMES = Names()
+
+
 @dataclass(frozen=True, eq=False)
 class Job:
     """It gives its `outputs` and then its `sums`: one result, or a tuple of them."""
 
     program: Program
     compute: np.dtype  # the widest type that it does much arithmetic in
-    inputs: tuple[Input | Index | Count | Stride, ...]
+    inputs: tuple[Source, ...]
     outputs: tuple[Output, ...]
     target: str | None = None
     sums: tuple[Output, ...] = ()  # each is added up over the axes that it lacks
@@ -81,6 +84,23 @@ class Job:
     # `limits` them, that is only a usual length.
     tile: int | None = None
     repeats: int = 1  # roughly how often it goes over a row
+    names: Names = NO_NAMES
+
+    @classmethod
+    def named(
+        cls,
+        program: Program,
+        compute: np.dtype,
+        inputs: Mapping[str, Source],
+        outputs: Mapping[str, Output],
+        sums: Mapping[str, Output] | None = None,
+        **fields: Any,
+    ) -> "Job":
+        """Makes a job whose program calls the operands by these names."""
+        sums = sums or {}
+        operands = {"inputs": inputs, "outputs": outputs, "sums": sums}
+        fields |= {group: tuple(members.values()) for group, members in operands.items()}
+        return cls(program, compute, names=Names(*map(tuple, operands.values())), **fields)
 
 
 def spread_out(values: Values) -> Values:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..lanes.row import Program
+from ..lanes.row import Names, Operands, Program
 from .walk import Step, Walk
 
 
@@ -25,6 +25,7 @@ class Kernel(NamedTuple):
     outputs: int
     sums: int = 0
     masked: bool = False
+    names: Names = Names()
 
     @classmethod
     def of(cls, walk: Walk) -> "Kernel":
@@ -40,11 +41,16 @@ class Kernel(NamedTuple):
             )
             for place in walk.places
         )
-        return cls(job.program, operands, len(job.outputs), len(job.sums), job.mask is not None)
+        is_masked = job.mask is not None
+        return cls(job.program, operands, len(job.outputs), len(job.sums), is_masked, job.names)
 
-    def sorted(self, items: list) -> tuple[list, list, list[tuple]]:
+    def sorted(self, items: list) -> tuple[Operands, Operands, Operands]:
         """One item for each operand, as the inputs, the outputs and the sums of a `Row`."""
         sums = len(items) - 2 * self.sums
         outputs = sums - self.outputs
         pairs = [*zip(items[sums::2], items[sums + 1 :: 2], strict=True)]
-        return items[:outputs], items[outputs:sums], pairs
+        return (
+            Operands(items[:outputs], self.names.inputs),
+            Operands(items[outputs:sums], self.names.outputs),
+            Operands(pairs, self.names.sums),
+        )

@@ -9,7 +9,7 @@ from itertools import cycle, repeat
 from ...dtypes import is_bfloat16
 from ...lanes import Lanes, keep_nan, maximum, minimum, where
 from ...lanes.control import CACHE_LINE, Variable, counting, load, on_stack, repeating, store, when
-from ...lanes.row import BLOCK, SUM, Accumulator, Reduction, carried
+from ...lanes.row import BLOCK, SUM, Accumulator, Key, Reduction, carried
 from ...lanes.storage import carrier, decode_pairs, encode_pairs
 from ...lanes.values import INDEX, joined
 from ..walk import Step
@@ -152,30 +152,31 @@ class Along(VectorRow):
         self.each(step)
         return [pooled(each.get(), each.reduction.combine, rows) for each in accumulators]
 
-    def read(self, position: int, shift: Lanes | None = None) -> Lanes:
-        array = self.inputs[position]
+    def read(self, key: Key, shift: Lanes | None = None) -> Lanes:
+        array = self.inputs[key]
         self._fetched.add(array)
         if not self._is_in_pairs:
-            return super().read(position, shift)
+            return super().read(key, shift)
         if array.along is Step.NONE:
-            x = super().read(position)
+            x = super().read(key)
             return keep_nan(x, x) if x.dtype.kind == "f" else x  # a NaN that pairs can encode
         return decode_pairs(
             load(self._runs(array)[0].address, "u2", 2 * self.layout.width, self._vectors // 2)
         )
 
-    def prefetch(self, position: int, shift: Lanes) -> None:
-        (run,) = self._runs(self.inputs[position])
+    def prefetch(self, key: Key, shift: Lanes) -> None:
+        (run,) = self._runs(self.inputs[key])
         size = min(run.parts * run.width, self.layout.length or 2**31) * run.stored.itemsize
         prefetch(run.address + shift, size, level=1)
         prefetch(run.address + shift + (size - 1), 1, level=1)  # it seldom starts a cache line
 
-    def write(self, position: int, y: Lanes, shift: Lanes | None = None) -> None:
+    def write(self, key: Key, y: Lanes, shift: Lanes | None = None) -> None:
         if self._is_in_pairs:
-            address = self.outputs[position].at(self.first, self.offset)
-            store(address, encode_pairs(self.filled(y)), self.layout.past_cache and not position)
+            output = self.outputs[key]
+            past_cache = self.layout.past_cache and output is self.outputs[0]
+            store(output.at(self.first, self.offset), encode_pairs(self.filled(y)), past_cache)
         else:
-            super().write(position, y, shift)
+            super().write(key, y, shift)
 
     def fetch(self, array: Array) -> Lanes:
         if memory := self._staged.get(array):
