@@ -13,8 +13,9 @@ from . import dtypes
 from .annotations import Array, DType
 from .arrays import tensors
 from .calls import checks, jobs, plans
-from .calls.entry import CALLABLES, Keywords, entry
+from .calls.entry import Keywords, entry
 from .containers.bound import Arguments, Options
+from .containers.dynamo import name_by
 from .containers.routing import plan_detour
 from .definition import Definition
 from .jit import overloads
@@ -51,6 +52,7 @@ class Op(partial, UfuncLike):
     backward: ClassVar[Callable[..., list[Any]]]
     check_differentiable: ClassVar[Callable[..., None]]
     is_differentiated_from_result = False
+    token: str  # its name if it is in the registry
 
     def __new__(cls, name: str, doc: str | None, signature: Signature, rules: Rules) -> "Op":
         return super().__new__(cls, entry(name, signature, rules.arguments))
@@ -61,12 +63,7 @@ class Op(partial, UfuncLike):
         self.rules, self.func.__globals__["op_"] = rules, self
         self._has_mask, self._settings = Keywords.of(signature, rules.arguments)
         self._recipe: Any = name
-        self.name_by(uuid4().hex)
-
-    def name_by(self, token: str) -> None:
-        """It stands for the op in a graph of `torch.compile`, which may be cached on disk."""
-        self.token, CALLABLES[token] = token, self
-        self.func._torchdynamo_inline = lambda *a, **k: under_dynamo(token, a, k)  # type: ignore[attr-defined]
+        name_by(self, uuid4().hex)
 
     def as_op(self) -> "Op":
         return self
@@ -135,15 +132,9 @@ class Op(partial, UfuncLike):
         return f"<actkern op {self.__name__}>"
 
 
-def under_dynamo(token: str, arguments: Any, keywords: Any) -> Any:
-    from .containers import compiled
-
-    return compiled.traced(token, arguments, keywords)
-
-
 def register(op: Op) -> Op:
     REGISTRY[op.__name__] = op
-    op.name_by(op.__name__)
+    name_by(op, op.__name__)
     return op
 
 

@@ -12,7 +12,7 @@ from ..arrays.tensors import check_followable, is_tensor, needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values, spread_out
-from . import memory, protocols, torch
+from . import autocast, memory, protocols, torch
 
 
 def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
@@ -41,8 +41,8 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         on_gpu = cache(partial(_relaunch, op, settings, foreign, "PyTorch", route))
         general = partial(_by_device, foreign[0], on_gpu, route) if are_tensors else route
     if values[-1] is None and are_tensors:
-        return torch.plan_for_ordinary(foreign, run, general, partial(_followed, op, settings))
-    return general
+        general = torch.plan_for_ordinary(foreign, run, general, partial(_followed, op, settings))
+    return autocast.obeying(op, values, settings, general)
 
 
 def _by_device(position: int, on_gpu: Callable[[], Plan], on_host: Plan, values: Values) -> Any:

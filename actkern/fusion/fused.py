@@ -14,8 +14,9 @@ from ..annotations import Array
 from ..calls import plans
 from ..calls.entry import CALLABLES
 from ..calls.jobs import is_huge
+from ..containers.dynamo import under_dynamo
 from ..definition import Argument, Role
-from ..dispatch import Op, Rules, under_dynamo
+from ..dispatch import Op, Rules
 from ..targets.job import Plan, Values
 from .formula import formula_op, signature_of
 from .recorder import Questions, Recorder, is_setting
