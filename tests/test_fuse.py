@@ -114,13 +114,15 @@ def test_a_forbidden_parameter_that_only_the_kernel_sees_gives_nan():
     assert_same_bits(y, [0.5, nan])
 
 
-def test_defaults_and_keywords_are_parameters_that_never_widen():
+def test_a_default_has_no_effect_on_types():
     @act.fuse
     def line(x, slope=0.5, *, shift, unused=nan):
         return x * slope + shift
 
-    assert_same_bits(line(X, shift=BIAS.astype(float)), X * 0.5 + BIAS)
-    assert_same_bits(line(X, np.float64(0.1), shift=1), X * 0.1 + 1)
+    assert_same_bits(line(X, shift=BIAS.astype(float)), X * 0.5 + BIAS.astype(float))
+    assert_same_bits(line(X, np.float64(0.1), shift=1), X * np.float64(0.1) + 1)
+    thousand = np.int64(1000)
+    assert_same_bits(act.fuse(lambda x, k=thousand: x * k)(np.int16([100])), [100_000])
     with pytest.raises(TypeError, match=r"line\(\) missing .* 'shift'"):
         line(X)
 

@@ -20,7 +20,6 @@ from .graph import (
     as_node,
     broadcast,
     common_shape,
-    is_firm,
     node,
 )
 
@@ -55,7 +54,7 @@ def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False) -> Node:
     *types, dtype = _loop(ufunc, operands)
     rounds = name in COMPARISONS or name in CHOICES
     pairs = zip(operands, types, strict=True)
-    operands = [cast(x, want, rounds and not is_firm(x)) for x, want in pairs]
+    operands = [cast(x, want, rounds and x.is_weak) for x, want in pairs]
     cost = COSTS.get(name, COSTLY)
     if name == "power" and operands[1].kind is Kind.NUMBER:
         exponent = operands[1].detail.value
@@ -92,7 +91,7 @@ def astype(x: Node, dtype: Any) -> Node:
     dtype = dtypes.native(dtypes.named(dtype))
     if not dtypes.is_real(dtype):
         raise TypeError(f"{dtype} is not possible; it takes {dtypes.ACCEPTED}")
-    return cast(x, dtype, rounds=True).flagged()
+    return cast(x, dtype, rounds=True).as_array()
 
 
 def common_type(operands: Sequence[Node]) -> np.dtype:
@@ -110,7 +109,7 @@ def clip(x: Node, low: Node | None, high: Node | None) -> Node:
     bounds = {np.maximum: low, np.minimum: high}
     given = {limit: bound for limit, bound in bounds.items() if bound is not None}
     dtype = common_type([x, *given.values()])
-    y = cast(x, dtype).flagged(is_parameter=x.is_parameter)
+    y = cast(x, dtype).as_array()
     for limit, bound in given.items():
         is_beyond = dtype.kind in "iu" and bound.is_weak and not _fits(bound, dtype)
         if not (is_beyond and (_sample(bound) < 0) == (limit is np.maximum)):
@@ -134,11 +133,11 @@ def full_like(x: Node, value: Any, dtype: Any = None) -> Node:
 
 def _kinds(operands: Sequence[Node]) -> list[Any]:
     """A dtype for each, or Python's type if it takes its precision from the others."""
-    has_float = any(each.is_float for each in operands if is_firm(each))
 
     def kind(x: Node) -> Any:
-        yields = x.dtype != BOOL and (x.is_weak or (x.is_parameter and has_float))
-        return (float if x.is_float else int) if yields else x.dtype
+        if x.dtype == BOOL or not x.is_weak:
+            return x.dtype
+        return float if x.is_float else int
 
     return [*map(kind, operands)]
 

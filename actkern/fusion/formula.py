@@ -129,7 +129,7 @@ class Formula:
             results = tuple(map(value, tape.results))
             return results if tape.gives_tuple else results[0]
 
-        return recorder.nested(tape.arguments, arguments[:count], body)
+        return recorder.returned(body([*arguments[:count]]))
 
     def on_containers(self, op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
         name, tape = self.tape.name, self.tape

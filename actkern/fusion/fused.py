@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Hashable, Sequence
-from functools import partial, reduce, update_wrapper
+from functools import reduce, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any
 from uuid import uuid4
@@ -188,9 +188,7 @@ class Entry(Op):
         recorder = next(each.recorder for each in values if type(each) is Symbol)
         if out is not None or options.keys() - {"target"}:
             recorder.refuse(f"{self.__name__} takes only its own arguments here")
-        return recorder.nested(
-            fused.arguments, arguments, partial(fused.body, recorder, Substitutes())
-        )
+        return recorder.returned(fused.body(recorder, Substitutes(), arguments))
 
 
 def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
@@ -205,9 +203,8 @@ def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
         is_parameter = arguments and (is_keyword or p.default is not p.empty)
         if np.ndim(p.default) and type(p.default) is not tuple:
             raise TypeError(f"{name}: the default of {p.name} must not be an array; pass it")
-        default = p.default.item() if isinstance(p.default, np.generic) else p.default
         role = Role.PARAMETER if is_parameter else Role.OPERAND
-        arguments.append(Argument(p.name, role, default, is_keyword))
+        arguments.append(Argument(p.name, role, p.default, is_keyword))
     if not arguments:
         raise TypeError(f"{name}: a fused formula needs at least one argument")
     return tuple(arguments)

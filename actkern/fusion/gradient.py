@@ -50,7 +50,7 @@ def gradients(results: Sequence[Node], seeds: Sequence[Node], inputs: Sequence[N
 
 
 def _firm(term: Node, x: Node) -> Node:
-    return cast(term, x.dtype).flagged()
+    return cast(term, x.dtype).as_array()
 
 
 def _total(terms: Sequence[Node], x: Node) -> Node:

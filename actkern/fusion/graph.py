@@ -84,7 +84,6 @@ class Node:
     dtype: np.dtype  # NumPy's. A 16-bit float is held in float32, unrounded
     shape: Shape = ()
     is_weak: bool = False  # a Python number
-    is_parameter: bool = False  # it comes of parameters and literals alone
 
     @property
     def size(self) -> int:
@@ -102,11 +101,11 @@ class Node:
     def is_float(self) -> bool:
         return dtypes.is_float(self.dtype)
 
-    def flagged(self, is_weak: bool = False, is_parameter: bool = False) -> Node:
-        if (is_weak, is_parameter) == (self.is_weak, self.is_parameter):
+    def as_array(self) -> Node:
+        """Return the same value with a say in promotion, which a Python number lacks."""
+        if not self.is_weak:
             return self
-        flags = is_weak, is_parameter
-        return interned(Node(Kind.RESHAPE, None, (self,), self.dtype, self.shape, *flags))
+        return interned(Node(Kind.RESHAPE, None, (self,), self.dtype, self.shape))
 
 
 _nodes: WeakValueDictionary[Hashable, Node] = WeakValueDictionary()
@@ -124,13 +123,7 @@ def node(
     shape: Shape,
     is_weak: bool = False,
 ) -> Node:
-    is_parameter = any(each.is_parameter for each in operands) and not any(map(is_firm, operands))
-    return interned(Node(kind, detail, tuple(operands), dtype, shape, is_weak, is_parameter))
-
-
-def is_firm(x: Node) -> bool:
-    """Does it have a say in the precision of a result?"""
-    return not (x.is_weak or x.is_parameter)
+    return interned(Node(kind, detail, tuple(operands), dtype, shape, is_weak))
 
 
 def as_node(value: Any) -> Node:

@@ -28,7 +28,6 @@ from .graph import (
     common_shape,
     extent,
     interned,
-    is_firm,
     reshaped,
 )
 
@@ -55,8 +54,7 @@ def apply(
 
 def _of_definition(op: Definition, arguments: Sequence[Node | None], position: int) -> Node:
     pairs = [*zip(op.arguments, arguments, strict=True)]
-    has_firm = any(x and each.is_operand and is_firm(x) for each, x in pairs)
-    kinds = [_kind(x, has_firm and each.is_operand) for each, x in pairs]
+    kinds = [*map(_kind, arguments)]
     result, compute = choose_types(op, kinds)
     operands = []
     for (argument, x), kind in zip(pairs, kinds, strict=True):
@@ -71,9 +69,9 @@ def _of_definition(op: Definition, arguments: Sequence[Node | None], position: i
     return call(_function(op, position, result, compute), operands, result)
 
 
-def _kind(x: Node | None, is_beside_firm: bool) -> Any:
+def _kind(x: Node | None) -> Any:
     """What `choose_types` takes."""
-    if x is None or (is_firm(x) or not (x.is_weak or is_beside_firm)):
+    if x is None or not x.is_weak:
         return x and x.dtype
     if x.kind is Kind.NUMBER and x.detail.is_default:
         return Default(x.detail.value)
@@ -141,7 +139,7 @@ def _on_rows(name: str, program: Program, operands: Sequence[Node], axis: Any) -
 
 def _norm(is_centred: bool, x: Node, *rest: Node | None, axis: Any) -> Node:
     *vectors, eps = rest
-    x = cast(x, dtypes.as_float(x.dtype)).flagged()
+    x = cast(x, dtypes.as_float(x.dtype)).as_array()
     row = rows.row_axes("norm", axis, x.ndim)
     sizes = tuple(x.shape[each] for each in row if x.shape)
     if eps is None or eps.shape:

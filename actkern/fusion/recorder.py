@@ -1,7 +1,7 @@
 """Writes a tape as a formula runs."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NoReturn
@@ -97,16 +97,8 @@ class Recorder:
         results = [self.record(op, *arguments, mask, result=i, **settings) for i in range(count)]
         return tuple(results) if count > 1 else results[0]
 
-    def nested(
-        self, declared: Sequence[Argument], given: Arguments, body: Callable[..., Any]
-    ) -> Any:
-        """Another formula, whose parameters still never widen, and whose results are arrays."""
-
-        def marked(argument: Argument, x: Any) -> Any:
-            is_array = isinstance(x, np.generic) or (type(x) is Symbol and not x.sources)
-            return self.record("parameter", x) if is_array and not argument.is_operand else x
-
-        y = body([*map(marked, declared, given)])
+    def returned(self, y: Any) -> Any:
+        """Record what a formula within this one returns, which is never a Python number."""
         results = tuple(self.record("result", each) for each in as_tuple(y))
         return results if type(y) is tuple else results[0]
 
@@ -130,7 +122,7 @@ class Recorder:
         self._questions.types = True
         self._questions.sizes |= with_sizes
         if self._replay is None:
-            self._replay = Replay(self._arguments, [*map(Sample.of, self._values)])
+            self._replay = Replay([*map(Sample.of, self._values)])
         self._replay.catch_up(self.steps, self.numbers)
         return self._replay.value(symbol.slot)
 

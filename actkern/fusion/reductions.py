@@ -154,4 +154,4 @@ def _mean(x: Node, axes: Axes) -> Node:
 
 def _finished(y: Node, axes: Axes, keepdims: bool) -> Node:
     kept = (y.shape[axis] for axis in range(-y.ndim, 0) if keepdims or axis not in axes)
-    return reshaped(y, tuple(kept)).flagged(is_parameter=y.is_parameter)
+    return reshaped(y, tuple(kept)).as_array()

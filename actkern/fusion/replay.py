@@ -10,7 +10,6 @@ import numpy as np
 from .. import dtypes
 from ..arrays import tensors
 from ..calls.jobs import BOOL
-from ..definition import Argument
 from . import elementwise, own_ops, reductions
 from .elementwise import astype, cast
 from .gradient import gradients
@@ -47,15 +46,12 @@ class Cell:
 
 
 class Replay:
-    def __init__(
-        self, arguments: Sequence[Argument], samples: Sequence[Sample], dtype: Any = None
-    ) -> None:
+    def __init__(self, samples: Sequence[Sample], dtype: Any = None) -> None:
         """A `dtype` is the call's keyword."""
         self._numbers: Sequence[Any] = ()
         self._axis: set[int] = set()  # that is reduced, from either end
         self._cells = [
-            Cell(given(i, sample, not argument.is_operand, dtype), is_borrowed=True)
-            for i, (argument, sample) in enumerate(zip(arguments, samples, strict=True))
+            Cell(given(i, sample, dtype), is_borrowed=True) for i, sample in enumerate(samples)
         ]
         self._first = len(self._cells)
 
@@ -103,16 +99,16 @@ class Replay:
                 raise ValueError("a formula reduces along one axis, and this is a second")
 
 
-def given(position: int, sample: Sample, is_parameter: bool = False, dtype: Any = None) -> Node:
+def given(position: int, sample: Sample, dtype: Any = None) -> Node:
     detail = Given(position, sample.integer)
-    x = interned(Node(Kind.ARGUMENT, detail, (), *sample[:3], is_parameter=is_parameter))
-    is_converted = dtype is not None and not is_parameter and dtypes.is_real(x.dtype)
+    x = interned(Node(Kind.ARGUMENT, detail, (), *sample[:3]))
+    is_converted = dtype is not None and dtypes.is_real(x.dtype)
     return astype(x, dtype) if is_converted and x.dtype != BOOL else x
 
 
 def graph(tape: Tape, numbers: Sequence[Any], samples: Sequence[Sample], dtype: Any) -> list[Node]:
     """The results."""
-    replay = Replay(tape.arguments, samples, dtype)
+    replay = Replay(samples, dtype)
     for count, step in enumerate(tape.steps, 1):
         try:
             replay.catch_up(tape.steps[:count], numbers)
@@ -157,11 +153,15 @@ def _index(x: Node, parts: str) -> Node:
 
 
 def _as_array(x: Node, dtype: Any) -> Node:
-    return x.flagged(is_parameter=x.is_parameter) if dtype is None else astype(x, dtype)
+    return x.as_array() if dtype is None else astype(x, dtype)
 
 
-def _as_parameter(x: Node) -> Node:
-    return x.flagged(x.is_weak, is_parameter=True)
+def _yielded(x: Node, *others: Node) -> Node:
+    """Give x the precision of the float arrays beside it. Formulas that old releases stored ask."""
+    arrays = [other for other in others if not other.is_weak]
+    if x.is_weak or x.dtype == BOOL or not any(array.is_float for array in arrays):
+        return x
+    return cast(x, elementwise.common_type(arrays))
 
 
 def _variable(x: Node, mark: int) -> Node:
@@ -192,8 +192,8 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "astype": _as_array,
     "asarray": _as_array,
     "full_like": elementwise.full_like,
-    "parameter": _as_parameter,
-    "result": Node.flagged,
+    "yielded": _yielded,
+    "result": Node.as_array,
     "variable": _variable,
 }
 NOTHING = Step("nothing", (), (), 0)

@@ -22,7 +22,7 @@ def snapshot(name: str, own: Signature, source: str) -> Op:
         model = REGISTRY["linear"](reduce(mul, operands, arguments[0]))
 
         def typed(x: Any) -> Any:
-            return np.where(True, x, model)
+            return np.where(True, model.recorder.record("yielded", x, model), model)
 
         names: dict[str, Any] = {"inf": inf, "nan": nan, "scalar": lambda function: function}
         names["full_like"] = lambda _, number: typed(number)
