@@ -31,7 +31,7 @@ print(*messages, sep="\\n")
 def test_no_extra():
     hidden = "import sys; sys.modules['numba_cuda'] = None"
     (message,) = run_python(hidden + EVERY_ROUTE).splitlines()
-    assert "actkern[cuda]" in message
+    assert "actkern[cuda12]" in message and "actkern[cuda13]" in message
 
 
 def test_no_driver_or_no_gpu(gpu):

@@ -17,7 +17,7 @@ STORED = np.random.default_rng(0).permuted(np.arange(700) < LENGTHS[:, None], ax
 X = np.where(STORED, normal(STORED.shape), 0)
 DY = normal(STORED.shape, seed=1)
 
-pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*(beta state|invariant checks)")
+pytestmark = pytest.mark.filterwarnings("ignore:Sparse .*beta state")
 
 
 @pytest.mark.parametrize(

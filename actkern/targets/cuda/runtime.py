@@ -9,6 +9,8 @@ import numpy as np
 
 from ...lanes.shield import shielded
 
+ADVICE = "install actkern[cuda13], or actkern[cuda12] for a driver or a PyTorch of CUDA 12"
+
 
 @cache
 def numba_cuda() -> Any:
@@ -47,15 +49,15 @@ def _import_numba_cuda() -> Any:
 @cache
 def _what_is_missing() -> str | None:
     if find_spec("numba_cuda") is None:
-        return "the cuda extra is not installed; install actkern with it, as actkern[cuda]"
+        return f"no CUDA extra is installed; {ADVICE}"
     try:
         cuda = numba_cuda()
     except ImportError as error:
-        return f"the cuda extra cannot be imported ({error}); install actkern[cuda] again"
+        return f"the CUDA extra cannot be imported ({error}); {ADVICE}"
     if not cuda.is_available():
         reason = " ".join(str(cuda.cuda_error() or "").split())
         if not reason:
-            return "the cuda extra is incomplete: it has no NVVM; install actkern[cuda] again"
+            return f"the CUDA extra is incomplete: it has no NVVM; {ADVICE}"
         if "NO_DEVICE" not in reason:
             return f"there is no working NVIDIA driver ({reason})"
     elif len(cuda.gpus):

@@ -7,7 +7,7 @@ import numpy as np
 from llvmlite import ir
 
 from ...lanes import Lanes, Mask
-from ...lanes.control import WORD, pointer, when
+from ...lanes.control import WORD, pointer
 from ...lanes.storage import carrier
 from ...lanes.values import call_named, joined, llvm_type
 from ..kernel import Operand
@@ -45,33 +45,6 @@ class Thread:
             number = rest
         return [*indices, number][:rank]
 
-    def pooled(self, x: Lanes, combine: Combine, threads: int, spacing: int) -> Lanes:
-        """Combine the values of so many threads, `spacing` apart: neighbours first, and so on.
-
-        Each gets the outcome. If they reach beyond a warp, they reach through the whole block.
-        """
-        span = threads * spacing
-        members = (self.rank & (WARP - 1) & -span).astype("u4")
-        members = members.like(2 ** min(span, WARP) - 1) << members
-        distance = spacing
-        while distance < min(span, WARP):
-            x, distance = combine(x, self._from_partner(x, distance, members)), 2 * distance
-        if span <= WARP:
-            return x
-        builder, kind = self.builder, ir.ArrayType(x.value.type, span // WARP * spacing)
-        name = builder.module.get_unique_name("pool")
-        table = ir.GlobalVariable(builder.module, kind, name, SHARED)
-        table.linkage, table.initializer, table.align = "internal", kind(ir.Undefined), 8
-
-        def entry(warp: Lanes | int) -> ir.Value:
-            return builder.gep(table, [WORD(0), (self.rank % spacing + warp * spacing).value])
-
-        with when(self.rank % WARP < spacing):
-            builder.store(x.value, entry(self.rank // WARP))
-        self.wait_for_block()
-        parts = [Lanes.of(builder, builder.load(entry(i)), x.dtype) for i in range(span // WARP)]
-        return in_pairs(combine, parts)
-
     def wait_for_block(self) -> None:
         self._intrinsic("barrier0", ir.VoidType())
 
@@ -82,7 +55,8 @@ class Thread:
     def _intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         return call_named(self.builder, f"llvm.nvvm.{name}", result, *arguments)
 
-    def _from_partner(self, x: Lanes, distance: int, members: Lanes) -> Lanes:
+    def from_partner(self, x: Lanes, distance: int, members: Lanes) -> Lanes:
+        """Give the `x` of the thread whose rank differs from this one's in the bit `distance`."""
         signature = ir.FunctionType(I32, [I32] * 2)
         text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, $2;"
 
