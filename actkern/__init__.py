@@ -4,12 +4,23 @@ from . import ops as ops
 from . import sparse
 from .dispatch import REGISTRY, supports
 from .fusion import bwd, fuse, value_and_grad
+from .fusion.stored import from_data
 from .targets.choice import target
 from .targets.cpu.threads import get_num_threads, set_num_threads
+
+# isort: split
+from . import migrations as migrations  # last, since it adds names to the other modules
 
 __version__ = "0.2.0"
 __all__ = ["bwd", "fuse", "sparse", "supports", "target", "value_and_grad"]
 __all__ += ["get_num_threads", "set_num_threads"]
+
+# A pickle names a function by its module, and only these two modules are here to stay.
+_FUNCTIONS = bwd, fuse, value_and_grad, supports, target, get_num_threads, set_num_threads
+for _function in (*_FUNCTIONS, from_data):
+    _function.__module__ = __name__
+for _name in sparse.__all__:
+    getattr(sparse, _name).__module__ = sparse.__name__
 
 # Editors and mypy find these in the stub beside this file.
 globals().update(REGISTRY)

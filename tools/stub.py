@@ -44,8 +44,8 @@ def stub() -> str:
     names = sorted(name for name in vars(annotations) if re.search(rf"(: |\[|> ){name}\b", ops))
     functions = [getattr(actkern, name) for name in actkern.__all__ if name not in REGISTRY]
     others = sorted(
-        f"from {f.__module__.removeprefix('actkern')} import {f.__name__}"
-        for f in functions
+        f"from {f.__globals__['__name__'].removeprefix('actkern')} import {f.__name__}"
+        for f in map(inspect.unwrap, functions)
         if inspect.isfunction(f)
     )
     public = sorted(actkern.__all__)

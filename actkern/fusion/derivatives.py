@@ -107,7 +107,7 @@ class Gradient(Fused):
     def body(self, recorder: Recorder, substitute: Substitutes, values: Sequence[Any]) -> Any:
         seeds, given = values[: self._seeds], [*values[self._seeds :]]
         for i in dict.fromkeys(self._wanted):
-            given[i] = recorder.record("variable", given[i], mark=len(recorder.steps))
+            given[i] = recorder.record("variable", given[i], mark=len(recorder.operations))
         y = self._forward.body(recorder, substitute, given)
         results = y if type(y) is tuple else (y,)
         if not seeds:

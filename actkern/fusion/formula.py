@@ -32,19 +32,19 @@ def signature_of(arguments: Sequence[Argument]) -> Signature:
     )
 
 
-def formula_op(tape: Tape, numbers: Sequence[Any]) -> Op:
-    """A number that is None is passed with each call, after the arguments."""
+def version_of(tape: Tape, numbers: Sequence[Any]) -> "Version":
+    """Gives the op for a tape. A number that is None is passed with each call, last."""
     # By their text, since 0.0 and -0.0, or 1 and True, compare equal.
-    text = repr(([(type(each), each) for each in numbers], tape.arguments))
-    return _op(Formula(tape, tuple(numbers), text))
+    text = repr(([(type(number), number) for number in numbers], tape.arguments))
+    return _shared(Formula(tape, tuple(numbers), text))
 
 
 @lru_cache(maxsize=256)
-def _op(formula: "Formula") -> Op:
+def _shared(formula: "Formula") -> "Version":
     tape, arguments = formula.tape, formula.arguments
     definition = Definition(tape.name, "", None, arguments, results=len(tape.results))
     rules = Rules(
-        tuple(each.name for each in arguments),
+        tuple(argument.name for argument in arguments),
         formula.plan,
         formula.on_containers,
         formula.on_sparse,
@@ -53,8 +53,20 @@ def _op(formula: "Formula") -> Op:
         job=formula.job,
         inlines=formula.inline,
     )
-    op = Op(tape.name, None, signature_of(arguments), rules)
-    return op.pickled_as(formula_op, tape, formula.numbers)
+    version = Version(tape.name, None, signature_of(arguments), rules)
+    version.formula = formula
+    return version
+
+
+class Version(Op):
+    """A formula as an op. Like any op, it follows NumPy's rules on every kind of array."""
+
+    formula: "Formula"
+
+    def __reduce__(self) -> Any:
+        from .stored import from_data, to_data  # here, since it makes versions
+
+        return from_data, (to_data(self),)
 
 
 @dataclass(frozen=True)
@@ -71,12 +83,15 @@ class Formula:
 
     @cached_property
     def is_elementwise(self) -> bool:
-        return all(map(replay.is_elementwise, self.tape.steps))
+        return all(map(replay.is_elementwise, self.tape.operations))
 
     @cached_property
     def read(self) -> set[int]:
-        """The positions of the arguments that some step takes."""
-        slots = [*self.tape.results, *(slot for step in self.tape.steps for slot in step.operands)]
+        """The positions of the arguments that some operation takes."""
+        slots = [
+            *self.tape.results,
+            *(slot for operation in self.tape.operations for slot in operation.operands),
+        ]
         count = len(self.tape.arguments)
         return {*range(count)} & {*slots} | {*range(count, len(self.arguments))}
 
@@ -112,7 +127,7 @@ class Formula:
         return job if values[-1] is None else planning.into(job, [len(values) - 1])
 
     def inline(self, recorder: Any, arguments: Arguments) -> Any:
-        """Records its steps again, on another tape."""
+        """Records its operations again, on another tape."""
         tape, count = self.tape, len(self.tape.arguments)
         passed = iter(arguments[count:])
         numbers = [next(passed) if each is None else each for each in self.numbers]
@@ -121,11 +136,13 @@ class Formula:
             def value(slot: int | None) -> Any:
                 return None if slot is None else slots[slot] if slot >= 0 else numbers[~slot]
 
-            for step in tape.steps:
-                options = dict(step.options)
+            for operation in tape.operations:
+                options = dict(operation.options)
                 if "mark" in options:
-                    options["mark"] = len(recorder.steps)
-                slots.append(recorder.record(step.function, *map(value, step.operands), **options))
+                    options["mark"] = len(recorder.operations)
+                slots.append(
+                    recorder.record(operation.function, *map(value, operation.operands), **options)
+                )
             results = tuple(map(value, tape.results))
             return results if tape.gives_tuple else results[0]
 
@@ -162,7 +179,11 @@ class Formula:
         is_gradient = self.arguments[0].role is Role.UPSTREAM and self._is_gradient
         if not (self.is_elementwise or is_gradient):
             raise TypeError(f"{op.__name__}: only an elementwise formula takes sparse arrays")
-        variables = (step.operands[0] for step in self.tape.steps if step.function == "variable")
+        variables = (
+            operation.operands[0]
+            for operation in self.tape.operations
+            if operation.function == "variable"
+        )
         if is_gradient and {*variables} != {1}:
             raise TypeError(f"{op.__name__}: a sparse gradient is for the first argument alone")
         return sparse.apply(op, arguments, out, options, self._influences)
@@ -176,19 +197,19 @@ class Formula:
         slots = [*range(count), *passed]
         ours, theirs = ({slots[i] for i in group} for group in (own, others))
 
-        def values(wanted: Iterable[Any], steps: int) -> Iterator[np.ndarray]:
+        def values(wanted: Iterable[Any], operations: int) -> Iterator[np.ndarray]:
             for slot in ours.intersection(wanted) - theirs:
-                part = tape._replace(steps=tape.steps[:steps], results=(slot,))
-                yield formula_op(part, self.numbers).apply(arguments, None, options)
+                part = tape._replace(operations=tape.operations[:operations], results=(slot,))
+                yield version_of(part, self.numbers).apply(arguments, None, options)
 
-        for number, step in enumerate(tape.steps):
-            if theirs.intersection(step.operands):
-                yield from values(step.operands, number)
-            changed: Any = step.operands[:1] if step.function == "update" else ()
+        for number, operation in enumerate(tape.operations):
+            if theirs.intersection(operation.operands):
+                yield from values(operation.operands, number)
+            changed: Any = operation.operands[:1] if operation.function == "update" else ()
             for group in (ours, theirs):
-                if group.intersection(step.operands):
+                if group.intersection(operation.operands):
                     group.update([count + number, *changed])
-        yield from values(tape.results, len(tape.steps))
+        yield from values(tape.results, len(tape.operations))
 
     def _checked(
         self,
@@ -221,20 +242,29 @@ class Formula:
         tape = self.tape._replace(results=(slot,), gives_tuple=False)
         count = len(self.tape.arguments)
         used = {*tape.used([slot])}
-        steps = (s if count + i in used else replay.NOTHING for i, s in enumerate(tape.steps))
+        operations = (
+            s if count + i in used else replay.NOTHING for i, s in enumerate(tape.operations)
+        )
         given = [x if i in used or i >= count else None for i, x in enumerate(arguments)]
-        op = formula_op(tape._replace(steps=tuple(steps)), self.numbers)
+        op = version_of(tape._replace(operations=tuple(operations)), self.numbers)
         return op.apply(tuple(given), None, options)
 
     @property
     def _is_gradient(self) -> bool:
         """Of an elementwise formula."""
-        steps = self.tape.steps
-        return all(replay.is_elementwise(step) or step.function == "gradient" for step in steps)
+        operations = self.tape.operations
+        return all(
+            replay.is_elementwise(operation) or operation.function == "gradient"
+            for operation in operations
+        )
 
     def _is_pointwise_gradient(self, arguments: Arguments) -> bool:
         """Is there nothing to sum, since no variable was broadcast?"""
-        variables = [step.operands[0] for step in self.tape.steps if step.function == "variable"]
+        variables = [
+            operation.operands[0]
+            for operation in self.tape.operations
+            if operation.function == "variable"
+        ]
         if not self._is_gradient or not all(0 <= (i or 0) < len(arguments) for i in variables):
             return False
         shapes = {np.shape(each) for each in arguments if not is_scalar(each)}

@@ -18,7 +18,7 @@ from ..containers.dynamo import under_dynamo
 from ..definition import Argument, Role
 from ..dispatch import Op, Rules
 from ..targets.job import Plan, Values
-from .formula import formula_op, signature_of
+from .formula import Version, signature_of, version_of
 from .recorder import Questions, Recorder, is_setting
 from .replay import Sample
 from .substitutes import Substitutes
@@ -86,7 +86,7 @@ class Fused:
         subject = Subject(self.__name__, self.formula.__code__, self.arguments, self.body)
         return trace(subject, values, questions, self.surroundings.reached)
 
-    def version(self, tape: Tape, numbers: Sequence[Any]) -> tuple[Op, list[Any]]:
+    def version(self, tape: Tape, numbers: Sequence[Any]) -> tuple[Version, list[Any]]:
         """With the numbers to pass to it: those that have ever changed."""
         if len(self._numbers) >= MOST_VERSIONS:
             self._numbers.clear()
@@ -94,15 +94,15 @@ class Fused:
         first[:] = [a if _is_same(a, b) else None for a, b in zip(first, numbers, strict=True)]
         fixed = [b if is_huge(b) else a for a, b in zip(first, numbers, strict=True)]
         passed = [b for a, b in zip(fixed, numbers, strict=True) if a is None]
-        return formula_op(tape, fixed), passed
+        return version_of(tape, fixed), passed
 
-    def current(self) -> Op:
+    def current(self) -> Version:
         """The op for the formula as it stands, whatever its arguments."""
         self.as_op()
         for each in self.arguments:
             if each.default is not inspect.Parameter.empty and _is_never_data(each.default):
                 raise TypeError(f"{self.__name__}: only a call from Python can settle {each.name}")
-        return formula_op(*self.traced(None, Questions()))
+        return version_of(*self.traced(None, Questions()))
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -210,10 +210,10 @@ def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
     return tuple(arguments)
 
 
-def _run(op: Op, tape: Tape, passed: Sequence[Any], values: Values, settings: Any) -> Plan:
+def _run(op: Version, tape: Tape, passed: Sequence[Any], values: Values, settings: Any) -> Plan:
     """Calls a version, with None for each argument that it does not read."""
     count = len(tape.arguments)
-    unread = [i for i in range(count) if i not in op.rules.dense.__self__.read]
+    unread = [i for i in range(count) if i not in op.formula.read]
     if not (passed or unread):
         return op.planned(values, settings)
     run = op.runner(settings)

@@ -17,7 +17,7 @@ from .graph import Node
 from .replay import Replay, Sample
 from .substitutes import is_of_library
 from .symbols import Symbol
-from .tape import LONGEST, Step
+from .tape import LONGEST, Operation
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Recorder:
         questions: Questions,
     ) -> None:
         """With no `values`, the formula can ask nothing of them."""
-        self.steps: list[Step] = []
+        self.operations: list[Operation] = []
         self.numbers: list[Any] = []
         self.helpers: dict[CodeType, int] = {}  # with the line of the formula that leads to each
         self.refusal: tuple[Exception, int] | None = None  # even if the formula has caught it
@@ -62,10 +62,10 @@ class Recorder:
 
     def record(self, function: Any, *operands: Any, **options: Any) -> Symbol:
         slots = tuple([None if each is None else self.slot(each) for each in operands])
-        if len(self.steps) == LONGEST:
+        if len(self.operations) == LONGEST:
             self.refuse(f"a formula has at most {LONGEST} operations; fuse it in parts", ValueError)
-        self.steps.append(Step(function, slots, tuple(options.items()), self.line()))
-        return Symbol(self, len(self._arguments) + len(self.steps) - 1)
+        self.operations.append(Operation(function, slots, tuple(options.items()), self.line()))
+        return Symbol(self, len(self._arguments) + len(self.operations) - 1)
 
     def operator(self, ufunc: np.ufunc, *operands: Any) -> Symbol:
         symbols = [each for each in operands if type(each) is Symbol]
@@ -123,7 +123,7 @@ class Recorder:
         self._questions.sizes |= with_sizes
         if self._replay is None:
             self._replay = Replay([*map(Sample.of, self._values)])
-        self._replay.catch_up(self.steps, self.numbers)
+        self._replay.catch_up(self.operations, self.numbers)
         return self._replay.value(symbol.slot)
 
     def need(self, symbol: Symbol, otherwise: str, is_possible: bool = True) -> NoReturn:

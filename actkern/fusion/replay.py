@@ -14,7 +14,7 @@ from . import elementwise, own_ops, reductions
 from .elementwise import astype, cast
 from .gradient import gradients
 from .graph import Given, Kind, Node, as_node, broadcast, common_shape, interned, reshaped
-from .tape import Step, Tape, at_line
+from .tape import Operation, Tape, at_line
 
 
 class Sample(NamedTuple):
@@ -58,20 +58,22 @@ class Replay:
     def value(self, slot: int) -> Node:
         return self._cell(slot).value
 
-    def catch_up(self, steps: Sequence[Step], numbers: Sequence[Any]) -> None:
+    def catch_up(self, operations: Sequence[Operation], numbers: Sequence[Any]) -> None:
         """A number may be a node already."""
         self._numbers = numbers
-        for step in steps[len(self._cells) - self._first :]:
-            self._cells.append(self._take(step))
+        for operation in operations[len(self._cells) - self._first :]:
+            self._cells.append(self._take(operation))
 
     def _cell(self, slot: int) -> Cell:
         return self._cells[slot] if slot >= 0 else Cell(as_node(self._numbers[~slot]))
 
-    def _take(self, step: Step) -> Cell:
-        function, options = step.function, dict(step.options)
-        cells: list[Any] = [None if slot is None else self._cell(slot) for slot in step.operands]
+    def _take(self, operation: Operation) -> Cell:
+        function, options = operation.function, dict(operation.options)
+        cells: list[Any] = [
+            None if slot is None else self._cell(slot) for slot in operation.operands
+        ]
         nodes = [cell and cell.value for cell in cells]
-        if step == NOTHING:
+        if operation == NOTHING:
             return Cell(as_node(0))
         if function == "update":
             return _update(cells[0], nodes[1], **options)
@@ -109,12 +111,12 @@ def given(position: int, sample: Sample, dtype: Any = None) -> Node:
 def graph(tape: Tape, numbers: Sequence[Any], samples: Sequence[Sample], dtype: Any) -> list[Node]:
     """The results."""
     replay = Replay(samples, dtype)
-    for count, step in enumerate(tape.steps, 1):
+    for count, operation in enumerate(tape.operations, 1):
         try:
-            replay.catch_up(tape.steps[:count], numbers)
+            replay.catch_up(tape.operations[:count], numbers)
         except (TypeError, ValueError, OverflowError) as error:
-            raise at_line(error, tape.name, tape.path, step.line) from None
-    replay.catch_up(tape.steps, numbers)
+            raise at_line(error, tape.name, tape.path, operation.line) from None
+    replay.catch_up(tape.operations, numbers)
     results = [*map(replay.value, tape.results)]
     return results if dtype is None else [cast(y, dtype) for y in results]
 
@@ -196,7 +198,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "result": Node.as_array,
     "variable": _variable,
 }
-NOTHING = Step("nothing", (), (), 0)
+NOTHING = Operation("nothing", (), (), 0)
 RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
     "index": _index,
     "sum": reductions.total,
@@ -213,8 +215,8 @@ RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
 }
 
 
-def is_elementwise(step: Step) -> bool:
-    function = step.function
+def is_elementwise(operation: Operation) -> bool:
+    function = operation.function
     if type(function) is str:
         return function in ELEMENTWISE or function in ("update", "nothing")
     return type(function) is np.ufunc or own_ops.is_elementwise(function)

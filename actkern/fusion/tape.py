@@ -1,49 +1,108 @@
-"""What a formula did, before any type is known. It is all that a pickle of one holds."""
+"""What a formula did, before any type is known."""
 
 import linecache
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ..definition import Argument
 from .graph import ordered
 
-LONGEST = 2000  # steps
-ALLOWED = "See the manual's page on formulas for what can be fused"
+LONGEST = 2000  # operations
 
 
-class Step(NamedTuple):
-    """Its operands are slots: the arguments, then the steps; and from -1 down, the numbers."""
+@dataclass(frozen=True)
+class Operand:
+    """Stands in a `Spelling` for one of its operation's operands."""
+
+    position: int
+
+
+class Spelling(NamedTuple):
+    """A call as it was written, since ``x.var()`` and ``np.var(x)`` differ in some libraries."""
+
+    name: str  # such as "numpy.var", or ".var" for a method
+    arguments: tuple[Any, ...]
+    keywords: tuple[tuple[str, Any], ...]
+
+
+class Operation(NamedTuple):
+    """Its operands are slots: the arguments, then the operations; and from -1 down, the numbers."""
 
     function: Any  # a ufunc, an op, or the name of a rule
     operands: tuple[int | None, ...]
     options: tuple[tuple[str, Any], ...]
     line: int
+    spelling: Spelling | None = None  # a ufunc and an op need none
+
+    @property
+    def name(self) -> str:
+        return self.function if type(self.function) is str else self.function.__name__
+
+    @property
+    def is_operator(self) -> bool:
+        return ("is_operator", True) in self.options
+
+    @property
+    def slots(self) -> list[int]:
+        """Lists the operands that are present."""
+        return [slot for slot in self.operands if slot is not None]
 
 
 class Tape(NamedTuple):
     name: str
     path: str
     arguments: tuple[Argument, ...]
-    steps: tuple[Step, ...]
+    operations: tuple[Operation, ...]
     results: tuple[int, ...]
     gives_tuple: bool
 
+    def by_slot(self) -> Iterable[tuple[int, Operation]]:
+        """Pairs each operation with the slot of its result."""
+        return enumerate(self.operations, len(self.arguments))
+
     def used(self, results: Iterable[int]) -> list[int]:
-        """The slots that these come of."""
+        """Lists the slots that these come of, in the order in which they are written."""
         count = len(self.arguments)
 
         def below(slot: int) -> list[int]:
-            operands = self.steps[slot - count].operands if slot >= count else ()
-            return [each for each in operands if each is not None]
+            return self.operations[slot - count].slots if slot >= count else []
 
-        # A step that works in place changes a value that it is not the source of.
-        changes = (count + i for i, step in enumerate(self.steps) if step.function == "update")
+        # An operation that works in place changes a value that it is not the source of.
+        changes = (slot for slot, operation in self.by_slot() if operation.function == "update")
         return ordered([*results, *changes], below)
 
 
+class Rewrite:
+    """Copies a tape one operation at a time, so that others can be put in between."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.operations: list[Operation] = []
+        self._tape = tape
+        self._moved: dict[int, int] = {}
+
+    def operands(self, operation: Operation) -> list[Any]:
+        """Gives the slots on the copy of an original operation's operands."""
+        return [
+            slot if slot is None else self._moved.get(slot, slot) for slot in operation.operands
+        ]
+
+    def add(self, operation: Operation, in_place_of: int | None = None) -> int:
+        """Appends an operation whose operands are on the copy, and gives its slot."""
+        slot = len(self._tape.arguments) + len(self.operations)
+        self.operations.append(operation)
+        if in_place_of is not None:
+            self._moved[in_place_of] = slot
+        return slot
+
+    def finished(self) -> Tape:
+        results = tuple(self._moved.get(slot, slot) for slot in self._tape.results)
+        return self._tape._replace(operations=tuple(self.operations), results=results)
+
+
 def at_line(error: Exception, name: str, path: str, line: int) -> Exception:
-    """The `error` again, saying where in the formula it arose."""
+    """Gives the `error` again, saying where in the formula it arose."""
     text = linecache.getline(path, line).strip()
     place = f"line {line} of {path}" + (f" ({text})" if text else "")
-    kinds = (each for each in (ValueError, OverflowError) if isinstance(error, each))
+    kinds = (kind for kind in (ValueError, OverflowError) if isinstance(error, kind))
     return next(kinds, TypeError)(f"{name}: {place}: {error}")

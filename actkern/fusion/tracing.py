@@ -59,5 +59,5 @@ def _attempt(
             raise at_line(TypeError(reason), name, path, line)
     if recorder.refusal:
         raise at_line(recorder.refusal[0], name, path, recorder.refusal[1])
-    tape = Tape(name, path, arguments, tuple(recorder.steps), results, type(y) is tuple)
+    tape = Tape(name, path, arguments, tuple(recorder.operations), results, type(y) is tuple)
     return tape, recorder.numbers

@@ -15,6 +15,7 @@ from ..containers.bound import Arguments, Options
 from ..declarations import elementwise_op, routine
 from ..definition import Argument, Default, Role
 from ..dispatch import Op
+from ..fusion.stored import from_data, to_data
 from ..lanes import Lanes
 from ..lanes.row import Program
 from ..targets.job import Plan
@@ -114,7 +115,7 @@ def _chosen(caller: str, alg: str, arguments: Arguments) -> tuple[Op, Callable[[
             defaults.append(default)
             place = -len(defaults)
         places.append(place)
-    op = plain if is_backward else _scaled(plain.__name__)
+    op = plain if is_backward else _with_scale(plain.__name__)
     if not is_backward:
         defaults.append(op.definition.parameters["scale"])  # which leaves integers as they are
         is_one = type(arguments[3]) in (int, float) and arguments[3] == 1
@@ -132,7 +133,7 @@ def _for_scale(dy: Lanes, *arguments: Lanes, formula: Any) -> Lanes:
 
 
 @cache
-def _scaled(name: str) -> Op:
+def _with_scale(name: str) -> Op:
     plain, scale = OPS[name].definition, Argument("scale", Role.PARAMETER, Default(1), True)
     formula, arguments = Program(_times_last, formula=plain.formula), (*plain.arguments, scale)
     slopes = {key: Program(_times_last, formula=f) for key, f in plain.parameter_gradients.items()}
@@ -142,4 +143,5 @@ def _scaled(name: str) -> Op:
     )
     definition = replace(plain, formula=formula, arguments=arguments, saturates_bytes=True)
     definition.gradient, definition.parameter_gradients = backward, slopes
-    return elementwise_op(definition).pickled_as(_scaled, name)
+    op = elementwise_op(definition)
+    return op.pickled_as(from_data, to_data(op))
