@@ -85,7 +85,7 @@ def landmarks(
 
     A periodic function has thousands of roots, of which ``most`` takes an even sample.
     """
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
     symmetric = np.array([0, info.tiny, 0.5, 1, 1.5, 2.5, 3, 1 / info.eps, info.max])
     points = [*symmetric, *-symmetric]
     with np.errstate(all="ignore"):
@@ -104,7 +104,7 @@ def landmarks(
 
 def _edges(name, dtype, parameters):
     """The inputs at which the result changes sign, vanishes, turns subnormal or overflows."""
-    info = np.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)
 
     def regime(ranks):
         result = exact(name, _unrank(ranks, dtype), **parameters)
