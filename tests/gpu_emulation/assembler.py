@@ -18,6 +18,8 @@ def assemble_only_new_instructions() -> None:
 
     @wraps(complete)
     def complete_if_new(linker):
+        if linker.lto:  # a user's own kernel, which comes as IR
+            return complete(linker)
         (source,) = linker._object_codes
         forms = {(linker.arch, form) for form in FORMS.findall(source.code.decode())}
         if forms <= accepted:
