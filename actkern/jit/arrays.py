@@ -45,14 +45,14 @@ class View(NamedTuple):
     strides: list[Lanes]
 
     def along(self, axes: Any) -> dict[int, tuple[Lanes, Lanes]]:
-        """The extent and stride on each of the `axes`, which are by default the last."""
+        """Gives the extent and stride on each of the `axes`, which are by default the last."""
         axes = range(-len(self.shape), 0) if axes is None else axes
         triples = zip(axes, self.shape, self.strides, strict=True)
         return {axis: (extent, stride) for axis, extent, stride in triples if axis is not None}
 
 
 def on_arrays(name: str, job: Job, kinds: Sequence[Any]) -> Any:
-    """A compiled ``run(values)``."""
+    """Compiles ``run(values)``."""
     arrays = [kind for kind in kinds if isinstance(kind, types.Array)]
     ndim = max((kind.ndim for kind in arrays), default=0)
     rank = max(ndim, 1)
@@ -66,7 +66,7 @@ def on_arrays(name: str, job: Job, kinds: Sequence[Any]) -> Any:
         axes = range(-ndim, 0) if output.axes is None else output.axes
         extents = ["1, " if axis is None else f"shape[{axis}], " for axis in axes]
         shape, kind = "".join(extents[:: -1 if is_fortran else 1]), output.dtype.type.__name__
-        return f"np.{maker}(({shape}), np.{kind})" + ".T" * is_fortran
+        return f"np.{maker}(({shape}), np.{kind})" + (".T" if is_fortran else "")
 
     lines, written, results = ["shape = shape_of(values)"], [], []
     for i, output in enumerate(job.outputs):
@@ -90,28 +90,24 @@ def on_arrays(name: str, job: Job, kinds: Sequence[Any]) -> Any:
 
 def _views(context: Any, builder: Any, kinds: Any, packed: Any) -> list[Any]:
     def view(kind: Any, value: Any) -> View | None:
-        if isinstance(kind := types.unliteral(kind), types.NoneType):
+        kind = types.unliteral(kind)
+        if isinstance(kind, types.NoneType):
             return None
         if not isinstance(kind, types.Array):
-            place = cgutils.alloca_once_value(
-                builder, context.get_value_as_data(builder, kind, value)
-            )
+            data = context.get_value_as_data(builder, kind, value)
+            place = cgutils.alloca_once_value(builder, data)
             return View(Lanes.of(builder, builder.ptrtoint(place, WORD)), as_dtype(kind), [], [])
         array = context.make_array(kind)(context, builder, value)
-        shape, steps = (_lanes(builder, each, kind.ndim) for each in (array.shape, array.strides))
+        shape, steps = (_lanes(builder, part, kind.ndim) for part in (array.shape, array.strides))
         strides = [where(extent == 1, 0, step) for extent, step in zip(shape, steps, strict=True)]
-        return View(
-            Lanes.of(builder, builder.ptrtoint(array.data, WORD)),
-            as_dtype(kind.dtype),
-            shape,
-            strides,
-        )
+        address = Lanes.of(builder, builder.ptrtoint(array.data, WORD))
+        return View(address, as_dtype(kind.dtype), shape, strides)
 
     return [*map(view, kinds, cgutils.unpack_tuple(builder, packed))]
 
 
 def _lanes(builder: Any, packed: Any, count: int) -> list[Lanes]:
-    return [Lanes.of(builder, each) for each in cgutils.unpack_tuple(builder, packed, count)]
+    return [Lanes.of(builder, item) for item in cgutils.unpack_tuple(builder, packed, count)]
 
 
 def _all_equal(left: Iterable[Lanes], right: Iterable[Lanes], start: Mask) -> Mask:
@@ -125,29 +121,23 @@ def _shape_finder(name: str, job: Job, rank: int) -> Any:
                 context.call_conv.return_user_exc(builder, ValueError, (f"{name}: {message}",))
 
         views = _views(context, builder, signature.args[0], arguments[0])
-        placed = [each for each in (*job.inputs, *job.outputs) if isinstance(each, Input | Output)]
         operands = [
-            (each, views[each.position].along(each.axes))
-            for each in placed
-            if each.position is not None
+            (operand, views[operand.position].along(operand.axes))
+            for operand in (*job.inputs, *job.outputs)
+            if isinstance(operand, Input | Output) and operand.position is not None
         ]
         shape = [Lanes.constant(builder, 1)] * rank
         for _, dimensions in operands:
             for axis, (extent, _) in dimensions.items():
                 shape[axis] = where(shape[axis] == 1, extent, shape[axis])
-        for each, dimensions in operands:
+        for operand, dimensions in operands:
             for axis, (extent, _) in dimensions.items():
-                if isinstance(each, Output):
-                    require(
-                        extent == shape[axis],
-                        "out must have the shape that the inputs broadcast to",
-                    )
+                is_whole = extent == shape[axis]
+                if isinstance(operand, Output):
+                    require(is_whole, "out must have the shape that the inputs broadcast to")
                 else:
-                    require(
-                        (extent == 1) | (extent == shape[axis]),
-                        "the shapes must broadcast together",
-                    )
-        return context.make_tuple(builder, signature.return_type, [each.value for each in shape])
+                    require(is_whole | (extent == 1), "the shapes must broadcast together")
+        return context.make_tuple(builder, signature.return_type, [size.value for size in shape])
 
     return intrinsic(lambda typing, values: (types.UniTuple(types.intp, rank)(values), emit))
 
@@ -159,9 +149,8 @@ def _is_entangled(typing: Any, values: Any) -> Any:
     def bounds(view: View) -> tuple[Lanes, Lanes]:
         reaches = [(n - 1) * stride for n, stride in zip(view.shape, view.strides, strict=True)]
         low = sum((minimum(reach, 0) for reach in reaches), view.address)
-        return low, sum(
-            (maximum(reach, 0) for reach in reaches), view.address + view.stored.itemsize
-        )
+        high = sum((maximum(reach, 0) for reach in reaches), view.address)
+        return low, high + view.stored.itemsize
 
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:
         *inputs, out = filter(None, _views(context, builder, values, arguments[0]))
@@ -178,25 +167,23 @@ def _is_entangled(typing: Any, values: Any) -> Any:
 
 def _walker(job: Job, rank: int, is_fortran: bool) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> None:
-        values, written = (
-            _views(context, builder, signature.args[i], arguments[i]) for i in (0, 2)
-        )
+        values = _views(context, builder, signature.args[0], arguments[0])
+        written = _views(context, builder, signature.args[2], arguments[2])
         shape, operands, places = _lanes(builder, arguments[1], rank), [], []
         zero, axes = shape[0].like(0), [*range(-rank, 0)][:: -1 if is_fortran else 1]
         row = job.row[0] if job.row else axes[-1]
-        outputs = [*job.outputs, *(each for each in job.sums for _ in range(2))]
-        for each, view in zip(
-            (*job.inputs, *outputs), (*[None] * len(job.inputs), *written), strict=True
-        ):
-            if isinstance(each, Input | Output):
-                view = view or values[each.position or 0]
-                strides = {axis: stride for axis, (_, stride) in view.along(each.axes).items()}
-                operand, address = Operand(each.dtype, view.stored, Step.ANY), view.address
+        outputs = [*job.outputs, *(total for total in job.sums for _ in range(2))]
+        views = [*[None] * len(job.inputs), *written]
+        for source, view in zip((*job.inputs, *outputs), views, strict=True):
+            if isinstance(source, Input | Output):
+                view = view or values[source.position or 0]
+                strides = {axis: stride for axis, (_, stride) in view.along(source.axes).items()}
+                operand, address = Operand(source.dtype, view.stored, Step.ANY), view.address
             else:
-                strides = {each.axis: zero + 1} if isinstance(each, Index) else {}
-                dtype = getattr(each, "dtype", INDEX)
+                strides = {source.axis: zero + 1} if isinstance(source, Index) else {}
+                dtype = getattr(source, "dtype", INDEX)
                 operand = Operand(dtype, dtype, Step.ANY, is_virtual=True)
-                address = _virtual(each, values, shape)
+                address = _virtual(source, values, shape)
             is_constant = not strides if job.row is None else row not in strides
             along = Step.NONE if is_constant else Step.ANY
             across = Step.ANY if strides else Step.NONE

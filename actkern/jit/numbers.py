@@ -18,7 +18,7 @@ from ..targets.job import Job
 
 
 def define(name: str, arguments: Sequence[str], *lines: str, **names: Any) -> Callable[..., Any]:
-    """A function from its source. Numba needs named arguments where we would write ``*args``."""
+    """Makes a function from source. Numba needs named arguments where we would write ``*args``."""
     namespace = {"__name__": __name__, "inf": inf, "nan": nan, **names}
     exec("\n    ".join([f"def {name}({', '.join(arguments)}):", *lines]), namespace)
     return namespace[name]
@@ -50,14 +50,13 @@ class Numbers(Row):
 
 
 def on_numbers(*jobs: Job) -> Any:
-    """A compiled ``run(values)``. It takes the job whose result has the first value's type."""
+    """Compiles ``run(values)``, which takes the job whose result has the first value's type."""
 
     def typed(typing: Any, values: Any) -> Any:
         kinds = [*map(types.unliteral, values)]
-        job = next(
-            (each for each in jobs if from_dtype(each.outputs[0].dtype) == kinds[0]), jobs[0]
-        )
-        results = [from_dtype(each.dtype) for each in job.outputs]
+        fitting = (job for job in jobs if from_dtype(job.outputs[0].dtype) == kinds[0])
+        job = next(fitting, jobs[0])
+        results = [from_dtype(output.dtype) for output in job.outputs]
         result = types.Tuple(results) if len(results) > 1 else results[0]
 
         def emit(context: Any, builder: Any, signature: Any, arguments: Sequence[Any]) -> Any:

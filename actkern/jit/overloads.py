@@ -17,7 +17,7 @@ REFUSED = ("dtype", "casting", "order", "target")
 
 
 def typed(op: Any) -> types.Type:
-    """Numba's type for the op."""
+    """Gives Numba's type for the op."""
     # Numba has no keyword-only arguments, so a required one needs a default too.
     declared = op.__signature__.parameters.values()
     signature = [
@@ -50,18 +50,18 @@ def _settings(op: Any) -> list[str]:
 
 def _implementation(op: Any, signature: Sequence[str], given: dict[str, Any]) -> Any:
     name, declared, arguments = op.__name__, op.__signature__.parameters, op.rules.arguments
-    refused = [*REFUSED, *["where"] * bool(op.rules.definition)]
+    refused = (*REFUSED, "where") if op.rules.definition else REFUSED
     for keyword in refused:
         if keyword in given and keyword not in arguments:
-            known = ", ".join(each for each in declared if each in arguments or each not in refused)
+            known = ", ".join(key for key in declared if key in arguments or key not in refused)
             raise TypeError(f"{name}: there is no {keyword}= in @njit; it takes {known}")
     settings = {key: _literal(name, key, given[key]) for key in _settings(op) if key in given}
-    places = [*arguments, *["where"] * ("where" in declared and "where" not in arguments), "out"]
+    has_mask = "where" in declared and "where" not in arguments
+    places = [*arguments, "where", "out"] if has_mask else [*arguments, "out"]
     defaults = {key: declared[key].default if key in declared else None for key in places}
-    if missing := [
-        key for key in arguments if key not in given and defaults[key] is declared[key].empty
-    ]:
-        raise TypeError(f"{name}: it needs {missing[0]}=")
+    for key in arguments:
+        if key not in given and defaults[key] is declared[key].empty:
+            raise TypeError(f"{name}: it needs {key}=")
     kinds = {key: types.unliteral(given[key]) for key in places if key in given}
     operands = op.definition.operands if op.rules.definition else arguments
     has_array = any(isinstance(kinds.get(key), types.Array) for key in operands)
@@ -100,10 +100,10 @@ def _literal(op: str, name: str, kind: Any) -> Any:
 
 
 def _sample(op: Any, name: str, kind: Any, has_array: bool) -> Any:
-    """A value that gives the job for this type."""
+    """Makes a value that gives the job for this type."""
     definition = op.rules.definition
     may_be_none = op.__signature__.parameters[name].default is None or (
-        definition and any(each.name == name and each.is_bound for each in definition.arguments)
+        definition and any(a.name == name and a.is_bound for a in definition.arguments)
     )
     if kind == types.none and may_be_none:
         return None
@@ -128,7 +128,7 @@ def _sample(op: Any, name: str, kind: Any, has_array: bool) -> Any:
 def _guard(op: Any, dtype: np.dtype, is_array: bool) -> Any:
     forbid = op.definition.forbid
     message = f"{op.__name__}: {forbid.parameter} {forbid.reason}"
-    loop = f"for each in {'value.flat' if is_array else '(value,)'}:"
-    lines = loop, "    if relation(rounded(each), 0):", "        raise ValueError(message)"
+    loop = f"for number in {'value.flat' if is_array else '(value,)'}:"
+    lines = loop, "    if relation(rounded(number), 0):", "        raise ValueError(message)"
     known = {"relation": forbid.relation, "rounded": dtype.type, "message": message}
     return njit(**STRICT)(define("check", ["value"], *lines, **known))

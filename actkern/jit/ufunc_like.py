@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from inspect import Parameter
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class UfuncLike:
 
     @property
     def ufunc(self) -> np.ufunc:
-        """The `numpy.ufunc` from `@vectorize`: float32 and float64, every parameter positional."""
+        """This is `@vectorize`'s ufunc, for float32 and float64. Its parameters are positional."""
         # Not `cached_property`: in Python 3.11 it holds a lock, which a forked child would inherit.
         return vars(self).get("_ufunc") or vars(self).setdefault("_ufunc", make_ufunc(self))
 
@@ -34,13 +35,13 @@ class UfuncLike:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        """With their defaults."""
+        """Maps each parameter to its default."""
         declared = self.definition.parameters.items()
-        return {name: float(each) if type(each) is Default else each for name, each in declared}
+        return {name: float(value) if type(value) is Default else value for name, value in declared}
 
     @property
     def nin(self) -> int:
-        return sum(each.default is Parameter.empty for each in self.definition.arguments)
+        return len([a for a in self.definition.arguments if a.default is Parameter.empty])
 
     @property
     def nout(self) -> int:
@@ -48,7 +49,7 @@ class UfuncLike:
 
     @property
     def types(self) -> list[str]:
-        codes = "bBhHiIlLqQ" * self.definition.keeps_integers + "efd"
+        codes = "bBhHiIlLqQefd" if self.definition.keeps_integers else "efd"
         return [f"{code * self.nin}->{code * self.nout}" for code in codes]
 
     @property
@@ -60,16 +61,17 @@ class UfuncLike:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """pandas calls anything but a ufunc once for each row."""
-        if self.rules.definition is None or self.nout > 1:
-            return type(self)
-        # `DataFrame.apply` would silently drop the arguments that it is given for a ufunc.
-        asker = sys._getframe(1)
-        if asker.f_globals.get("__name__") == "pandas.core.apply":
-            state = vars(asker.f_locals.get("self", self))
-            if "obj" not in state or (state["obj"].ndim > 1 and (state["args"] or state["kwargs"])):
-                return type(self)
-        return np.ufunc
+        """`isinstance` asks this, and `Series.apply` calls anything but a ufunc once a row."""
+        is_like_one = self.rules.definition is not None and self.nout == 1
+        return np.ufunc if is_like_one and not _drops_arguments(sys._getframe(1)) else type(self)
+
+
+def _drops_arguments(asker: FrameType) -> bool:
+    """`DataFrame.apply` passes no arguments on to a ufunc, and only its frame shows it has any."""
+    if asker.f_code.co_qualname != "FrameApply.apply":
+        return False
+    call = asker.f_locals["self"]
+    return bool(call.args or call.kwargs)
 
 
 def _apply_at(op: Any, a: np.ndarray, indices: Any, *arguments: Any, **keywords: Any) -> None:

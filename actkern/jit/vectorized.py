@@ -75,10 +75,10 @@ def _on_one_lane(op: Definition, jobs: Sequence[Any]) -> Any:
 def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
     """As for the op, there is a kernel for the defaults, for other scalars, and for arrays."""
     arguments, array = op.definition.arguments, np.empty(2, dtype)
-    scalars = [array if each.is_operand else dtype.type(2) for each in arguments]
+    scalars = [array if argument.is_operand else dtype.type(2) for argument in arguments]
     defaults = [
-        each.default if type(each.default) is Default else other
-        for each, other in zip(arguments, scalars, strict=True)
+        argument.default if type(argument.default) is Default else other
+        for argument, other in zip(arguments, scalars, strict=True)
     ]
     kinds: list[Any] = [([array] * len(arguments), Step.ANY)]
     kinds += [(given, step) for given in (scalars, defaults) for step in (Step.ANY, Step.ADJACENT)]
@@ -95,13 +95,12 @@ def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
 class _Variant:
     def __init__(self, op: Any, given: Sequence[Any], dtype: np.dtype, step: Step) -> None:
         job = op.rules.job((*given, True, None), dtype=dtype)
-        self.given, self.positions = given, [*(each.position for each in job.inputs), len(given)]
-        self.is_adjacent = step is Step.ADJACENT
-        steps = [step if np.ndim(given[each.position]) else Step.NONE for each in job.inputs]
-        operands = [
-            Operand(each.dtype, dtype, step, step)
-            for each, step in zip(job.inputs, steps, strict=True)
-        ]
+        self.given, self.is_adjacent = given, step is Step.ADJACENT
+        self.positions = [*(source.position for source in job.inputs), len(given)]
+        operands = []
+        for source in job.inputs:
+            along = step if np.ndim(given[source.position]) else Step.NONE
+            operands.append(Operand(source.dtype, dtype, along, along))
         kernel = Kernel(job.program, (*operands, Operand(dtype, dtype, step)), 1)
         layout = layouts.for_any_row(job)._replace(stages=not self.is_adjacent)
         code = layouts.load(kernel, layout)
@@ -111,14 +110,14 @@ class _Variant:
 def _define_adapter(
     variants: Sequence[_Variant], own_loop: Any, dtype: np.dtype, module: ir.Module, name: str
 ) -> None:
-    """NumPy's ``loop(addresses, lengths, strides, data)``."""
+    """Defines NumPy's ``loop(addresses, lengths, strides, data)``."""
     arguments = begin(module, name, 4)
     addresses, lengths, strides = map(Words, arguments[:3])
     length, out, builder = lengths[0], len(variants[0].given), arguments[0].builder
     mode = processor.floating_point_mode(builder)  # with its flags, which would become warnings
 
     def feeds_back(i: int) -> Any:
-        """As it does in `reduce` and `accumulate`."""
+        """Is this input an earlier result, as it is in `reduce` and `accumulate`?"""
         gap, step = abs(addresses[out] - addresses[i]), abs(strides[out])
         return (step == 0) | (gap == step)
 

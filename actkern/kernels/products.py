@@ -1,7 +1,9 @@
 """Products with a sparse matrix. A program's row is a row of the dense operands.
 
 Those lie all over memory, so each program asks for the one that it will need some entries later.
-A job's "rows" are shares of the work, each from FIRST to STOP.
+A job's "rows" are shares of the work, each from `first` to `stop`. Every program has the dense
+matrices `x` and `y`, their strides from row to row, and the number of the `last` entry. Each entry
+has a `minor` index, and `major` has either its other index or the pointers.
 """
 
 from collections.abc import Callable
@@ -11,94 +13,92 @@ from ..lanes import Lanes, clamp, fma, maximum, minimum
 from ..lanes.control import Variable, counting, repeating, when
 from ..lanes.row import Row
 
-# The inputs. A stride is from row to row, and LAST is the number of the last entry. MINOR has an
-# index for each entry; MAJOR has the other, or the pointers.
-X, Y, X_STRIDE, Y_STRIDE, LAST, MINOR, MAJOR, VALUES, FIRST, STOP, EXTRA = range(11)
 AHEAD = 16  # entries
 LONGEST = 4096  # entries that are added up in one run
 
 
-def _item(row: Row, position: int, index: Lanes) -> Lanes:
-    return row.read(position, index * row.inputs[position].stored.itemsize)
+def _item(row: Row, name: str, index: Lanes) -> Lanes:
+    return row.read(name, index * row.inputs[name].stored.itemsize)
 
 
-def _later(row: Row, position: int, entry: Lanes) -> Lanes:
-    return _item(row, position, minimum(entry + AHEAD, row.read(LAST)))
+def _later(row: Row, name: str, entry: Lanes) -> Lanes:
+    return _item(row, name, minimum(entry + AHEAD, row.read("last")))
 
 
-def _shift(row: Row, dense: int, index: Lanes, is_vector: bool = False) -> Lanes:
-    return index * (row.inputs[dense].stored.itemsize if is_vector else row.read(X_STRIDE + dense))
+def _shift(row: Row, name: str, index: Lanes, is_vector: bool = False) -> Lanes:
+    return index * (row.inputs[name].stored.itemsize if is_vector else row.read(f"{name}_stride"))
 
 
 def _each_entry(
     row: Row, start: Lanes, stop: Lanes, major: Lanes | None, body: Callable[[Lanes, Lanes], None]
 ) -> None:
-    """``body(entry, its major index)``. With pointers, `major` is that of the first, or less."""
+    """Runs ``body(entry, its major index)``. With pointers, `major` is at most the first's."""
     if major is None:
         with counting(start, stop) as entry:
-            body(entry, _item(row, MAJOR, entry))
+            body(entry, _item(row, "major", entry))
         return
     done, following = Variable(start), Variable(major)
     with repeating(row.builder, lambda: done.get() < stop):
         index = following.add(1)
-        end = minimum(_item(row, MAJOR, index + 1), stop)
+        end = minimum(_item(row, "major", index + 1), stop)
         with counting(done.get(), end) as entry:
             body(entry, index)
         done.set(end)
 
 
 def by_rows(row: Row, is_vector: bool) -> None:
-    """Some rows of Y, each from its first `LONGEST` entries. Its sums stay in registers.
+    """Writes some rows of `y`, each from its first `LONGEST` entries, with the sums in registers.
 
-    A row's entries run from its MAJOR pointer to the one in EXTRA.
+    A row's entries run from its pointer in `major` to the one in `ends`.
     """
 
     def term(entry: Lanes) -> tuple[Lanes, Lanes]:
-        x = row.read(X, _shift(row, X, _item(row, MINOR, entry), is_vector))
-        return x, _item(row, VALUES, entry)
+        x = row.read("x", _shift(row, "x", _item(row, "minor", entry), is_vector))
+        return x, _item(row, "values", entry)
 
     def step() -> None:
         before = row.builder.block
         with counting(start, stop) as entry:
-            row.prefetch(X, _shift(row, X, _later(row, MINOR, entry)))
+            row.prefetch("x", _shift(row, "x", _later(row, "minor", entry)))
             x, value = term(entry)
             with row.builder.goto_block(before):
                 total = Variable(x.like(0).spread(x.width, len(x.parts)))
             total.set(fma(x, value, total.get()))
-        row.write(0, total.get(), _shift(row, Y, i))
+        row.write("out", total.get(), _shift(row, "y", i))
 
     def dot() -> None:
-        """In two chains, or each addition would wait for the last."""
-        even, odd = (Variable(Lanes.constant(row.builder, 0, row.inputs[X].dtype)) for _ in "eo")
+        """Adds in two chains, or each addition would wait for the last."""
+        zero = Lanes.constant(row.builder, 0, row.inputs["x"].dtype)
+        even, odd = Variable(zero), Variable(zero)
         with counting(start, stop - 1, 2) as entry:
             even.set(fma(*term(entry), even.get()))
             odd.set(fma(*term(entry + 1), odd.get()))
         # The last is read whether or not it is left over, to spare an unpredictable branch.
         wanted = -((stop - start) & 1).astype(even.get().bits.dtype)
-        x, value = ((each.bits & wanted).view(each.dtype) for each in term(maximum(stop - 1, 0)))
-        row.write(0, fma(x, value, even.get()) + odd.get(), _shift(row, Y, i))
+        x, value = ((part.bits & wanted).view(part.dtype) for part in term(maximum(stop - 1, 0)))
+        row.write("out", fma(x, value, even.get()) + odd.get(), _shift(row, "y", i))
 
-    with counting(row.read(FIRST), row.read(STOP)) as i:
-        start = _item(row, MAJOR, i)
-        stop = minimum(_item(row, EXTRA, i), start + LONGEST)
+    with counting(row.read("first"), row.read("stop")) as i:
+        start = _item(row, "major", i)
+        stop = minimum(_item(row, "ends", i), start + LONGEST)
         dot() if is_vector else row.each(step)
 
 
 def scattered(row: Row, is_vector: bool, is_compressed: bool) -> None:
-    """Adds to some rows of Y, entry by entry. MINOR has the entries' rows."""
-    first, stop = row.read(FIRST), row.read(STOP)
+    """Adds to some rows of `y`, entry by entry. An entry's `minor` index is its row."""
+    first, stop = row.read("first"), row.read("stop")
 
     def ask(entry: Lanes) -> None:
-        row.prefetch(Y, _shift(row, Y, clamp(_later(row, MINOR, entry), first, stop - 1)))
+        row.prefetch("y", _shift(row, "y", clamp(_later(row, "minor", entry), first, stop - 1)))
         if not is_compressed:
-            row.prefetch(X, _shift(row, X, _later(row, MAJOR, entry)))
+            row.prefetch("x", _shift(row, "x", _later(row, "major", entry)))
 
     def add(entry: Lanes, column: Lanes) -> None:
-        i, value = _item(row, MINOR, entry), _item(row, VALUES, entry)
+        i, value = _item(row, "minor", entry), _item(row, "values", entry)
 
         def step() -> None:
-            x, place = row.read(X, _shift(row, X, column, is_vector)), _shift(row, Y, i)
-            row.write(0, fma(x, value, row.read(Y, place)), place)
+            x, place = row.read("x", _shift(row, "x", column, is_vector)), _shift(row, "y", i)
+            row.write("out", fma(x, value, row.read("y", place)), place)
 
         if not is_vector:
             row.each(partial(ask, entry))
@@ -106,26 +106,25 @@ def scattered(row: Row, is_vector: bool, is_compressed: bool) -> None:
             step() if is_vector else row.each(step)
 
     zero = first.like(0)
-    _each_entry(row, zero, row.read(LAST) + 1, zero if is_compressed else None, add)
+    _each_entry(row, zero, row.read("last") + 1, zero if is_compressed else None, add)
 
 
 def sampled(row: Row, is_compressed: bool) -> None:
-    """For some entries, the dot product of the rows of X and Y that MAJOR and MINOR name.
+    """Writes some entries' dot products of the rows of `x` and `y` that `major` and `minor` name.
 
-    With pointers, EXTRA has the first entry's major index.
+    With pointers, `first_major` is the first entry's major index.
     """
 
     def dot(entry: Lanes, major: Lanes) -> None:
-        minor = _item(row, MINOR, entry)
+        minor = _item(row, "minor", entry)
 
         def term() -> Lanes:
-            row.prefetch(Y, _shift(row, Y, _later(row, MINOR, entry)))
+            row.prefetch("y", _shift(row, "y", _later(row, "minor", entry)))
             if not is_compressed:
-                row.prefetch(X, _shift(row, X, _later(row, MAJOR, entry)))
-            return row.read(X, _shift(row, X, major)) * row.read(Y, _shift(row, Y, minor))
+                row.prefetch("x", _shift(row, "x", _later(row, "major", entry)))
+            return row.read("x", _shift(row, "x", major)) * row.read("y", _shift(row, "y", minor))
 
-        row.write(0, row.sum(term), entry * row.outputs[0].stored.itemsize)
+        row.write("out", row.sum(term), entry * row.outputs["out"].stored.itemsize)
 
-    _each_entry(
-        row, row.read(FIRST), row.read(STOP), row.read(EXTRA) if is_compressed else None, dot
-    )
+    first_major = row.read("first_major") if is_compressed else None
+    _each_entry(row, row.read("first"), row.read("stop"), first_major, dot)

@@ -46,9 +46,9 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
     values, named = stored.entries.values, {k: at_cells(v) for k, v in parameters.items()}
     if out is None:
         return stored.finished(op(own(values), *map(at_cells, operands), **named))
-    if (result := op(values, *map(at_cells, operands), **named, out=values)) is not values:
+    if op(values, *map(at_cells, operands), **named, out=values) is not values:
         raise TypeError(f"map_values: {name} must write to its out, and return that")
-    return stored.finished(result)
+    return stored.finished(values)
 
 
 def apply(
@@ -70,8 +70,9 @@ def apply(
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
     stored = Stored.of(name, array, out, options)
-    arguments = tuple([stored if each is array else each for each in arguments])
+    arguments = tuple([stored if value is array else value for value in arguments])
     if not definition.is_gradient:
+        arguments = tuple(map(stored.on_the_same_cells, arguments))
         at_zero = tuple(map(stored.where_nothing_is_stored, arguments))
         zeros.check(op, at_zero, _settings(name, options), influences)
     return stored.finished(stored.computed(op, arguments, options))
@@ -106,32 +107,34 @@ class Stored:
         arguments, _, options = op.spelled_out(values, settings)
         return self.computed(op, arguments, options)
 
-    def where_nothing_is_stored(self, argument: Any) -> Any:
-        if argument is self:
-            return zeros.Zero(self.dtype)
-        if is_scalar(argument):
+    def on_the_same_cells(self, argument: Any) -> Any:
+        """Takes apart a further sparse operand. Any other is left as it is."""
+        if argument is self or is_scalar(argument) or not is_stored_sparsely(argument):
             return argument
-        if not is_stored_sparsely(argument):
-            return memory.fetched(self.name, self._dense(argument))
         other = distinct(self.name, argument, take_apart(self.name, argument))
         if not (other.shape == self.entries.shape and other.pattern.equals(self.entries.pattern)):
             raise TypeError(
                 f"{self.name}: the sparse arrays must store the same cells, in the same order; "
                 "actkern.sparse.map_values reads the others at the first one's"
             )
-        return zeros.Zero(tensors.numpy_type(self.name, other.values.dtype))
+        return Stored(self.name, argument, other, None)
+
+    def where_nothing_is_stored(self, argument: Any) -> Any:
+        if type(argument) is Stored:
+            return zeros.Zero(argument.dtype)
+        return argument if is_scalar(argument) else memory.fetched(self.name, self._dense(argument))
 
     def computed(self, op: Any, arguments: Arguments, options: Options) -> Any:
         name, (pattern, values, _) = self.name, self.entries
         given, dense = [*arguments], list[int]()
         can_read = operands.can_read(op) and values.ndim == 1 and len(values)
-        for i, each in enumerate(arguments):
-            if each is self:
-                given[i] = values
-            elif _is_array(each) and can_read and not is_stored_sparsely(each):
-                given[i], dense = self._dense(each), [*dense, i]
-            elif _is_array(each):
-                given[i] = sample(name, each, self.entries)
+        for i, value in enumerate(arguments):
+            if type(value) is Stored:
+                given[i] = value.entries.values
+            elif _is_array(value) and can_read and not is_stored_sparsely(value):
+                given[i], dense = self._dense(value), [*dense, i]
+            elif _is_array(value):
+                given[i] = sample(name, value, self.entries)
         out = None if self.out is None else values
         if not dense:
             return op.apply(tuple(given), out, options)

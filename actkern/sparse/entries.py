@@ -16,20 +16,14 @@ from ..lanes.row import Program, Row
 from ..lanes.storage import cast
 from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
-from .libraries import (
-    flag_order,
-    is_stored_sparsely,
-    overwrite,
-    put_together,
-    take_apart,
-)
+from .libraries import flag_order, is_stored_sparsely, overwrite, put_together, take_apart
 from .pattern import Entries, Need, sort_keys, sorted_with_order
 
 Places = tuple[np.ndarray, ...]
 
 
 def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any = None) -> Any:
-    """``array[places]``, or the sums of its runs between `starts`, added in order and in its type.
+    """Gives ``array[places]``, or its runs between `starts`, each added in order and in its type.
 
     First it spreads to `shape`. The work is done where the data lives, since it only moves it.
     """
@@ -67,25 +61,30 @@ def _on_gpu(array: Any, places: Places, starts: np.ndarray | None) -> Any:
         index.astype(INDEX) * step for index, step in zip(places, array.strides, strict=False)
     )
     inner = tuple(range(len(places) - array.ndim, 0))
-    ends = (Input(i, INDEX, (-len(inner) - 1,)) for i in (2, 3))
-    inputs = Input(0, array.dtype, (*[None] * len(places), *inner)), Input(1, INDEX, (None,)), *ends
-    job = Job(Program(_add_runs), array.dtype, inputs, (Output(array.dtype),), row=inner[-1:])
-    indices = (array.device.upload(each) for each in (shifts, starts[:-1], starts[1:]))
-    return jobs.plan(job, values := (array, *indices, None))(values)
+    for_each_run = (-len(inner) - 1,)
+    inputs = {
+        "array": Input(0, array.dtype, (*[None] * len(places), *inner)),
+        "shifts": Input(1, INDEX, (None,)),
+        "start": Input(2, INDEX, for_each_run),
+        "stop": Input(3, INDEX, for_each_run),
+    }
+    outputs = {"total": Output(array.dtype)}
+    job = Job.named(Program(_add_runs), array.dtype, inputs, outputs, row=inner[-1:])
+    values = (array, *map(array.device.upload, (shifts, starts[:-1], starts[1:])), None)
+    return jobs.plan(job, values)(values)
 
 
 def _add_runs(row: Row) -> None:
     def total() -> Any:
-        first, dtype = row.read(2), row.inputs[0].dtype
-        before = first.builder.block
-        with counting(first, row.read(3)) as i:
-            term = row.read(0, row.read(1, i * 8))
-            with first.builder.goto_block(before):
+        start, dtype, before = row.read("start"), row.inputs["array"].dtype, row.builder.block
+        with counting(start, row.read("stop")) as i:
+            term = row.read("array", row.read("shifts", i * INDEX.itemsize))
+            with row.builder.goto_block(before):
                 result = Variable(term.like(0).spread(term.width, len(term.parts)))
-            result.set(where(i == first, term, cast(result.get() + term, dtype)))
+            result.set(where(i == start, term, cast(result.get() + term, dtype)))
         return result.get()
 
-    row.store(total)
+    row.store(total, "total")
 
 
 def canonical(name: str, entries: Entries) -> Entries:
@@ -97,23 +96,24 @@ def canonical(name: str, entries: Entries) -> Entries:
 
 
 def distinct(name: str, array: Any, entries: Entries) -> Entries:
-    """With no cell stored twice. Only SciPy's arrays may stay out of order."""
+    """Gives entries with no cell stored twice. Only SciPy's arrays may stay out of order."""
     pattern = entries.pattern
     is_tidy = pattern.is_canonical or (is_scipys(array) and not pattern.has_duplicates())
     return entries if is_tidy else canonical(name, entries)
 
 
 def as_dense(name: str, label: str, value: Any) -> Any:
-    """An array that a kernel can be lent."""
+    """Gives an array that a kernel can be lent."""
     if is_stored_sparsely(value) or np.ma.is_masked(value):
         raise TypeError(f"{name}: {label} must be a plain array, not a {type(value).__name__}")
     return value if memory.is_lent((value,)) else checks.as_rectangular(name, label, value)
 
 
 def lined_up(name: str, operand: Any, entries: Entries) -> Any:
-    """A dense operand, which must broadcast to the sparse array's shape."""
+    """Gives a dense operand as an array, which must broadcast to the sparse array's shape."""
     array = as_dense(name, "an operand", operand)
-    if not checks.broadcasts_to(shape := tuple(array.shape), entries.shape):
+    shape = tuple(array.shape)
+    if not checks.broadcasts_to(shape, entries.shape):
         raise ValueError(
             f"{name}: shape {shape} must broadcast to the sparse array's {entries.shape}"
         )
@@ -121,7 +121,7 @@ def lined_up(name: str, operand: Any, entries: Entries) -> Any:
 
 
 def sample(name: str, operand: Any, entries: Entries) -> Any:
-    """The values of `operand`, dense or sparse, at each of the cells, which are `distinct`."""
+    """Gives the values of `operand`, dense or sparse, at the cells, which are `distinct`."""
     pattern, shape = entries.pattern, entries.shape
     if is_scalar(operand):
         return operand
@@ -148,7 +148,7 @@ def check_out(name: str, out: Any, array: Any) -> None:
 
 
 def finish(name: str, array: Any, entries: Entries, values: Any, out: Any = None) -> Any:
-    """The result with these `values`. With `out`, borrowed ones have been written in place."""
+    """Gives the result with these `values`. With `out`, borrowed ones are already in place."""
     if out is not None and entries.is_borrowed:
         tensors.note_written(out)
         flag_order(out, entries.pattern)

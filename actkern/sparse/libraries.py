@@ -17,7 +17,7 @@ NATIVE = ("coo", "csr", "csc")
 
 
 def is_stored_sparsely(value: Any) -> bool:
-    """pydata/sparse too, which answers an op's call itself."""
+    """Unlike `is_sparse`, this counts pydata/sparse, which answers an op's call itself."""
     return is_sparse(value) or is_instance(value, "sparse", "SparseArray")
 
 
@@ -37,9 +37,9 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         indices = array.indptr, array.indices
     else:
         indices = array.coords if hasattr(array, "coords") else (array.row, array.col)
-    if {getattr(part, "ndim", None) for part in (array.data, *indices)} != {1}:
-        malformed(name, "its values and indices must be arrays of one axis")
-    on_host = tuple([part if isinstance(part, np.ndarray) else part.get() for part in indices])
+    if getattr(array.data, "ndim", None) != 1:
+        malformed(name, "its values must be an array of one axis")
+    on_host = tuple([part.get() if hasattr(part, "get") else part for part in indices])  # CuPy's
     pattern = checked(name, array.format, array.shape, on_host, len(array.data), need)
     return Entries(pattern, array.data[: len(pattern.indices[-1])])
 
@@ -54,7 +54,7 @@ def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
-    """An array of the class and format of `model`, which takes over `pattern` and `values`."""
+    """Makes an array of the class and format of `model`, which takes over the other two."""
     if tensors.is_tensor(model):
         return pytorch.put_together(name, model, pattern, values)
     values = to_numpy(name, values)
@@ -134,7 +134,7 @@ def _from_pydata(name: str, array: Any) -> Entries:
 def _to_pydata(model: Any, pattern: Pattern, values: np.ndarray) -> Any:
     sparse = sys.modules["sparse"]
     if pattern.format != "coo":
-        parts = values, *(each.astype(model.indices.dtype) for each in pattern.indices[::-1])
+        parts = values, *(part.astype(model.indices.dtype) for part in pattern.indices[::-1])
         return type(model)(parts, shape=model.shape, compressed_axes=model.compressed_axes)
     coords = np.stack(pattern.indices)[: model.ndim]
     coo = sparse.COO(coords, values, model.shape, has_duplicates=False, sorted=pattern.is_canonical)

@@ -11,12 +11,12 @@ import numpy as np
 from ..calls import checks, jobs, plans
 from ..containers.bound import Options
 from ..lanes import Lanes
-from ..lanes.row import Program, Row
+from ..lanes.row import Names, Program, Row
 from ..lanes.values import INDEX
-from ..targets.job import Input, Plan, Stride, Values
+from ..targets.job import Input, Plan, Source, Stride, Values
 from .pattern import Pattern
 
-Gathers = tuple[tuple[int, tuple[int, ...]], ...]  # inputs, each with its first of (index, stride)
+Gathers = dict[int, list[int]]  # for each dense input, the axes along which it is indexed
 
 
 class Reading(NamedTuple):
@@ -53,49 +53,50 @@ def apply(op: Any, pattern: Pattern, dense: Sequence[int], options: Options, val
 
 
 def _plan(reading: Reading, values: Values, *options: Any) -> Plan:
-    """The op's own job, for stand-ins that lie like the stored values, with other inputs."""
+    """Takes the op's own job, for stand-ins that lie like the stored values, and adds inputs."""
     op, dense, indexed, major = reading
     count, out, settings = len(op.rules.arguments), values[-1], dict(options)
     like = [np.zeros(2, a.dtype) if checks.shape_of(a) else a for a in values[:count]]
     job = op.rules.job((*like, True, None), **settings)
     (output,), first_index = job.outputs, len(values) - 1 - len(indexed)
-    inputs, gathers = [*job.inputs], []
-    for number, each in enumerate(job.inputs):
-        if each.position in dense:
-            shape = values[each.position].shape
+    inputs: dict[str, Source] = {f"input{i}": source for i, source in enumerate(job.inputs)}
+    inputs |= {f"index{axis}": Input(first_index + i, INDEX) for i, axis in enumerate(indexed)}
+    gathers: Gathers = {}
+    for number, source in enumerate(job.inputs):
+        if source.position in dense:
+            shape = values[source.position].shape
             axes = range(-len(shape), 0)
-            inputs[number] = each._replace(axes=tuple(-2 if a == major else None for a in axes))
-            own = [axis for axis in axes if axis in indexed and shape[axis] != 1]
-            gathers.append((number, tuple(range(len(inputs), len(inputs) + 2 * len(own), 2))))
-            for axis in own:
-                index = Input(first_index + indexed.index(axis), INDEX)
-                inputs += [index, Stride(each.position, len(shape) + axis)]
+            lies_along = tuple(-2 if axis == major else None for axis in axes)
+            inputs[f"input{number}"] = source._replace(axes=lies_along)
+            gathers[number] = [axis for axis in axes if axis in indexed and shape[axis] != 1]
+            for axis in gathers[number]:
+                inputs[f"stride{number}{axis}"] = Stride(source.position, len(shape) + axis)
     if out is not None:
         checks.check_output(op.__name__, out, out.shape, output.dtype, settings.get("casting"))
     output = output._replace(axes=(-1,), position=None if out is None else len(values) - 1)
-    span = None if major is None else len(inputs)
-    program = Program(_on_entries, program=job.program, gathers=tuple(gathers), span=span)
+    program = Program(_on_entries, program=job.program, gathers=gathers)
     job = replace(job, program=program, outputs=(output,), target=settings.get("target"))
     if major is not None:
-        inputs += [Input(count + i, INDEX, (-2,)) for i in range(2)]
+        inputs |= {"start": Input(count, INDEX, (-2,)), "stop": Input(count + 1, INDEX, (-2,))}
         job = replace(job, row=(-1,), limits=True, longest=1, tile=32)
-    return jobs.plan(replace(job, inputs=tuple(inputs)), values)
+    job = replace(job, inputs=tuple(inputs.values()), names=Names(tuple(inputs)))
+    return jobs.plan(job, values)
 
 
-def _on_entries(row: Row, program: Program, gathers: Gathers, span: int | None) -> None:
-    if span is not None:
-        row.limit(row.read(span), row.read(span + 1))
-    program(_Gathering(row, dict(gathers)))
+def _on_entries(row: Row, program: Program, gathers: Gathers) -> None:
+    if row.has("start"):
+        row.limit(row.read("start"), row.read("stop"))
+    program(_Gathering(row, gathers))
 
 
 class _Gathering:
-    def __init__(self, row: Row, gathers: dict[int, tuple[int, ...]]) -> None:
+    def __init__(self, row: Row, gathers: Gathers) -> None:
         self._row, self._gathers = row, gathers
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._row, name)
 
-    def read(self, position: int) -> Lanes:
-        read = self._row.read
-        shifts = [read(first) * read(first + 1) for first in self._gathers.get(position, ())]
-        return read(position, reduce(add, shifts) if shifts else None)
+    def read(self, number: int) -> Lanes:
+        read, axes = self._row.read, self._gathers.get(number, ())
+        shifts = [read(f"index{axis}") * read(f"stride{number}{axis}") for axis in axes]
+        return read(number, reduce(add, shifts) if shifts else None)

@@ -39,7 +39,7 @@ class Pattern:
         return tuple(cells[axis] for axis in self._axes)
 
     def has_duplicates(self) -> bool:
-        """With no sort."""
+        """Finds out without a sort."""
         count = len(self.indices[-1])
         if self.format != "coo" and (columns := self.shape[self._axes[-1]]) <= 8 * count:
             pointers, minor = self.indices
@@ -47,14 +47,14 @@ class Pattern:
         return scans.repeats(self._keys(), np.zeros(2 << count.bit_length(), np.int64))
 
     def by_rows(self) -> tuple["Pattern", np.ndarray]:
-        """A matrix as CSR, with where each entry was. Those of a row keep their order."""
+        """Gives a matrix as CSR, and where each entry was. Those of a row keep their order."""
         rows, columns = self.coordinates()
         pointers, order = grouped(rows, self.shape[0])
         return Pattern("csr", self.shape, (pointers, columns[order]), False, False), order
 
     @property
     def _axes(self) -> list[int]:
-        """From the outermost to the innermost, in the order of the entries."""
+        """They run from the outermost to the innermost, in the order of the entries."""
         axes = [*range(len(self.shape))]
         return [*axes[:-2], *axes[:-3:-1]] if self.format == "csc" else axes
 
@@ -71,7 +71,7 @@ class Pattern:
         return sort_keys(_compressed_shape(self.format, self.shape), cells)[0]
 
     def canonical(self) -> tuple["Pattern", np.ndarray, np.ndarray | None]:
-        """With the order that sorts the entries, and where each run of duplicates starts."""
+        """Also gives the order that sorts the entries, and where each run of duplicates starts."""
         keys, order = sorted_with_order(self._keys())
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [True]]))
         first = order[starts[:-1]]
@@ -84,7 +84,7 @@ class Pattern:
         return merged, order, None if len(first) == len(order) else starts
 
     def band(self, low: int, high: int, cargo: np.ndarray) -> tuple["Pattern", np.ndarray]:
-        """The entries of a matrix on diagonals `low` to `high`, with their elements of `cargo`."""
+        """Keeps a matrix's entries on diagonals `low` to `high`, and their part of `cargo`."""
         is_pairs = self.format == "coo"
         low, high = (-high, -low) if self.format == "csc" else (low, high)
         first, second, kept = (np.empty(len(a), a.dtype) for a in (*self.indices, cargo))
@@ -119,7 +119,7 @@ def malformed(name: str, reason: str) -> NoReturn:
 
 
 def sort_keys(shape: Sequence[int], *sets: Indices) -> list[np.ndarray]:
-    """For each set of coordinates, integers that compare as they do, also between sets."""
+    """Gives each set of coordinates integers that compare as they do, also between sets."""
     if prod(shape) < 2**63:
         return [np.ravel_multi_index(coordinates, shape) for coordinates in sets]
     cells = np.concatenate([np.stack(coordinates, 1) for coordinates in sets])
@@ -128,7 +128,7 @@ def sort_keys(shape: Sequence[int], *sets: Indices) -> list[np.ndarray]:
 
 
 def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Keys that are not negative, sorted, and where each was. Equal ones keep their order."""
+    """Sorts keys that are not negative, and says where each was. Equal ones keep their order."""
     bits = len(keys).bit_length()
     if int(keys.max(initial=0)).bit_length() + bits > 63:
         order = np.argsort(keys, kind="stable")
@@ -141,14 +141,14 @@ def sorted_with_order(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """For keys below `count`: where each one's run would start, and the order that makes runs."""
+    """Gives where the run of each key below `count` starts, and the order that makes the runs."""
     pointers, order = np.zeros(count + 2, np.int64), np.empty(len(keys), np.int64)
     scans.group(keys, pointers, order)
     return pointers[:-1], order
 
 
 def _compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
-    """The rows of all the matrices and the columns, or for CSC the other way about."""
+    """Counts the rows of all the matrices and the columns, or for CSC the other way about."""
     *major, minor = (*shape[:-2], shape[-1], shape[-2]) if format == "csc" else shape
     return prod(major), minor
 
@@ -156,16 +156,16 @@ def _compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
 def checked(
     name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int, need: Need
 ) -> Pattern:
-    """The pattern of an array with room for `count` values. No flag of the array's is trusted."""
+    """Gives the pattern of an array with room for `count` values. None of its flags is trusted."""
 
     def check_range(least: int, greatest: int, extent: int) -> None:
         if least < 0 or greatest >= extent:
-            malformed(
-                name, f"index {least if least < 0 else greatest} is outside an axis of {extent}"
-            )
+            stray = least if least < 0 else greatest
+            malformed(name, f"index {stray} is outside an axis of {extent}")
 
-    if any(a.ndim != 1 or a.dtype.kind != "i" or not a.dtype.isnative for a in indices):
-        malformed(name, "its indices must be vectors of signed integers")
+    for part in indices:
+        if getattr(part, "ndim", None) != 1 or part.dtype.kind != "i" or not part.dtype.isnative:
+            malformed(name, "its indices must be vectors of signed integers")
     indices = tuple(a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in indices)
     if format != "coo":
         pointers, minor = indices
@@ -175,17 +175,15 @@ def checked(
         if pointers[0] or not scans.pointers_ascend(pointers):
             malformed(name, "its index pointers must start at 0 and never decrease")
         if not pointers[-1] <= count == len(minor):
-            malformed(
-                name,
-                f"its pointers end at {pointers[-1]}, with {len(minor)} indices and {count} values",
-            )
+            sizes = f"{len(minor)} indices and {count} values"
+            malformed(name, f"its pointers end at {pointers[-1]}, with {sizes}")
         minor = minor[: pointers[-1]]
         if not len(minor):
             return Pattern(format, shape, (pointers, minor), True)
-        if need is Need.RANGE and minor.view(f"u{minor.itemsize}").max() < min(
-            columns, np.iinfo(minor.dtype).max
-        ):
-            return Pattern(format, shape, (pointers, minor), False)
+        if need is Need.RANGE:
+            unsigned = minor.view(f"u{minor.itemsize}")  # in which a negative index is a huge one
+            if unsigned.max() < min(columns, np.iinfo(minor.dtype).max):
+                return Pattern(format, shape, (pointers, minor), False)
         copy = np.empty(len(minor) if need is Need.COPY else 0, minor.dtype)
         least, greatest, is_canonical = scans.survey_compressed(pointers, minor, copy)
         check_range(least, greatest, columns)
@@ -194,9 +192,8 @@ def checked(
         return Pattern(format, shape, (pointers, minor), is_canonical)
 
     if len(indices) != len(shape) or any(len(axis) != count for axis in indices):
-        malformed(
-            name, f"each of its {len(shape)} axes needs an index for each of its {count} values"
-        )
+        needed = f"an index for each of its {count} values"
+        malformed(name, f"each of its {len(shape)} axes needs {needed}")
     if not count:
         return Pattern(format, shape, indices, True)
     *ends, is_canonical = scans.survey_pairs(indices[0], indices[-1])

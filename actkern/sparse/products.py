@@ -17,7 +17,7 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.cpu.threads import get_num_threads
-from ..targets.job import Input, Job, Output, Stride, Values
+from ..targets.job import Input, Job, Output, Source, Stride, Values
 from . import scans
 from .entries import as_dense, distinct, finish, gather_plain
 from .libraries import as_matrix, check_sparse
@@ -28,6 +28,10 @@ GPU_SHARE = 32
 # Where each thread must look at every entry:
 WORTH_A_THREAD = 2**15  # entries of 32 columns
 MOST_RANGES = 16
+# How the operands of `kernels.products` lie. A program picks its own index along an axis of None.
+DENSE, INDEXED, PER_SHARE = (None, -1), (None,), (-2,)
+AXES: dict[str, Any] = {"x": DENSE, "y": DENSE, "last": None}
+AXES |= {"first": PER_SHARE, "stop": PER_SHARE, "first_major": PER_SHARE}
 
 
 def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = None) -> Array:
@@ -106,10 +110,11 @@ def _empty(model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
 
 
 def _packed(x: Any, target: Target) -> Any:
-    """With the elements along its last axis side by side."""
+    """Gives `x`, or a copy of it, with the elements along its last axis side by side."""
     if x.shape[-1] < 2 or x.strides[-1] == x.itemsize:
         return x
-    jobs.copy(x, copy := _empty(x, x.shape, dtypes.native(x.dtype)), target=target)
+    copy = _empty(x, x.shape, dtypes.native(x.dtype))
+    jobs.copy(x, copy, target=target)
     return copy
 
 
@@ -122,8 +127,8 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
         jobs.copy(0, y)
         return
     if y.size == y.shape[0]:
-        x, y = _packed(view(x, _as_vector), target), view(y, _as_vector)
-        x, y = (view(each, lambda a: a[:, None]) for each in (x, y))
+        x = _packed(view(x, _as_vector), target)
+        x, y = view(x, _as_column), view(y, _as_column)
     values, x = _packed(values, target), _packed(x, target)
     if pattern.format != "csr" and _share(x, target) == GPU_SHARE:
         pattern, order = pattern.by_rows()
@@ -137,17 +142,23 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
 def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
     (major, minor), share = pattern.indices, _share(x, target)
     edges, is_compressed = np.append(np.arange(0, z.size, share), z.size), pattern.format != "coo"
-    starts, stops = edges[:-1], edges[1:]
-    firsts = (
-        major.searchsorted(starts.astype(major.dtype), "right") - 1 if is_compressed else starts
-    )
-    job = _job(programs.sampled, z.dtype, x.shape[1], share, target, is_compressed=is_compressed)
-    dense = (y, x) if pattern.format == "csc" else (x, y)
-    jobs.run(job, (*dense, z.size - 1, minor, major, minor, starts, stops, firsts, z))
+    first_major = edges[:-1]
+    if is_compressed:
+        first_major = major.searchsorted(first_major.astype(major.dtype), "right") - 1
+    if pattern.format == "csc":
+        x, y = y, x
+    entries = {"major": major, "minor": minor, "last": z.size - 1}
+    shares = {"first": edges[:-1], "stop": edges[1:], "first_major": first_major}
+    operands = {"x": x, "y": y, **entries, **shares}
+    _run(programs.sampled, operands, z, share, target, is_compressed=is_compressed)
 
 
 def _as_vector(array: np.ndarray) -> np.ndarray:
     return array if array.ndim == 1 else array[:, 0]
+
+
+def _as_column(array: np.ndarray) -> np.ndarray:
+    return _as_vector(array)[:, None]
 
 
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:
@@ -155,56 +166,63 @@ def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> N
     (pointers, columns), longest, share = pattern.indices, programs.LONGEST, _share(x, target)
     edges = np.empty((len(columns) + len(pointers)) // share + 2, INDEX)
     count, has_long_rows = scans.shares_of_rows(pointers, share, longest, edges)
-    width, matrix = y.shape[1], (len(columns) - 1, columns)
-    job = _job(programs.by_rows, y.dtype, width, share, target, is_vector=width == 1)
-    shares = edges[:count], edges[1 : count + 1]
-    jobs.run(job, (x, y, *matrix, pointers, values, *shares, pointers[1:], y))
+    entries = {"values": values, "minor": columns, "last": len(columns) - 1}
+    spans = {"major": pointers, "ends": pointers[1:]}
+    shares = {"first": edges[:count], "stop": edges[1 : count + 1]}
+    _run(programs.by_rows, {"x": x, "y": y, **entries, **spans, **shares}, y, share, target)
     if not has_long_rows:
         return
+    # Each further run becomes a row of `sums`, and a share of its own.
     long = np.flatnonzero(np.diff(pointers) > longest)
     owners = np.repeat(long, (pointers[long + 1] - pointers[long] - 1) // longest)
-    runs, sums = np.arange(len(owners) + 1), _empty(x, (len(owners), width), y.dtype)
+    runs, sums = np.arange(len(owners) + 1), _empty(x, (len(owners), y.shape[1]), y.dtype)
     starts = pointers[owners] + (runs[1:] - np.searchsorted(owners, owners)) * longest
-    jobs.run(
-        job, (x, sums, *matrix, starts, values, runs[:-1], runs[1:], pointers[owners + 1], sums)
-    )
-    job = _job(
-        programs.scattered, y.dtype, width, 1, target, is_vector=width == 1, is_compressed=False
-    )
-    entries = len(owners) - 1, owners, runs, np.ones(len(runs), y.dtype)
-    jobs.run(job, (sums, y, *entries, long, long + 1, long, y))
+    spans = {"major": starts, "ends": pointers[owners + 1]}
+    shares = {"first": runs[:-1], "stop": runs[1:]}
+    _run(programs.by_rows, {"x": x, "y": sums, **entries, **spans, **shares}, sums, share, target)
+    # A matrix with a 1 for each run then adds it to the row that owns it.
+    ones = {"values": np.ones(len(runs), y.dtype), "major": runs, "minor": owners}
+    operands = {"x": sums, "y": y, **ones, "last": len(owners) - 1, "first": long, "stop": long + 1}
+    _run(programs.scattered, operands, y, 1, target, is_compressed=False)
 
 
 def _by_entries(pattern: Pattern, values: Any, x: Any, y: Any) -> None:
     """Each thread has a range of y's rows, so every sum is in the order of the entries."""
     is_compressed, width = pattern.format == "csc", y.shape[1]
-    major, minor = pattern.indices[:: 1 if is_compressed else -1]
+    major, minor = pattern.indices if is_compressed else reversed(pattern.indices)
     threads = min(get_num_threads(), len(minor) * (width // 32) // WORTH_A_THREAD + 1, MOST_RANGES)
     edges = np.array([0, len(y)])
     if threads > 1:
         sample = np.sort(minor[:: len(minor) // 1021 + 1])
         edges = np.insert(edges, 1, sample[np.arange(1, threads) * len(sample) // threads])
-    options = {"is_vector": width == 1, "is_compressed": is_compressed}
-    job = _job(programs.scattered, y.dtype, width, WORTH_A_THREAD, None, **options)
     jobs.copy(0, y)
-    jobs.run(job, (x, y, len(minor) - 1, minor, major, values, edges[:-1], edges[1:], edges[1:], y))
+    entries = {"values": values, "major": major, "minor": minor, "last": len(minor) - 1}
+    operands = {"x": x, "y": y, **entries, "first": edges[:-1], "stop": edges[1:]}
+    _run(programs.scattered, operands, y, WORTH_A_THREAD, None, is_compressed=is_compressed)
+
+
+def _run(
+    function: Any, operands: dict[str, Any], out: Any, share: int, target: Target, **options: bool
+) -> None:
+    width = operands["x"].shape[1]
+    job = _job(function, tuple(operands), out.dtype, width, share, target, **options)
+    jobs.run(job, (*operands.values(), out))
 
 
 @lru_cache(maxsize=256)
 def _job(
-    function: Any, dtype: np.dtype, width: int, share: int, target: Target, **options: bool
+    function: Any, names: tuple, dtype: Any, width: int, share: int, target: Any, **options: bool
 ) -> Job:
-    """Its values are the inputs of `kernels.products`, less the strides, and then the output."""
-    inputs: Any = (
-        *(Input(i, dtype, (None, -1)) for i in range(2)),
-        *(Stride(i, 0) for i in range(2)),
-        Input(2, INDEX),
-        *(Input(i, INDEX, (None,)) for i in (3, 4)),
-        Input(5, dtype, (None,)),
-        *(Input(i, INDEX, (-2,)) for i in (6, 7)),
-        Input(8, INDEX, (None,) if function is programs.by_rows else (-2,)),
-    )
-    output = Output(dtype, (None,) if function is programs.sampled else (None, -1), 9)
+    inputs: dict[str, Source] = {}
+    for position, name in enumerate(names):
+        is_float = name in ("x", "y", "values")
+        inputs[name] = Input(position, dtype if is_float else INDEX, AXES.get(name, INDEXED))
+    inputs |= {f"{name}_stride": Stride(names.index(name), 0) for name in ("x", "y")}
+    if function is not programs.sampled:
+        options["is_vector"] = width == 1
+    outputs = {"out": Output(dtype, INDEXED if function is programs.sampled else DENSE, len(names))}
     repeats = share * (1 + 64 // width)  # an entry has a cost of its own
-    program, compute = Program(function, **options), dtypes.compute_type(dtype)
-    return Job(program, compute, inputs, (output,), target, row=(-1,), tile=width, repeats=repeats)
+    fields: Any = {"target": target, "row": (-1,), "tile": width, "repeats": repeats}
+    return Job.named(
+        Program(function, **options), dtypes.compute_type(dtype), inputs, outputs, **fields
+    )

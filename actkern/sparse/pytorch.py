@@ -51,10 +51,10 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
 
 
 def _joined(name: str, pointers: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    count, each = prod(pointers.shape[:-1]), minor.shape[-1]
-    if pointers[..., 0].any() or (pointers[..., -1] != each).any():
-        malformed(name, f"each matrix's pointers must run from 0 to {each}")
-    joined = pointers.reshape(count, pointers.shape[-1])[:, 1:] + each * np.arange(count)[:, None]
+    count, stored = prod(pointers.shape[:-1]), minor.shape[-1]
+    if pointers[..., 0].any() or (pointers[..., -1] != stored).any():
+        malformed(name, f"each matrix's pointers must run from 0 to {stored}")
+    joined = pointers.reshape(count, pointers.shape[-1])[:, 1:] + stored * np.arange(count)[:, None]
     return np.append(0, joined), minor.reshape(-1)
 
 

@@ -18,7 +18,7 @@ def pointers_ascend(pointers: Input) -> bool:
 
 @cached_njit
 def survey_compressed(pointers: Input, indices: Input, copy: np.ndarray) -> tuple[int, int, bool]:
-    """The least and greatest index, and whether each row's ascend strictly. There is at least one.
+    """Finds the least and greatest of one or more indices, and if each row's ascend strictly.
 
     Unless `copy` is empty, it receives the indices: they are then read from memory only once.
     """
@@ -47,7 +47,7 @@ def survey_compressed(pointers: Input, indices: Input, copy: np.ndarray) -> tupl
 
 @cached_njit
 def survey_pairs(rows: Input, columns: Input) -> tuple[int, int, int, int, bool]:
-    """The least and greatest of each, and whether the pairs, one or more, ascend strictly."""
+    """Finds both least and greatest indices, and if the pairs, one or more, ascend strictly."""
     top = bottom = rows[0]
     left = right = columns[0]
     descends = False
@@ -74,7 +74,7 @@ def repeats_in_a_row(pointers: Input, indices: Input, marks: np.ndarray) -> bool
 
 @cached_njit
 def repeats(keys: Input, table: np.ndarray) -> bool:
-    """By hashing, into a zeroed `table` whose length is a power of two."""
+    """Finds out by hashing, into a zeroed `table` whose length is a power of two."""
     last = np.uint64(len(table) - 1)
     for key in keys:
         mixed = np.uint64(key) * np.uint64(GOLDEN)
@@ -89,7 +89,7 @@ def repeats(keys: Input, table: np.ndarray) -> bool:
 
 @cached_njit
 def expand(pointers: Input, rows: np.ndarray) -> None:
-    """Each entry's row, into zeroed `rows` with one to spare."""
+    """Writes each entry's row into zeroed `rows` with one to spare."""
     for row in range(len(pointers) - 1):
         rows[np.uint64(pointers[row])] = row
     latest = rows[0]
@@ -99,7 +99,7 @@ def expand(pointers: Input, rows: np.ndarray) -> None:
 
 @cached_njit
 def group(keys: Input, pointers: np.ndarray, order: np.ndarray) -> None:
-    """A counting sort. The zeroed `pointers` have one to spare."""
+    """Sorts by counting. The zeroed `pointers` have one to spare."""
     for key in keys:
         pointers[np.uint64(key + 2)] += 1
     for i in range(len(pointers) - 1):

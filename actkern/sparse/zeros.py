@@ -50,7 +50,8 @@ def _check_defaults(op: Any, arguments: Arguments) -> None:
 def _check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
     name, options = op.__name__, {**options, "target": "cpu"}
     for part in _blocks(name, arguments, options, influences):
-        if np.count_nonzero(values := op.apply(_filled(part), None, options)):
+        values = op.apply(_filled(part), None, options)
+        if np.count_nonzero(values):
             raise ValueError(
                 f"{name}: its value at 0 is {values[values != 0][0]}, so the result would be "
                 f"dense; actkern.sparse.map_values({name}, A) applies it to the stored values alone"
@@ -60,7 +61,7 @@ def _check(op: Apply, arguments: Arguments, options: Options, influences: Influe
 def _blocks(name: str, arguments: Arguments, options: Options, influences: Influences) -> Any:
     if (cells := prod(_shape(arguments))) <= AT_ONCE:
         return [arguments]
-    if cells > max(prod(shape_of(each)) for each in arguments):
+    if cells > max(prod(shape_of(value)) for value in arguments):
         arguments = _representatives(name, arguments, options, influences)
     shape = _shape(arguments)
     step = max(AT_ONCE // prod(shape[1:]), 1)
@@ -74,15 +75,15 @@ def _representatives(
     axes = range(-len(_shape(arguments)), 0)
     owners = {axis: {i for i, a in enumerate(arguments) if _varies(a, axis)} for axis in axes}
     for axis, own in owners.items():
-        others = {i for each, theirs in owners.items() if each != axis for i in theirs}
+        others = {i for other, theirs in owners.items() if other != axis for i in theirs}
         if not own or own & others:
             continue
         line = arguments
         for other in {*axes} - {axis}:
             line = _taken(line, slice(1), other)
         vectors = map(np.ravel, influences(_filled(line), options, own, others))
-        bits = (each.view(f"u{each.itemsize}") for each in vectors)
-        varied = [each for each in bits if (each != each[0]).any()]
+        bits = (vector.view(f"u{vector.itemsize}") for vector in vectors)
+        varied = [vector for vector in bits if (vector != vector[0]).any()]
         arguments = _taken(arguments, _one_of_each(varied) if varied else slice(1), axis)
     if (count := prod(_shape(arguments))) > MOST:
         raise ValueError(
@@ -93,9 +94,9 @@ def _representatives(
 
 
 def _one_of_each(vectors: list[np.ndarray]) -> np.ndarray:
-    """A place for each combination of their values."""
+    """Gives one place for each combination of their values."""
     order = np.lexsort(vectors)
-    is_new = np.any([each[order[1:]] != each[order[:-1]] for each in vectors], axis=0)
+    is_new = np.any([vector[order[1:]] != vector[order[:-1]] for vector in vectors], axis=0)
     return order[np.append(True, is_new)]
 
 
@@ -105,12 +106,13 @@ def _shape(arguments: Arguments) -> tuple[int, ...]:
 
 
 def _varies(argument: Any, axis: int) -> bool:
-    return len(shape := shape_of(argument)) >= -axis and shape[axis] > 1
+    shape = shape_of(argument)
+    return len(shape) >= -axis and shape[axis] > 1
 
 
 def _taken(arguments: Arguments, places: Any, axis: int) -> Arguments:
     index = ..., places, *[slice(None)] * (-axis - 1)
-    return tuple(each[index] if _varies(each, axis) else each for each in arguments)
+    return tuple(value[index] if _varies(value, axis) else value for value in arguments)
 
 
 def _filled(arguments: Arguments) -> Arguments:

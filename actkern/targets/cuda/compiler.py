@@ -32,7 +32,7 @@ class Compiled(NamedTuple):
     slots: int  # the results that each segment of a row leaves for later phases
 
     def handle(self) -> int:
-        """The driver's, on the current GPU."""
+        """Gives the driver's handle of the kernel, on the current GPU."""
         # numba-cuda takes no lock, and of two threads that load a kernel one fails and unloads it.
         cuda, library = numba_cuda(), self.kernel._codelibrary
         gpu = cuda.get_current_device().id
@@ -75,9 +75,8 @@ def _build(code: Code, count: int) -> tuple[Any, ...]:
         # NVVM would fuse a * b + c, and the formulas count on every rounding that they spell out.
         context.active_code_library._nvvm_options["fma"] = 0
         builder.module.capability = tuple(cuda.get_current_device().compute_capability)
-        phases.extend(
-            code.emit(Thread(builder, cgutils.unpack_tuple(builder, arguments[0]))) or (1, 0)
-        )
+        thread = Thread(builder, cgutils.unpack_tuple(builder, arguments[0]))
+        phases.extend(code.emit(thread) or (1, 0))
 
     body = intrinsic(lambda typing, words: (types.void(words), emit))
 

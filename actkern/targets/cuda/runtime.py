@@ -23,7 +23,7 @@ def driver() -> Any:
 
 
 def check(outcome: tuple[Any, ...]) -> Any:
-    """The result of a call to the `driver`."""
+    """Gives the result of a call to the `driver`, or raises its error."""
     if outcome[0]:
         raise RuntimeError(f"the CUDA driver reports {outcome[0].name}")
     return outcome[-1]

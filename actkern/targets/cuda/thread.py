@@ -30,7 +30,7 @@ class Thread:
         )
 
     def word(self) -> Lanes:
-        """The kernel's next argument."""
+        """Takes the kernel's next argument."""
         return next(self._words)
 
     def words(self, count: int) -> list[Lanes]:
@@ -71,14 +71,14 @@ class Thread:
 
 
 def in_pairs(combine: Combine, values: list[Lanes]) -> Lanes:
-    """Of a power of two."""
+    """Combines neighbours until one value is left. Their number is a power of two."""
     while len(values) > 1:
         values = [*map(combine, values[::2], values[1::2])]
     return values[0]
 
 
 def regrouped(x: Lanes, dtype: np.dtype) -> Lanes:
-    """The same bits, least significant first, in parts of another size."""
+    """Gives the same bits, least significant first, in parts of another size."""
     builder, have, want = x.builder, x.precision, 8 * dtype.itemsize
     words, kind = [builder.bitcast(part, ir.IntType(have)) for part in x.parts], ir.IntType(want)
     if want <= have:
@@ -88,16 +88,15 @@ def regrouped(x: Lanes, dtype: np.dtype) -> Lanes:
         parts = [kind(0)] * (len(words) * have // want)
         for i, word in enumerate(words):
             index, at = divmod(i * have, want)
-            parts[index] = builder.or_(
-                parts[index], builder.shl(builder.zext(word, kind), kind(at))
-            )
+            shifted = builder.shl(builder.zext(word, kind), kind(at))
+            parts[index] = builder.or_(parts[index], shifted)
     return Lanes(builder, tuple(builder.bitcast(p, llvm_type(dtype)) for p in parts), dtype, 1)
 
 
 def load(address: Lanes, dtype: np.dtype, count: int = 1) -> Lanes:
-    """Adjacent elements, aligned to their whole size or to `VECTOR_BYTES`."""
-    builder, word, places = address.builder, *_accesses(address, dtype, count)
-    words = []
+    """Loads adjacent elements, which are aligned to their whole size or to `VECTOR_BYTES`."""
+    word, places = _accesses(address, dtype, count)
+    builder, words = address.builder, []
     for place, size in places:
         value = builder.load(place, align=size)
         is_vector = isinstance(value.type, ir.VectorType)
@@ -107,11 +106,8 @@ def load(address: Lanes, dtype: np.dtype, count: int = 1) -> Lanes:
 
 
 def store(address: Lanes, elements: Lanes) -> None:
-    builder, word, places = (
-        address.builder,
-        *_accesses(address, elements.dtype, len(elements.parts)),
-    )
-    words = iter(regrouped(elements, word).parts)
+    word, places = _accesses(address, elements.dtype, len(elements.parts))
+    builder, words = address.builder, iter(regrouped(elements, word).parts)
     for place, size in places:
         value = place.type.pointee(None)
         for i in range(size // word.itemsize):
@@ -150,11 +146,11 @@ class Array:
             return cls(*operand, True, words, [])
         address, stride, *others = thread.words(loops + 2)
         if operand.along is not Step.ANY:
-            stride = stride.like(operand.stored.itemsize * (operand.along is Step.ADJACENT))
+            stride = stride.like(operand.stored.itemsize if operand.along is Step.ADJACENT else 0)
         return cls(*operand, False, address, [stride, *others])
 
     def moved(self, indices: Sequence[Lanes], first: int = 1) -> "Array":
-        """To the row at these indices, which are of the loops from the `first` on."""
+        """Moves to the row at these indices, which are of the loops from the `first` on."""
         address = self.address
         for index, stride in zip(indices, self.strides[first:], strict=False):
             address = address + index * stride
