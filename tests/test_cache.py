@@ -108,6 +108,20 @@ def test_an_edited_primitive_takes_effect(installed, tmp_path):
     assert run_python(code, installed, ACTKERN_CACHE_DIR=tmp_path / "cache") == "42.0"
 
 
+def test_an_edit_after_the_import_neither_meets_old_code_nor_leaves_new(installed, tmp_path):
+    code = """
+        from pathlib import Path
+        from actkern.targets.cache import cached
+        before = cached("this", lambda: b"old")
+        with Path(act.__file__).open("a") as source:
+            source.write("# edited")
+        print(before, cached("this", lambda: b"new"), cached("other", lambda: b"new"))
+    """
+    folder = tmp_path / "cache"
+    assert run_python(code, installed, ACTKERN_CACHE_DIR=folder) == "b'old' b'new' b'new'"
+    assert len(files_in(folder)) == 1
+
+
 def test_a_read_only_install_with_no_writable_directory(installed, tmp_path):
     # Permissions do not stop root, but nobody can make a directory where a file is.
     for package in installed.rglob("__init__.py"):

@@ -56,7 +56,8 @@ def test_the_published_sweep_is_a_full_one(instructions):
 
 @pytest.mark.parametrize("name", [*act.__all__, *(f"sparse.{n}" for n in act.sparse.__all__)])
 def test_the_examples_in_a_docstring_give_what_they_show(name):
-    names = {"np": np, **vars(act), **(vars(act.sparse) if "." in name else {})}
+    names = {"np": np} | {public: getattr(act, public) for public in act.__all__}
+    names |= vars(act.sparse) if "." in name else {}
     text = inspect.getdoc(attrgetter(name)(act))
     examples = doctest.DocTestParser().get_doctest(text, names, name, None, 0)
     assert text and not doctest.DocTestRunner().run(examples).failed

@@ -7,9 +7,8 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from hashlib import sha256
-from importlib.resources import files
-from importlib.resources.abc import Traversable
 from pathlib import Path
 from uuid import uuid4
 
@@ -21,44 +20,37 @@ from numba.misc.appdirs import user_cache_dir
 from ..lanes import processor
 
 
-def _walk(folder: Traversable) -> Iterator[Traversable]:
-    for entry in sorted(folder.iterdir(), key=lambda entry: entry.name):
+def _sources(folder: str) -> Iterator[str]:
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.is_dir() and entry.name != "__pycache__":
-            yield from _walk(entry)
+            yield from _sources(entry.path)
         elif entry.name.endswith((".py", ".pyc")) and entry.is_file():  # not an editor's dead link
-            yield entry
-
-
-def _sources() -> list[Traversable]:
-    with suppress(OSError):
-        return [*_walk(files("actkern"))]
-    return []
-
-
-def _digest_of(sources: Iterable[Traversable]) -> str:
-    """Where they cannot be read, as in a frozen program, it is one that nothing else has."""
-    with suppress(OSError):
-        if text := b"\0".join(entry.read_bytes() for entry in sources):
-            return sha256(text).hexdigest()
-    return uuid4().hex
+            yield entry.path
 
 
 def _stamps(paths: Iterable[str]) -> dict[str, tuple[int, ...]]:
-    """Empty unless all are files on a disk."""
+    """Gives none where the files cannot be found, as in a frozen program."""
     with suppress(OSError):
         found = {path: os.stat(path) for path in paths}
         return {path: (s.st_ino, s.st_size, s.st_mtime_ns) for path, s in found.items()}
     return {}
 
 
-# Read at import: a file edited later is no longer the code that this process compiles.
-_FILES = _sources()
-_STAMPS, SOURCES = _stamps(map(str, _FILES)), _digest_of(_FILES)
+# Taken at import: a file edited later is no longer the code that this process compiles.
+_ARCHIVE = getattr(__spec__.loader, "archive", None)  # if the package is in a zip file
+_STAMPS = _stamps([_ARCHIVE] if _ARCHIVE else _sources(str(Path(__file__).parents[1])))
 
 
-def _is_edited() -> bool:
-    """Reading every file would add a tenth to a small compilation, so the stamps come first."""
-    return not (_STAMPS and _stamps(_STAMPS) == _STAMPS) and _digest_of(_sources()) != SOURCES
+def _is_as_imported() -> bool:
+    return bool(_STAMPS) and _stamps(_STAMPS) == _STAMPS
+
+
+@cache
+def _digest() -> str:
+    """Where the sources cannot be read, it is one that nothing else has."""
+    with suppress(OSError):
+        return sha256(b"\0".join(Path(path).read_bytes() for path in _STAMPS)).hexdigest()
+    return uuid4().hex
 
 
 def directory() -> Path:
@@ -66,10 +58,13 @@ def directory() -> Path:
 
 
 def cached(identity: str, build: Callable[[], bytes]) -> bytes:
-    """What `build` returns, or returned before. A cache that fails in any way only costs time."""
+    """Gives what `build` returns, or returned before. A cache that fails only costs time."""
+    sources = _digest()
+    if not _is_as_imported():  # a module that was imported late may be an edited one
+        return build()
     versions = sys.version, np.__version__, numba.__version__, llvmlite.__version__
-    key = sha256(repr((SOURCES, versions, processor.description(), identity)).encode())
-    path = directory() / SOURCES[:16] / key.hexdigest()
+    key = sha256(repr((sources, versions, processor.description(), identity)).encode())
+    path = directory() / sources[:16] / key.hexdigest()
 
     def checksum(code: bytes) -> bytes:
         return sha256(key.digest() + code).digest()
@@ -79,7 +74,7 @@ def cached(identity: str, build: Callable[[], bytes]) -> bytes:
         if stored[: key.digest_size] == checksum(stored[key.digest_size :]):
             return stored[key.digest_size :]
     code = build()
-    if _is_edited():  # a module imported since may be the edited one
+    if not _is_as_imported():
         return code
     draft = path.with_suffix(f".{uuid4().hex}")
     try:
