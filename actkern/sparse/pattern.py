@@ -182,7 +182,7 @@ def checked(
             return Pattern(format, shape, (pointers, minor), True)
         if need is Need.RANGE:
             unsigned = minor.view(f"u{minor.itemsize}")  # in which a negative index is a huge one
-            if unsigned.max() < min(columns, np.iinfo(minor.dtype).max):
+            if unsigned.max() < min(columns, 2 ** (8 * minor.itemsize - 1)):
                 return Pattern(format, shape, (pointers, minor), False)
         copy = np.empty(len(minor) if need is Need.COPY else 0, minor.dtype)
         least, greatest, is_canonical = scans.survey_compressed(pointers, minor, copy)

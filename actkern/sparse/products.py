@@ -28,10 +28,8 @@ GPU_SHARE = 32
 # Where each thread must look at every entry:
 WORTH_A_THREAD = 2**15  # entries of 32 columns
 MOST_RANGES = 16
-# How the operands of `kernels.products` lie. A program picks its own index along an axis of None.
+# How the operands lie. A program picks its own index along an axis of None.
 DENSE, INDEXED, PER_SHARE = (None, -1), (None,), (-2,)
-AXES: dict[str, Any] = {"x": DENSE, "y": DENSE, "last": None}
-AXES |= {"first": PER_SHARE, "stop": PER_SHARE, "first_major": PER_SHARE}
 
 
 def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = None) -> Array:
@@ -141,7 +139,8 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
 
 def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
     (major, minor), share = pattern.indices, _share(x, target)
-    edges, is_compressed = np.append(np.arange(0, z.size, share), z.size), pattern.format != "coo"
+    edges, is_compressed = np.arange(0, z.size + share, share), pattern.format != "coo"
+    edges[-1] = z.size
     first_major = edges[:-1]
     if is_compressed:
         first_major = major.searchsorted(first_major.astype(major.dtype), "right") - 1
@@ -213,11 +212,14 @@ def _run(
 def _job(
     function: Any, names: tuple, dtype: Any, width: int, share: int, target: Any, **options: bool
 ) -> Job:
-    inputs: dict[str, Source] = {}
-    for position, name in enumerate(names):
-        is_float = name in ("x", "y", "values")
-        inputs[name] = Input(position, dtype if is_float else INDEX, AXES.get(name, INDEXED))
-    inputs |= {f"{name}_stride": Stride(names.index(name), 0) for name in ("x", "y")}
+    position = names.index
+    inputs: dict[str, Source] = {name: Input(position(name), dtype, DENSE) for name in ("x", "y")}
+    inputs |= {f"{name}_stride": Stride(position(name), 0) for name in ("x", "y")}
+    inputs["last"] = Input(position("last"), INDEX)
+    for name in ("minor", "major", "values", "first", "stop", "ends", "first_major"):
+        if name in names:
+            axes = PER_SHARE if name in ("first", "stop", "first_major") else INDEXED
+            inputs[name] = Input(position(name), dtype if name == "values" else INDEX, axes)
     if function is not programs.sampled:
         options["is_vector"] = width == 1
     outputs = {"out": Output(dtype, INDEXED if function is programs.sampled else DENSE, len(names))}
