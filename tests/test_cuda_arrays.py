@@ -11,6 +11,7 @@ from ml_dtypes import bfloat16
 from scipy import special
 
 import actkern as act
+from actkern.calls import plans
 from actkern.targets.cuda import compiler
 from actkern.targets.cuda.runtime import numba_cuda
 from reference import bound, ulp_error
@@ -135,6 +136,7 @@ def test_threads_that_want_one_new_kernel_load_it_once(gpu, monkeypatch):
     x, context = normal(9), numba_cuda().cudadrv.driver.Context
     act.square(x, target="cuda")
     monkeypatch.setattr(compiler, "_compiled", {})  # as in a new process, with the kernel on disk
+    plans.PLANS.clear()
     load, images, both = context.create_module_image, [], threading.Barrier(2)
 
     def load_in_company(self, image, *callbacks):

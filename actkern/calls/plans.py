@@ -16,7 +16,7 @@ from ..targets.job import Plan, Values, spread_out
 Settings = tuple[Any, ...]
 
 MOST = 4096
-PLANS: dict[Hashable, Plan] = {}
+PLANS: dict[Hashable, Any] = {}
 _kinds: set[type] = set()  # a fingerprint has their addresses, which must not be used again
 UNCHANGING = (type(None), int, float, str, type, np.dtype, np.number, np.bool_)
 
@@ -38,11 +38,16 @@ def planned(
         pass
     plan = planner(subject, values, *settings)
     if key[1] is not None and all(map(_cannot_change, settings)):
-        if len(PLANS) >= MOST:
-            PLANS.clear()
-            _kinds.clear()
+        keep(key, plan)
         _kinds.update(map(type, (*spread_out(values), *settings)))
-        PLANS[key] = plan
+    return plan
+
+
+def keep(key: Hashable, plan: Any) -> Any:
+    if len(PLANS) >= MOST:
+        PLANS.clear()
+        _kinds.clear()
+    PLANS[key] = plan
     return plan
 
 

@@ -37,8 +37,8 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     general: Plan = route
     if settings[-1] != "cpu" and np.ndarray not in map(type, flat) and foreign[0] < len(values) - 1:
         if all(is_instance(flat[i], "cupy", "ndarray") for i in foreign):
-            return _relaunch(op, settings, foreign, "CuPy", route)
-        on_gpu = cache(partial(_relaunch, op, settings, foreign, "PyTorch", route))
+            return _repeated(op, settings, foreign, "CuPy", route)
+        on_gpu = cache(partial(_repeated, op, settings, foreign, "PyTorch", route))
         general = partial(_by_device, foreign[0], on_gpu, route) if are_tensors else route
     if values[-1] is None and are_tensors:
         general = torch.plan_for_ordinary(foreign, run, general, partial(_followed, op, settings))
@@ -49,11 +49,11 @@ def _by_device(position: int, on_gpu: Callable[[], Plan], on_host: Plan, values:
     return (on_gpu() if values[position].is_cuda else on_host)(values)
 
 
-def _relaunch(op: Any, settings: Settings, positions: list[int], owner: str, general: Plan) -> Plan:
+def _repeated(op: Any, settings: Settings, positions: list[int], owner: str, general: Plan) -> Plan:
     from ..targets.cuda import owners  # here, so that the CPU never pays for it
-    from .relaunch import Relaunch
+    from .repeated import plan_repeated
 
-    return Relaunch(op, settings, positions, getattr(owners, owner), general)
+    return plan_repeated(op, settings, positions, getattr(owners, owner), general)
 
 
 def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:

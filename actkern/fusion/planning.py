@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from ..calls import checks, jobs, plans
+from ..calls import checks, jobs
+from ..calls.steps import Steps
 from ..targets.job import Index, Input, Job, Plan, Values
 from ..targets.walk import type_of
 from .graph import Kind, Node
@@ -16,13 +16,11 @@ from .stages import Placed, Product, Stage, own_axes, schedule
 
 
 class Pool:
-    """The values that the stages share: the call's, the sizes that are read, and what is stored."""
+    """The slots of what the stages share: the call's values, their sizes, and what is stored."""
 
-    def __init__(self, values: Values, stages: Sequence[Stage]) -> None:
+    def __init__(self, values: Values) -> None:
         self.values = values
-        sizes = (x for stage in stages for x, _ in stage.sources if x.kind is Kind.EXTENT)
-        self.keys: list[Any] = [*[None] * len(values), *dict.fromkeys(sizes)]
-        self.sizes = [self._dimension(x.detail) for x in self.keys[len(values) :]]
+        self.slots: dict[Any, int] = {}  # by a node, or by the number of a result
 
     def input(self, placed: Placed) -> Input | Index:
         x, axes = placed
@@ -30,7 +28,12 @@ class Pool:
             return Index(axes[0], x.dtype)
         if x.kind is Kind.ARGUMENT:
             return Input(x.detail.position, x.dtype, axes)
-        return Input(self.keys.index(x), x.held, axes)
+        return Input(self.slots[x], x.held, axes)
+
+    def take_sizes(self, stage: Stage, steps: Steps) -> None:
+        for x, _ in stage.sources:
+            if x.kind is Kind.EXTENT and x not in self.slots:
+                self.slots[x] = steps.size(*self._dimension(x.detail))
 
     def measures(self, frame: tuple[int, ...]) -> list[Input]:
         """For each axis, an input that has its size."""
@@ -56,7 +59,7 @@ def one_job(results: Sequence[Node], arguments: Values) -> Job:
         stage.products += each.products
         stage.below |= each.below
     stage.products.sort(key=lambda each: each.key)  # type: ignore[arg-type, return-value]
-    pool = Pool(arguments, [stage])
+    pool = Pool(arguments)
     job = lower(stage, frame, pool.input)[0]
     read = {each.position for each in job.inputs if type(each) is Input}
     unread = [
@@ -70,42 +73,28 @@ def one_job(results: Sequence[Node], arguments: Values) -> Job:
 
 def plan(results: Sequence[Node], values: Values, gives_tuple: bool, **fields: Any) -> Plan:
     """The `values` are the arguments, `where` and `out`. `fields` are for the jobs of results."""
-    mask, out = values[-2:]
-    outs, stages = checks.as_outputs("", out, len(results)), schedule(results)
-    pool, count = Pool(values[:-1], stages), len(values) - 1
-    launches, copied = [], []
+    mask_slot, first_out = len(values) - 2, len(values) - 1
+    mask = None if values[mask_slot] is True else mask_slot
+    outs, stages = checks.as_outputs("", values[-1], len(results)), schedule(results)
+    steps, pool, target = Steps(values), Pool(values[:-1]), fields["target"]
     for stage in stages:
+        pool.take_sizes(stage, steps)
         job, products = lower(stage, stage.frame, pool.input, pool.measures(stage.frame))
-        keys = [each.key for each in products]
-        is_final = job.row is None and all(type(key) is int for key in keys)
-        if is_final:
-            outputs = tuple(each._replace(axes=None) for each in job.outputs)
-            where = None if mask is True else Input(count - 1, jobs.BOOL)
+        keys = [product.key for product in products]
+        if job.row is None and all(type(key) is int for key in keys):
+            outputs = tuple(output._replace(axes=None) for output in job.outputs)
+            where = None if mask is None else Input(mask, jobs.BOOL)
             job = replace(job, outputs=outputs, mask=where, order=fields["order"])
         # Only the last stage writes to `out`, which may be an argument that the others read.
-        written = _written(job, products, results, outs) if stage is stages[-1] else []
-        copied += [key for key in keys if outs and type(key) is int and key not in written]
-        launches.append(_Launch(replace(job, target=fields["target"]), keys, written))
-        pool.keys += keys
-    places = [pool.keys.index(i, count) for i in range(len(results))]
-    if len(stages) == 1 and not (pool.sizes or copied):
-        direct = launches[0].direct(values, places)
-        if direct and gives_tuple == (len(results) > 1):
-            return direct
-    sizes, pick, target = pool.sizes, itemgetter(*places), fields["target"]
-    wraps = gives_tuple and len(results) == 1
-
-    def run(values: Values) -> Any:
-        outs = jobs.as_tuple(values[-1])
-        held = [*values[:-1], *[values[i].shape[d] for i, d in sizes]]
-        for launch in launches:
-            held += launch(held, outs)
-        for i in copied:
-            jobs.copy(held[places[i]], outs[i], values[-2], target)
-            held[places[i]] = outs[i]
-        return (pick(held),) if wraps else pick(held)
-
-    return run
+        if stage is stages[-1]:
+            job = into(job, [first_out + key for key in _written(job, products, results, outs)])
+        pool.slots.update(zip(keys, steps.launch(replace(job, target=target)), strict=True))
+    slots = [pool.slots[number] for number in range(len(results))]
+    for number in range(len(outs)):
+        if slots[number] != first_out + number:
+            steps.copy(slots[number], first_out + number, mask, target)
+            slots[number] = first_out + number
+    return steps.giving(slots if gives_tuple or len(slots) > 1 else slots[0])
 
 
 def _written(
@@ -117,35 +106,6 @@ def _written(
     fit = fit and (job.row is not None or len({outs[key].shape for key in keys}) == 1)
     is_exact = fit and all(outs[key].shape == results[key].shape for key in keys)
     return keys if is_exact or (fit and job.row is None) else []
-
-
-class _Launch:
-    """A stage's job, on just the values that it needs."""
-
-    def __init__(self, job: Job, keys: Sequence[Any], written: Sequence[int]) -> None:
-        self._whole, self._written, self._is_one = job, written, len(keys) == 1
-        operands = [each for each in (*job.inputs, job.mask) if type(each) is Input]
-        self._needed = [*dict.fromkeys(each.position for each in operands)]
-
-        def moved(each: Any) -> Any:
-            is_value = type(each) is Input
-            return each._replace(position=self._needed.index(each.position)) if is_value else each
-
-        job = replace(job, inputs=tuple(map(moved, job.inputs)), mask=moved(job.mask))
-        first = len(self._needed)
-        self._run = plans.runner(jobs.plan, into(job, range(first, first + len(written))))
-
-    def __call__(self, held: Sequence[Any], outs: Sequence[Any]) -> Sequence[Any]:
-        out = tuple([outs[i] for i in self._written]) if self._written else None
-        made = self._run((*[held[i] for i in self._needed], out))
-        return (made,) if self._is_one else made
-
-    def direct(self, values: Values, places: Sequence[int]) -> Plan | None:
-        """On the call's own values, with no Python in between."""
-        if [*places] != sorted(places):
-            return None
-        positions = [len(values) - 1 + i for i in self._written]
-        return jobs.plan(into(self._whole, positions), values)
 
 
 def into(job: Job, positions: Sequence[int]) -> Job:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
 from math import prod
 from typing import Any
 
@@ -13,10 +12,11 @@ from numpy.exceptions import AxisError
 
 from .. import dtypes
 from ..annotations import Array, DType, Integer, Operand, Shape, Target
-from ..arrays.device_array import DeviceArray, view
+from ..arrays.device_array import view
 from ..arrays.kinds import is_lazy, is_sparse
 from ..arrays.tensors import numpy_type
-from ..calls import checks, jobs
+from ..calls import checks, jobs, plans
+from ..calls.steps import Steps
 from ..containers import lazy, memory
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
@@ -25,7 +25,7 @@ from ..kernels import matrix
 from ..lanes.row import Program
 from ..sparse.bands import diagonal_values
 from ..targets.job import Input, Job, Output, Plan, Values
-from ..targets.walk import type_of
+from ..targets.walk import EXACT_UP_TO, type_of
 from .selection import where
 from .triangles import band_mask
 
@@ -56,10 +56,8 @@ def _of_sparse(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
         raise TypeError(f"trace: out must be an array that is dense, not {type(out).__name__}")
     axis1, axis2 = _axes("trace", x.shape, options)
     terms = diagonal_values(x, offset if axis1 < axis2 else -offset, target)
-    dtype = options.get("dtype")
-    return memory.lend(
-        "trace", lambda v: _adder(v[0], v[1], _as_dtype(dtype), target)(v), (terms, out), target
-    )
+    add = plans.runner(_plan_sum, "trace", (_as_dtype(options.get("dtype")), target))
+    return memory.lend("trace", add, (terms, out), target)
 
 
 @routine(containers=_of_containers, sparse=_of_sparse, accepts=dtypes.is_number)
@@ -79,43 +77,55 @@ def trace(
     np.uint64(400)
     """
     checks.check_number("trace", "x", x)
-    diagonal = _diagonal(_axes("trace", checks.shape_of(x), {"axis1": axis1, "axis2": axis2}))
-    add = _adder(diagonal(x, offset), out, _as_dtype(dtype), target)
-    return lambda values: add((diagonal(values[0], values[1]), values[2]))
+    axes = _axes("trace", checks.shape_of(x), {"axis1": axis1, "axis2": axis2})
+    dtype, diagonal = _as_dtype(dtype), _diagonal(axes)
+    x_slot, offset_slot, total = range(3)
+    steps = Steps((x, offset, out))
+    wanted = _checked_type(diagonal(x, offset), out, dtype)
+    if out is None:
+        total = steps.as_scalar(steps.empty_like(x_slot, wanted, without=axes))
+    # The diagonal's length changes with the offset, so its sum has plans of its own.
+    add = plans.runner(_plan_sum, "trace", (dtype, target))
+    steps.check(lambda x, offset, out: add((diagonal(x, offset), out)), x_slot, offset_slot, total)
+    return steps.giving(total)
 
 
-def _adder(terms: Any, out: Any, dtype: np.dtype | None, target: Target) -> Plan:
-    """Of the values ``(terms, out)``, along the last axis."""
+def _checked_type(terms: Any, out: Any, dtype: np.dtype | None) -> np.dtype:
+    """Gives the type that the sum of the terms along their last axis is rounded to."""
+    wanted = dtypes.sum_type(dtypes.native(terms.dtype)) if dtype is None else dtype
+    if out is None:
+        return wanted
+    checks.check_output("trace", out, terms.shape[:-1], wanted, "unsafe", may_be_wider=False)
+    checks.check_number("trace", "out", out)
+    if dtype is None and dtypes.wide_type(out.dtype) == dtypes.wide_type(wanted):
+        return dtypes.sum_type(out.dtype)  # so that the only rounding is to the type of `out`
+    return wanted
+
+
+def _plan_sum(_: str, values: Values, dtype: np.dtype | None, target: Target) -> Plan:
+    """Plans the sum along the last axis, for the values ``(terms, out)``."""
+    (terms, out), (terms_slot, out_slot) = values, range(2)
+    steps, wanted = Steps(values), _checked_type(terms, out, dtype)
     read = dtypes.native(terms.dtype) if dtype is None else dtype
-    wanted = dtypes.sum_type(read) if dtype is None else dtype
-    if out is not None:
-        checks.check_output("trace", out, terms.shape[:-1], wanted, "unsafe", may_be_wider=False)
-        checks.check_number("trace", "out", out)
-        if dtype is None and dtypes.wide_type(out.dtype) == dtypes.wide_type(wanted):
-            wanted = dtypes.sum_type(out.dtype)  # so that the only rounding is to the type of `out`
 
+    def add_up(source: Input, result: np.dtype, slot: int | None) -> int:
+        wide, output = dtypes.wide_type(source.dtype), Output(result, batch, slot)
+        program = Program(matrix.total, dtype=wide)
+        return steps.launch(Job(program, wide, (source,), (output,), target, row=(-1,)))[0]
+
+    batch = tuple(range(-terms.ndim, -1))
     if read.kind != "c":
-        real = _summing(terms.ndim, read, wanted, None if out is None else 1, target)
-        return lambda values: jobs.run(real, values)
-    each = _summing(terms.ndim, np.finfo(read).dtype, np.finfo(wanted).dtype, None, target)
-
-    def by_parts(values: Values) -> Any:
-        terms, out = values
-        terms = terms if terms.dtype == read else jobs.cast(terms, read)
-        parts = (jobs.run(each, (view(terms, part), None)) for part in (np.real, np.imag))
-        total = jobs.as_complex(parts, wanted)
-        if out is not None:
-            jobs.copy(total, out)
-        return total if out is None else out
-
-    return by_parts
-
-
-@lru_cache(maxsize=256)
-def _summing(ndim: int, read: np.dtype, wanted: np.dtype, out: int | None, target: Target) -> Job:
-    wide, result = dtypes.wide_type(read), Output(wanted, tuple(range(-ndim, -1)), out)
-    program = Program(matrix.total, dtype=wide)
-    return Job(program, wide, (Input(0, read),), (result,), target, row=(-1,))
+        written = None if out is None else out_slot
+        return steps.giving(add_up(Input(terms_slot, read), wanted, written))
+    if terms.dtype != read:
+        terms_slot = steps.cast(terms_slot, read)
+    total = steps.empty_like(terms_slot, wanted, without=(terms.ndim - 1,))
+    for part, part_total in zip(steps.parts(terms_slot), steps.parts(total), strict=True):
+        add_up(Input(part, np.finfo(read).dtype), np.finfo(wanted).dtype, part_total)
+    if out is None:
+        return steps.giving(steps.as_scalar(total))
+    steps.copy(total, out_slot)
+    return steps.giving(out_slot)
 
 
 def _gradient_of_lazy(op: Op, arguments: Arguments, out: None, options: Options) -> Any:
@@ -153,32 +163,38 @@ def trace_bwd(
     checks.check_number("trace_bwd", "dy", dy)
     full, dtype = checks.as_shape("trace_bwd", "shape", shape), dtypes.native(type_of(dy))
     axes = _axes("trace_bwd", full, {"axis1": axis1, "axis2": axis2})
-    batch, diagonal = _batch_shape(dy, full, axes), _diagonal(axes, writeable=True)
-    source = Input(0, dtype, tuple(range(-len(checks.shape_of(dy)) - 1, -1)))
-    job = Job(Program(matrix.copy), dtype, (source,), (Output(dtype, position=1),), target)
+    dy_slot, offset_slot = range(2)
+    steps, dy_rank = Steps((dy, offset, None)), len(checks.shape_of(dy))
+    batch, sides = _batch_shape(dy, full, axes), (full[axes[0]], full[axes[1]])
 
-    sides, places = (full[axes[0]], full[axes[1]]), range(-len(full), 0)
-    # Zeroing tiny matrices first would be a second pass over most of their memory.
-    is_tiny = type(dy) is np.ndarray and target != "cuda" and prod(sides) <= TINY
-    others = [places[i] for i in range(len(full)) if i not in axes]
-    inputs = (
-        Input(0, jobs.BOOL, (places[axes[0]], places[axes[1]])),
-        Input(1, dtype, tuple(others[len(others) - len(checks.shape_of(dy)) :])),
-        Input(2, dtype),
-    )
-    select = Job(Program(matrix.select), dtype, inputs, (Output(dtype),), shape=full, order="C")
-
-    def gradient(values: Values) -> Any:
-        dy, offset, _ = values
-        if checks.shape_of(dy) != batch:  # a fingerprint does not hold the very sizes
+    def check_shape(dy: Any) -> None:
+        if dy.shape != batch:
             _batch_shape(dy, full, axes)
-        if is_tiny:
-            return jobs.run(select, (band_mask(sides, offset, offset), dy, dtype.type(0), None))
-        dx = dy.device.zeros(full, dtype) if type(dy) is DeviceArray else np.zeros(full, dtype)
-        jobs.run(job, (dy, diagonal(dx, offset)))
-        return dx
 
-    return gradient
+    if max(checks.shape_of(dy), default=0) > EXACT_UP_TO:  # a fingerprint lacks its very sizes
+        steps.check(check_shape, dy_slot)
+
+    # Zeroing tiny matrices first would be a second pass over most of their memory.
+    if type(dy) is np.ndarray and target != "cuda" and prod(sides) <= TINY:
+        places = range(-len(full), 0)
+        others = [places[i] for i in range(len(full)) if i not in axes]
+        mask = steps.derive(lambda offset: band_mask(sides, offset, offset), offset_slot)
+        inputs = {
+            "cond": Input(mask, jobs.BOOL, (places[axes[0]], places[axes[1]])),
+            "x": Input(dy_slot, dtype, tuple(others[len(others) - dy_rank :])),
+            "y": Input(steps.constant(dtype.type(0)), dtype),
+        }
+        outputs = {"result": Output(dtype)}
+        select = Job.named(Program(matrix.select), dtype, inputs, outputs, shape=full, order="C")
+        return steps.giving(*steps.launch(select))
+
+    # The diagonal's length changes with the offset, so the copy to it has plans of its own.
+    source = Input(0, dtype, tuple(range(-dy_rank - 1, -1)))
+    job = Job(Program(matrix.copy), dtype, (source,), (Output(dtype, position=1),), target)
+    fill, diagonal = plans.runner(jobs.plan, job), _diagonal(axes, writeable=True)
+    dx = steps.zeros(full, dtype)
+    steps.check(lambda dy, offset, dx: fill((dy, diagonal(dx, offset))), dy_slot, offset_slot, dx)
+    return steps.giving(dx)
 
 
 def _as_dtype(dtype: Any) -> Any:
@@ -213,7 +229,7 @@ def _within(offset: int, shape: Sequence[int], axes: Pair) -> int:
 def _diagonal(axes: Pair, writeable: bool = False) -> Callable[[Any, Any], Any]:
     def of_array(x: np.ndarray, offset: int) -> np.ndarray:
         if offset:  # by slicing, since `diagonal` takes only a C int
-            x = x[(*[slice(None)] * axes[offset > 0], slice(abs(offset), None))]
+            x = x[(*[slice(None)] * axes[1 if offset > 0 else 0], slice(abs(offset), None))]
         terms = x.diagonal(0, *axes)
         if writeable:
             terms.setflags(write=True)

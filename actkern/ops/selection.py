@@ -14,6 +14,7 @@ from ..annotations import Array, Operand, Shape, Target
 from ..arrays.device_array import broadcast, is_array, view
 from ..arrays.kinds import is_lazy
 from ..calls import checks, jobs, plans, sums
+from ..calls.steps import Steps
 from ..containers import lazy, protocols
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
@@ -49,23 +50,25 @@ def where(
     shape = checks.common_shape("where", {"cond": cond, **branches})
     if out is not None:
         checks.check_output("where", out, shape, dtype)
-    inputs = Input(0, jobs.BOOL), Input(1, dtype), Input(2, dtype)
-    output = Output(dtype, position=None if out is None else 3)
-    job = Job(Program(matrix.select), dtype, inputs, (output,), target, gives_scalars=False)
+    cond_slot, x_slot, y_slot, out_slot = range(4)
+    steps = Steps((cond, x, y, out))
+    if dtype == dtypes.FLOAT16 and any(type(v) is int and abs(v) >= 2**15 for v in (x, y)):
+        # float16's range ends between two powers of two, where a fingerprint cannot tell.
+        steps.check(partial(_check_integers, dtype), x_slot, y_slot)
+    inputs = {
+        "cond": Input(cond_slot, jobs.BOOL),
+        "x": Input(x_slot, dtype),
+        "y": Input(y_slot, dtype),
+    }
+    outputs = {"result": Output(dtype, position=None if out is None else out_slot)}
+    program = Program(matrix.select)
+    job = Job.named(program, dtype, inputs, outputs, target=target, gives_scalars=False)
     is_by_row = (
         checks.shape_of(cond)[-1:] == (1,) and shape[-1] >= LONG and type(cond) is np.ndarray
     )
     if is_by_row and target != "cuda":
         job = replace(job, program=Program(matrix.select_rows), row=(-1,), weight=0)
-    plan = jobs.plan(job, (cond, x, y, out))
-    if dtype != dtypes.FLOAT16 or not any(type(v) is int and abs(v) >= 2**15 for v in (x, y)):
-        return plan
-
-    def checked(values: Values) -> Any:  # float16's range ends between two powers of two
-        _check_integers(dtype, *values[1:3])
-        return plan(values)
-
-    return checked
+    return steps.giving(*steps.launch(job))
 
 
 def _check_integers(dtype: np.dtype, *branches: Any) -> None:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from dataclasses import replace
+from functools import lru_cache, partial
 from math import inf
 from typing import Any
 
@@ -13,6 +14,7 @@ from ..annotations import Array, Integer, Operand, Target
 from ..arrays.device_array import broadcast
 from ..arrays.kinds import is_lazy
 from ..calls import checks, jobs
+from ..calls.steps import Steps
 from ..containers import lazy
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
@@ -21,7 +23,7 @@ from ..kernels import matrix
 from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..sparse import bands
-from ..targets.job import Count, Index, Input, Job, Output, Plan, Values
+from ..targets.job import Count, Index, Input, Job, Output, Plan, Source, Values
 
 WIDE_ROW = 1024  # bytes; from here on, not reading the zeroed part is worth a step for each row
 SMALL_SIDE = 256  # below it on the CPU, a stack of matrices is one long row under a mask
@@ -103,45 +105,56 @@ def _as_matrices(name: str, x: Any) -> Any:
 
 
 def _plan(name: str, values: Values, lower: bool, target: Target) -> Plan:
-    x, k, out = values
-    checks.check_number(name, "x", x)
-    if len(checks.shape_of(x)) < 2:
-        plan = _plan(name, (_as_matrices(name, x), k, out), lower, target)
-        return lambda values: plan((_as_matrices(name, values[0]), *values[1:]))
-    dtype, order = dtypes.native(x.dtype), "F" if x.flags.fnc else "C"
+    x_slot, k_slot, out_slot = range(3)
+    steps, out = Steps(values), values[out_slot]
+    checks.check_number(name, "x", values[x_slot])
+    if len(checks.shape_of(values[x_slot])) < 2:
+        x_slot = steps.derive(partial(_as_matrices, name), x_slot)
+    x = steps.values[x_slot]
+    dtype, sides = dtypes.native(x.dtype), x.shape[-2:]
     if out is not None:
         checks.check_output(name, out, x.shape, dtype)
-    output = Output(dtype, position=None if out is None else 2)
-    is_on_cpu, sides = type(x) is np.ndarray and target != "cuda", x.shape[-2:]
+    outputs = {"result": Output(dtype, position=None if out is None else out_slot)}
+    is_on_cpu = type(x) is np.ndarray and target != "cuda"
+
     if is_on_cpu and x.ndim > 2 and max(sides) < SMALL_SIDE and x.flags.c_contiguous:
-        inputs: Any = Input(0, jobs.BOOL), Input(1, dtype), Input(2, dtype)
-        output = output._replace(position=None if out is None else 3)
-        job = Job(Program(matrix.select), dtype, inputs, (output,))
-
-        def under_mask(values: Values) -> Any:
-            x, k, out = values
-            mask = band_mask(x.shape[-2:], *((-inf, k) if lower else (k, inf)))
-            return jobs.run(job, (mask, x, dtype.type(0), out))
-
-        return under_mask
+        mask = steps.derive(_lower_mask if lower else _upper_mask, x_slot, k_slot)
+        branches = {
+            "cond": Input(mask, jobs.BOOL),
+            "x": Input(x_slot, dtype),
+            "y": Input(steps.constant(dtype.type(0)), dtype),
+        }
+        job = Job.named(Program(matrix.select), dtype, branches, outputs)
+        return steps.giving(*steps.launch(job))
 
     model = x if out is None or out.shape != x.shape else out
     is_transposed = abs(model.strides[-2]) < abs(model.strides[-1]) and min(sides) > 1
-    axes = (-1, -2) if is_transposed else (-2, -1)
-    program = Program(matrix.triangle, lower=lower != is_transposed, is_transposed=is_transposed)
+    down, along = (-1, -2) if is_transposed else (-2, -1)
     # Where x has one row or column, the diagonal is x's and not a wider out's.
-    indices = [
-        each if x.shape[each.axis] != 1 else each._replace(axis=None)
-        for each in Index.along(axes, sides)
-    ]
-    inputs = Input(0, dtype), Input(1, INDEX), *indices, *(Count((axis,)) for axis in axes)
-    options: dict[str, Any] = {"order": order}
-    if is_on_cpu and x.shape[axes[1]] * dtype.itemsize >= WIDE_ROW:
-        options |= {"row": axes[1:], "limits": True, "weight": 0}
-    return jobs.plan(Job(program, dtype, inputs, (output,), target, **options), values)
+    i, j = (
+        index if x.shape[index.axis] != 1 else index._replace(axis=None)
+        for index in Index.along((down, along), sides)
+    )
+    inputs: dict[str, Source] = {"x": Input(x_slot, dtype), "k": Input(k_slot, INDEX)}
+    inputs |= {"i": i, "j": j, "rows": Count((down,)), "columns": Count((along,))}
+    program = Program(matrix.triangle, lower=lower != is_transposed, is_transposed=is_transposed)
+    order = "F" if x.flags.fnc else "C"
+    job = Job.named(program, dtype, inputs, outputs, target=target, order=order)
+    if is_on_cpu and x.shape[along] * dtype.itemsize >= WIDE_ROW:
+        job = replace(job, row=(along,), limits=True, weight=0)
+    return steps.giving(*steps.launch(job))
+
+
+def _lower_mask(x: np.ndarray, k: int) -> np.ndarray:
+    return band_mask(x.shape[-2:], -inf, k)
+
+
+def _upper_mask(x: np.ndarray, k: int) -> np.ndarray:
+    return band_mask(x.shape[-2:], k, inf)
 
 
 @lru_cache(maxsize=64)
 def band_mask(shape: tuple[int, int], lowest: float, highest: float) -> np.ndarray:
+    """Marks the elements of a matrix that lie on these diagonals, or between them."""
     diagonals = np.arange(shape[1]) - np.arange(shape[0])[:, None]
     return (lowest <= diagonals) & (diagonals <= highest)

@@ -272,6 +272,9 @@ class Driver:
     def cuStreamGetDevice(self, stream, out):
         put(out, self._device_of_stream(stream), c_int)
 
+    def cuStreamIsCapturing(self, stream, out):
+        put(out, 0, c_int)
+
     def cuStreamQuery(self, stream):
         self._device_of_stream(stream)
 

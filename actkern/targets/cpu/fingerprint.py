@@ -32,8 +32,9 @@ from ...lanes.control import (
 )
 from ...lanes.values import INDEX, call_named
 from ..walk import EXACT_UP_TO
-from .objects import HEADER, MOST_VALUES, Object, spread_out
+from .objects import HEADER, Object, spread_out
 
+MOST_VALUES = 128
 CAPACITY = 1024  # words
 C_CONTIGUOUS, KEPT_FLAGS = 1, 0x503  # the two orders, aligned and writeable
 
@@ -63,7 +64,7 @@ def define_fingerprint(module: ir.Module, name: str) -> None:
     _, arguments, _ = define(module, name, 3)
     builder, values, settings = arguments.builder, *(Object(Words(arguments)[i]) for i in range(2))
     objects, key, extents = Words(on_stack(builder, 8 * MOST_VALUES)), List(builder), List(builder)
-    count = spread_out(values, objects)
+    count = spread_out(values, objects, MOST_VALUES)
     _give_up_if(count > MOST_VALUES, values)
     key.append(Object(values.items[values.size - 1]).kind)
     with counting(0, count) as i:

@@ -1,18 +1,18 @@
-"""Runs a walk on the CPU. Python writes it down as a recipe, and machine code follows that.
+"""Runs a plan's steps. Python writes them down as a recipe, and machine code follows that.
 
 So a planned call measures its arrays, allocates its results and starts its threads with no Python.
-A recipe is a series of integers: `recipe` writes them in the order that `Launch` reads them.
+A recipe is a series of integers: `Writer` writes them in the order that `Runner` reads them.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
 
-from ...lanes import Lanes, maximum, where
+from ...lanes import Lanes, where
 from ...lanes.control import (
     WORD,
     Variable,
@@ -28,16 +28,28 @@ from ...lanes.control import (
 )
 from ...lanes.values import call_named
 from ..job import Count, Index, Stride
+from ..steps import Allocate, Call, Constant, Launch, Listing, Size, Step, count_made
 from ..walk import Place, Walk
-from .objects import HEADER, MOST_VALUES, Object, spread_out
+from .objects import HEADER, Object, spread_out
 from .pieces import RUN, Table
 
 WORTH_UNLOCKING = 5_000  # nanoseconds of work
 MOST_AXES = 65
 NOWHERE, UNIT = -1, -2  # for a dimension: there is none, or the stride is 1
+WHOLE = -1  # for a function's result: it fills one slot, and is not a tuple to be spread out
+
+
+class Action(IntEnum):
+    ALLOCATE = 0
+    LAUNCH = 1
+    CONSTANT = 2
+    SIZE = 3
+    CALL = 4
 
 
 class Kind(IntEnum):
+    """How a kernel's operand is found."""
+
     ARRAY = 0
     NUMBER = 1  # a float or a NumPy scalar, which holds its value after its header
     INTEGER = 2
@@ -46,98 +58,155 @@ class Kind(IntEnum):
     STRIDE = 5
 
 
-def recipe(walk: Walk, kernel: int, picoseconds: int) -> list[int]:
-    """For the `kernel` at that address, which takes so long for each element."""
-    number = {axis: i for i, axis in enumerate(sorted(walk.shape))}
+class Recipe(NamedTuple):
+    """The runner is a method of this."""
 
-    def listed(axes: Any) -> list[int]:
-        return [len(axes), *(number.get(axis, NOWHERE) for axis in axes)]
+    words: np.ndarray
+    objects: tuple[Any, ...]  # those whose addresses are among the words
+    listing: Listing
 
-    def located(place: Place) -> list[int]:
-        source, last = place.source, [loop[-1] if loop else None for loop in walk.loops]
-        if isinstance(source, Index):
-            return [
-                Kind.INDEX,
-                0,
-                *(UNIT if place.stride(loop) else NOWHERE for loop in walk.loops),
+
+class Writer:
+    """`load` gives the address of a walk's kernel, and its picoseconds for each element."""
+
+    def __init__(self, samples: Sequence[Any], load: Callable[[Walk], tuple[int, int]]) -> None:
+        self.samples, self.load = samples, load
+        self.objects: list[Any] = []
+
+    def recipe(self, listing: Listing) -> list[int]:
+        slots = listing.given + sum(map(count_made, listing.steps))
+        calls = [step for step in listing.steps if hasattr(step, "function")]
+        most_arguments = max((len(step.slots) for step in calls), default=0)  # type: ignore[union-attr]
+        words = [slots, max(slots, most_arguments), len(listing.steps)]
+        for step in listing.steps:
+            words += self.step(step)
+        words += [listing.gives_tuple, len(listing.results)]
+        for slot in listing.results:
+            words += [slot, slot in listing.scalars]
+        return words
+
+    def held(self, value: Any) -> int:
+        self.objects.append(value)
+        return id(value)
+
+    def step(self, step: Step) -> list[int]:
+        if isinstance(step, Launch):
+            return [Action.LAUNCH, *self.launch(step.walk)]
+        if isinstance(step, Constant):
+            return [Action.CONSTANT, self.held(step.value)]
+        if isinstance(step, Size):
+            return [Action.SIZE, *step]
+        if isinstance(step, Allocate):
+            words = [Action.ALLOCATE, self.held(step.dtype), step.dtype.itemsize, len(step.shape)]
+            for size in step.shape:
+                words += size if isinstance(size, Size) else (NOWHERE, size)
+            return [*words, *step.outermost_first[::-1], step.is_zeroed]
+        results = step.results if isinstance(step, Call) else WHOLE
+        return [Action.CALL, self.held(step.function), len(step.slots), *step.slots, results]
+
+    def launch(self, walk: Walk) -> list[int]:
+        number = {axis: i for i, axis in enumerate(sorted(walk.shape))}
+        kernel, picoseconds = self.load(walk)
+
+        def listed(axes: Sequence[int]) -> list[int]:
+            return [len(axes), *(number[axis] for axis in axes)]
+
+        def located(place: Place) -> list[int]:
+            source = place.source
+            if isinstance(source, Index):
+                steps = [UNIT if place.stride(loop) else NOWHERE for loop in walk.loops]
+                return [Kind.INDEX, 0, *steps]
+            dimensions = [
+                place.dimensions.get(loop[-1], NOWHERE) if loop else NOWHERE for loop in walk.loops
             ]
-        dimensions = [place.dimensions.get(axis, NOWHERE) for axis in last]  # type: ignore[arg-type]
-        if isinstance(source, Count):
-            return [Kind.COUNT, 0, *listed([a for a in source.axes if a in number]), *dimensions]
-        if isinstance(source, Stride):
-            return [Kind.STRIDE, *source, *dimensions]
-        value = walk.values[source] if source < len(walk.values) else np.empty(0)
-        kinds = {np.ndarray: Kind.ARRAY, int: Kind.INTEGER, bool: Kind.INTEGER}
-        return [kinds.get(type(value), Kind.NUMBER), source, *dimensions]
+            if isinstance(source, Count):
+                axes = [axis for axis in source.axes if axis in number]
+                return [Kind.COUNT, 0, *listed(axes), *dimensions]
+            if isinstance(source, Stride):
+                return [Kind.STRIDE, *source, *dimensions]
+            kinds = {np.ndarray: Kind.ARRAY, int: Kind.INTEGER, bool: Kind.INTEGER}
+            return [kinds.get(type(self.samples[source]), Kind.NUMBER), source, *dimensions]
 
-    words = [len(number)]
-    for axis in number:
-        words += walk.measured.get(axis, (NOWHERE, walk.shape[axis]))
-    words.append(len(walk.new))
-    for new in walk.new:
-        words += [id(new.dtype), new.dtype.itemsize, *listed(new.axes), *new.outermost_first[::-1]]
-        words.append(new.is_zeroed)
-    words += [len(walk.loops), len(walk.places), kernel, walk.cut]
-    for loop in walk.loops:
-        words += listed(loop)
-    for place in walk.places:
-        words += located(place)
-    words += listed(walk.visited)
-    words += [picoseconds, walk.granule(walk.cut), bool(walk.job.sums), len(walk.results)]
-    for source in walk.results:
-        words += [source, source >= len(walk.values) and walk.job.gives_scalars]
-    return words
+        words = [len(number)]
+        for axis in number:
+            words += walk.measured.get(axis, (NOWHERE, walk.shape[axis]))
+        words += [len(walk.loops), len(walk.places), kernel, walk.cut]
+        for loop in walk.loops:
+            words += listed(loop)
+        for place in walk.places:
+            words += located(place)
+        words += listed(walk.visited)
+        return [*words, picoseconds, walk.granule(walk.cut), bool(walk.job.sums)]
 
 
-def define_launcher(module: ir.Module, name: str) -> None:
-    """``launch(values)``, as a method of a tuple that begins with the recipe's array."""
+def define_runner(module: ir.Module, name: str) -> None:
+    """``run(values)``, as a method of a `Recipe`."""
     owner, arguments, _ = define(module, name, 3)
-    Launch(Object(Object(owner).items[0]).data, Object(Words(arguments)[0])).emit()
+    Runner(Object(Object(owner).items[0]).data, Object(Words(arguments)[0])).emit()
 
 
-class Launch:
+class Runner:
     def __init__(self, recipe: Lanes, values: Object) -> None:
         self.builder, self._cursor = recipe.builder, Variable(recipe)
-        self.objects = Words(on_stack(self.builder, 8 * MOST_VALUES))
-        self.integers = Words(on_stack(self.builder, 8 * MOST_VALUES))
         self.sizes, self.shape, self.strides = (
             Words(on_stack(self.builder, 8 * MOST_AXES)) for _ in range(3)
         )
-        self.given = spread_out(values, self.objects)
+        slots = self.next()
+        self.objects = Words.on_stack(slots)
+        self.spare = Words.on_stack(self.next())  # for a kernel's integers, or a call's arguments
+        self.given = spread_out(values, self.objects, slots)
         self.count, self.known = Variable(self.given), values.known
 
     def next(self) -> Lanes:
         return load(self._cursor.add(8))
 
     @contextmanager
-    def each(self) -> Iterator[Lanes]:
-        """For each item of a list in the recipe."""
+    def items(self) -> Iterator[Lanes]:
+        """Repeats for each item of a list in the recipe."""
         with counting(0, self.next()) as index:
             yield index
 
     def emit(self) -> None:
-        with self.each() as axis:
-            source, dimension = self.next(), self.next()
-            self.sizes[axis] = dimension
-            with when(source != NOWHERE):
-                self.sizes[axis] = Object(self.objects[source]).shape[dimension]
-        with self.each():
-            self.allocate()
-        table = self.tabulate()
-        self.fail_if(self.run(table) != 0, "PyErr_NoMemory")
+        emitters = {
+            Action.ALLOCATE: self.allocate,
+            Action.LAUNCH: self.launch,
+            Action.CONSTANT: lambda: self.share(self.next()),
+            Action.SIZE: lambda: self.fill(call("PyLong_FromLongLong", self.next_size())),
+            Action.CALL: self.call_python,
+        }
+        with self.items():
+            action = self.next()
+            for code, emit in emitters.items():
+                with when(action == code):
+                    emit()
         self.give_results()
+
+    def fill(self, made: Lanes) -> None:
+        """Puts a new reference in the next slot. A null one means that an error has been set."""
+        self.fail_if(made == 0)
+        self.objects[self.count.add(1)] = made
+
+    def share(self, value: Lanes) -> None:
+        call("Py_IncRef", value)
+        self.objects[self.count.add(1)] = value
+
+    def next_size(self) -> Lanes:
+        slot, dimension = self.next(), self.next()
+        size = Variable(dimension)
+        with when(slot != NOWHERE):
+            size.set(Object(self.objects[slot]).shape[dimension])
+        return size.get()
 
     def size_of_axes(self) -> Lanes:
         size = Variable(self.given.like(1))
-        with self.each():
+        with self.items():
             size.set(size.get() * self.sizes[self.next()])
         return size.get()
 
     def allocate(self) -> None:
         dtype, size, ndim = self.next(), Variable(self.next()), self.next()
         with counting(0, ndim) as d:
-            axis = self.next()
-            self.shape[d] = where(axis == NOWHERE, 1, self.sizes[maximum(axis, 0)])
+            self.shape[d] = self.next_size()
         with counting(0, ndim):
             d = self.next()
             self.strides[d] = size.get()
@@ -145,10 +214,28 @@ class Launch:
         call("Py_IncRef", dtype)
         layout = ndim, self.shape.address, where(size.get() == 0, 0, self.strides.address)
         array = call(self.known("NewFromDescr"), self.known("ndarray"), dtype, *layout, 0, 0, 0)
-        self.fail_if(array == 0)
-        self.objects[self.count.add(1)] = array
+        self.fill(array)
         with when(self.next() != 0):
             call("memset", Object(array).data, 0, size.get())
+
+    def call_python(self) -> None:
+        function, count = self.next(), self.next()
+        with counting(0, count) as i:
+            self.spare[i] = self.objects[self.next()]
+        result = call("PyObject_Vectorcall", function, self.spare.address, count, 0)
+        self.fill(result)
+        results = self.next()
+        with when(results != WHOLE):
+            self.count.add(-1)
+            with counting(0, results) as i:
+                self.share(Object(result).items[i])
+            call("Py_DecRef", result)
+
+    def launch(self) -> None:
+        with self.items() as axis:
+            self.sizes[axis] = self.next_size()
+        table = self.tabulate()
+        self.fail_if(self.run(table) != 0, "PyErr_NoMemory")
 
     def tabulate(self) -> Table:
         table = Table.on_stack(self.next(), self.next())
@@ -163,8 +250,8 @@ class Launch:
             with when(kind == Kind.NUMBER):
                 address.set(value.address + HEADER)
             with when(kind == Kind.INTEGER):
-                self.integers[source] = call("PyLong_AsLongLong", value.address)
-                address.set(self.integers.at(source))
+                self.spare[source] = call("PyLong_AsLongLong", value.address)
+                address.set(self.spare.at(source))
             with when(kind == Kind.COUNT):
                 address.set(self.size_of_axes())
             with when(kind == Kind.STRIDE):
@@ -200,8 +287,8 @@ class Launch:
                 result.set(call(self.known("Return"), array))
             return result.get()
 
-        count, result = self.next(), Variable(self.given)
-        with either(count == 1) as (one, several):
+        gives_tuple, count, result = self.next(), self.next(), Variable(self.given)
+        with either(gives_tuple == 0) as (one, several):
             with one:
                 result.set(next_result())
             with several:

@@ -15,7 +15,6 @@ from ...lanes.control import Variable, Words, address_named, counting, either, l
 from ...lanes.values import INDEX
 
 HEADER = object.__basicsize__  # it ends with the type, and a number's value follows it
-MOST_VALUES = 128
 FASTCALL = 0x80
 GHOST = "ghost"
 
@@ -95,16 +94,16 @@ class Object:
         return self._fields[3]
 
 
-def spread_out(values: Object, objects: Words) -> Lanes:
-    """Fill `objects` with at most `MOST_VALUES`, as `job.spread_out` does. Gives their number."""
+def spread_out(values: Object, objects: Words, most: Lanes | int) -> Lanes:
+    """Fills `objects`, which has room for `most`, as `job.spread_out` would. Gives their number."""
     last = values.size - 1
     out, count = Object(values.items[last]), Variable(last)
-    with counting(0, last) as i, when(i < MOST_VALUES):
+    with counting(0, last) as i, when(i < most):
         objects[i] = values.items[i]
     with either(out.is_a(tuple)) as (several, one):
-        with several, counting(0, out.size) as i, when(count.add(1) < MOST_VALUES):
+        with several, counting(0, out.size) as i, when(count.add(1) < most):
             objects[last + i] = out.items[i]
-        with one, when(count.add(1) < MOST_VALUES):
+        with one, when(count.add(1) < most):
             objects[last] = out.address
     return count.get()
 

@@ -1,6 +1,6 @@
 """The machine code that every call shares, loaded on first use, and the plans made from it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -10,10 +10,11 @@ import numpy as np
 from ...lanes.shield import shielded
 from ..job import Job, Plan, Values
 from ..kernel import Kernel
+from ..steps import Listing
 from ..walk import Step, Walk
 from . import compiler, layouts, objects, threads
 from .fingerprint import define_fingerprint
-from .launcher import define_launcher, recipe
+from .launcher import Recipe, Writer, define_runner
 from .pieces import RUN, define_run
 from .rows import Layout
 
@@ -50,9 +51,16 @@ def walk(job: Job, values: Values) -> Walk:
     return Walk(job, values, most_pieces=32, cuts_rows=True)
 
 
-def plan(walk: Walk) -> Plan:
+def plan(listing: Listing, samples: Sequence[Any] = (), shown: Listing | None = None) -> Plan:
+    """Gives the machine code that follows a listing. Only a launch needs the slots' `samples`."""
+    writer = Writer(samples, _load)
+    words = np.array(writer.recipe(listing), np.int64)
+    return method(define_runner)(Recipe(words, tuple(writer.objects), shown or listing))
+
+
+def _load(walk: Walk) -> tuple[int, int]:
+    """Gives the address of a walk's kernel, and how long that takes for each element."""
     kernel = Kernel.of(walk)
     layout = layouts.layout_for(walk, kernel)
     code = layouts.load(kernel, layout)
-    words = recipe(walk, code.address, picoseconds(kernel, layout, code) * walk.job.repeats)
-    return method(define_launcher)((np.array(words, np.int64), walk.new))
+    return code.address, picoseconds(kernel, layout, code) * walk.job.repeats

@@ -11,10 +11,14 @@ from numpy.lib.array_utils import byte_bounds
 
 from ... import dtypes
 from ...arrays.device_array import DeviceArray, broadcast, dense_strides, unrepeated
+from ..steps import Layout
 from .runtime import check, driver, numba_cuda
 
 Shape = tuple[int, ...]
-Allocator = Callable[[], tuple[Any, int]]  # gives a new array of the library's, and its address
+BYTE = np.dtype("u1")
+LEGACY_STREAM = (0, 1)  # its two handles
+UPLOAD = "it copies from the host; pass lists and NumPy arrays as arrays on the GPU"
+DOWNLOAD = "it waits for the GPU, to look at values on the host"
 
 
 @dataclass
@@ -24,18 +28,36 @@ class Device:
     gpu: int
     stream: int = 0
 
+    NO_POOL = "it needs new memory, which only PyTorch keeps for a graph; pass out=, or tensors"
+
     def borrow(self, op: str, array: Any) -> DeviceArray:
         raise NotImplementedError
 
-    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        """Gives what makes such an array of the library's. That must not depend on the stream."""
         raise NotImplementedError
 
+    def address_reader(self) -> Callable[[Any], int]:
+        """Gives what finds the address of one of the library's arrays."""
+        raise NotImplementedError
+
+    def can_capture(self, has_temporaries: bool) -> bool:
+        """Will the memory that a call allocates still be its own when a graph replays it?"""
+        return False
+
     def present_stream(self) -> int:
-        """The one that its library would use now."""
+        """Gives the stream that the library would use now."""
         return self.stream
 
+    def adopt(self, array: Any, layout: Layout) -> DeviceArray:
+        """Takes an array that an `allocator` has made."""
+        return DeviceArray(self, array, self.address_reader()(array), *layout)
+
     def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
-        return DeviceArray(self, *self.allocator(shape, strides, dtype)(), shape, strides, dtype)
+        if not self.can_capture(has_temporaries=True):
+            refuse_capture(self.NO_POOL, self.stream)
+        layout = Layout(shape, strides, dtype)
+        return self.adopt(self.allocator(layout)(), layout)
 
     def streams_of_results(self) -> set[int]:
         """Any other that the owner will take a result to be ready on."""
@@ -59,40 +81,65 @@ class Device:
         order = sorted(range(array.ndim), key=lambda axis: -abs(array.strides[axis]))
         return self.empty(array.shape, dense_strides(array.shape, dtype.itemsize, order), dtype)
 
-    def zeros(self, shape: Shape, dtype: np.dtype) -> DeviceArray:
-        self.clear(array := self.empty(shape, dense_strides(shape, dtype.itemsize), dtype))
-        return array
-
-    def clear(self, array: DeviceArray) -> None:
-        if array.size:
-            check(driver().cuMemsetD8Async(array.address, 0, array.nbytes, self.stream))
-
     def upload(self, array: np.ndarray) -> DeviceArray:
         source = unrepeated(array)
         if has_gaps(source) or not (source.flags.aligned and source.dtype.isnative):
             source = source.astype(dtypes.native(source.dtype))
         low, high = byte_bounds(source)
-        block = self.empty((high - low if source.size else 0,), (1,), np.dtype("u1"))
-        if block.size:
-            # From pageable memory, this returns once the driver has taken its copy.
-            check(driver().cuMemcpyHtoDAsync(block.address, low, block.size, self.stream))
+        block = self.empty((high - low if source.size else 0,), (1,), BYTE)
+        self._send(low, block)
         address = block.address + source.ctypes.data - low
         mirror = DeviceArray(
             self, block.native, address, source.shape, source.strides, source.dtype
         )
         return broadcast(mirror, array.shape)
 
+    def fill(self, mirror: DeviceArray, array: np.ndarray) -> None:
+        """Copies a host array to one of its shape and type that is in C order."""
+        source = np.ascontiguousarray(array, mirror.dtype)
+        self._send(source.ctypes.data, mirror)
+
     def download(self, array: DeviceArray) -> np.ndarray:
-        """A host array with the same strides. Any gaps between its elements are fetched too."""
+        """Gives a host array with the same strides. Any gaps between elements are fetched too."""
         if not array.size:
             return np.empty(array.shape, array.dtype)
         low, high = byte_bounds(array.ghost)
-        block = np.empty(high - low, np.uint8)
+        block = np.empty(high - low, BYTE)
         result = np.ndarray(array.shape, array.dtype, block, array.address - low, array.strides)
-        check(driver().cuMemcpyDtoHAsync(block.ctypes.data, low, block.size, self.stream))
-        check(driver().cuStreamSynchronize(self.stream))
+        self._receive(low, block)
         result.flags.writeable = array.flags.writeable
         return result
+
+    def fetch(self, array: DeviceArray, out: np.ndarray) -> None:
+        """Copies an array to one on the host, of the same shape and type."""
+        if out.size and out.flags.forc and (out.strides, out.dtype) == (array.strides, array.dtype):
+            self._receive(array.address, out)
+        else:
+            np.copyto(out, self.download(array), "equiv")
+
+    def _send(self, address: int, block: DeviceArray) -> None:
+        if block.size:
+            refuse_capture(UPLOAD, self.stream)  # a replay would read the host's memory again
+            # From pageable memory, this returns once the driver has taken its copy.
+            check(driver().cuMemcpyHtoDAsync(block.address, address, block.nbytes, self.stream))
+
+    def _receive(self, address: int, block: np.ndarray) -> None:
+        refuse_capture(DOWNLOAD, self.stream)
+        check(driver().cuMemcpyDtoHAsync(block.ctypes.data, address, block.nbytes, self.stream))
+        self.synchronize()
+
+    def synchronize(self) -> None:
+        check(driver().cuStreamSynchronize(self.stream))
+
+
+def clear(address: int, size: int, stream: int) -> None:
+    check(driver().cuMemsetD8Async(address, 0, size, stream))
+
+
+def refuse_capture(reason: str, stream: int) -> None:
+    """Raises if the stream is recording a graph. The default stream never is."""
+    if stream not in LEGACY_STREAM and int(check(driver().cuStreamIsCapturing(stream))):
+        raise RuntimeError(f"a CUDA graph cannot capture this actkern call, because {reason}")
 
 
 @cache

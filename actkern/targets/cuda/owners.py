@@ -3,6 +3,8 @@
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,8 @@ import numpy as np
 from ...arrays import tensors
 from ...arrays.device_array import DeviceArray, dense_strides
 from ...arrays.kinds import is_instance
-from .device import Allocator, Device, Shape
+from ..steps import Layout
+from .device import Device
 from .runtime import check, driver, numba_cuda
 from .thread import VECTOR_BYTES
 
@@ -34,12 +37,15 @@ class Numba(Device):
         strides = interface.get("strides") or dense_strides(shape, dtype.itemsize)
         return DeviceArray(self, array, address, shape, strides, dtype, not is_read_only)
 
-    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
-        def allocate() -> tuple[Any, int]:
-            array = numba_cuda().devicearray.DeviceNDArray(shape, strides, dtype, self.queue)
-            return array, array.__cuda_array_interface__["data"][0]
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        return partial(numba_cuda().devicearray.DeviceNDArray, *layout)
 
-        return allocate
+    def address_reader(self) -> Callable[[Any], int]:
+        return lambda array: array.__cuda_array_interface__["data"][0]
+
+    def adopt(self, array: Any, layout: Layout) -> DeviceArray:
+        array.stream = self.queue
+        return super().adopt(array, layout)
 
     def streams_of_results(self) -> set[int]:
         # Another library may destroy its stream while a result lives, so that gets the default.
@@ -50,15 +56,20 @@ class CuPy(Device):
     def borrow(self, op: str, array: Any) -> DeviceArray:
         return DeviceArray(self, array, array.data.ptr, array.shape, array.strides, array.dtype)
 
-    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
-        cupy = sys.modules["cupy"]
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        cupy, gpu, (shape, strides, dtype) = sys.modules["cupy"], self.gpu, layout
 
-        def allocate() -> tuple[Any, int]:
-            with cupy.cuda.Device(self.gpu):
-                array = cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
-            return array, array.data.ptr
+        def allocate() -> Any:
+            with cupy.cuda.Device(gpu):
+                return cupy.ndarray(shape, dtype, cupy.empty(shape, dtype).data, strides)
 
         return allocate
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return attrgetter("data.ptr")
+
+    def can_capture(self, has_temporaries: bool) -> bool:
+        return not has_temporaries  # its pool would hand them out again; the caller holds a result
 
     def present_stream(self) -> int:
         return sys.modules["cupy"].cuda.get_current_stream(self.gpu).ptr
@@ -79,10 +90,17 @@ class PyTorch(Device):
         strides = [step * dtype.itemsize for step in array.stride()]
         return DeviceArray(self, array, array.data_ptr(), array.shape, strides, dtype)
 
-    def allocator(self, shape: Shape, strides: Shape, dtype: np.dtype) -> Allocator:
-        steps, kind = [stride // dtype.itemsize for stride in strides], tensors.torch_type(dtype)
-        empty, gpu = sys.modules["torch"].empty_strided, self.gpu
-        return lambda: (array := empty(shape, steps, dtype=kind, device=gpu), array.data_ptr())
+    def allocator(self, layout: Layout) -> Callable[[], Any]:
+        shape, strides, dtype = layout
+        steps = tuple(stride // dtype.itemsize for stride in strides)
+        empty = sys.modules["torch"].empty_strided
+        return partial(empty, shape, steps, dtype=tensors.torch_type(dtype), device=self.gpu)
+
+    def address_reader(self) -> Callable[[Any], int]:
+        return sys.modules["torch"].Tensor.data_ptr
+
+    def can_capture(self, has_temporaries: bool) -> bool:
+        return True
 
     def present_stream(self) -> int:
         return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.gpu)
