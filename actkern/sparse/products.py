@@ -125,8 +125,8 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
         jobs.copy(0, y)
         return
     if y.size == y.shape[0]:
-        x = _packed(view(x, _as_vector), target)
-        x, y = view(x, _as_column), view(y, _as_column)
+        x = _packed(view(x, lambda a: a.reshape(-1)), target)
+        x, y = (view(dense, lambda a: a.reshape(-1, 1)) for dense in (x, y))
     values, x = _packed(values, target), _packed(x, target)
     if pattern.format != "csr" and _share(x, target) == GPU_SHARE:
         pattern, order = pattern.by_rows()
@@ -150,14 +150,6 @@ def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
     shares = {"first": edges[:-1], "stop": edges[1:], "first_major": first_major}
     operands = {"x": x, "y": y, **entries, **shares}
     _run(programs.sampled, operands, z, share, target, is_compressed=is_compressed)
-
-
-def _as_vector(array: np.ndarray) -> np.ndarray:
-    return array if array.ndim == 1 else array[:, 0]
-
-
-def _as_column(array: np.ndarray) -> np.ndarray:
-    return _as_vector(array)[:, None]
 
 
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:

@@ -29,12 +29,9 @@ class Thread:
             for name in ("tid", "ctaid")
         )
 
-    def word(self) -> Lanes:
-        """Takes the kernel's next argument."""
-        return next(self._words)
-
     def words(self, count: int) -> list[Lanes]:
-        return [self.word() for _ in range(count)]
+        """Takes the kernel's next arguments."""
+        return [next(self._words) for _ in range(count)]
 
     def indices(self, number: Lanes, rank: int) -> list[Lanes]:
         """Split `number` by the next arguments: the extents from the innermost, less the last."""
@@ -149,10 +146,10 @@ class Array:
             stride = stride.like(operand.stored.itemsize if operand.along is Step.ADJACENT else 0)
         return cls(*operand, False, address, [stride, *others])
 
-    def moved(self, indices: Sequence[Lanes], first: int = 1) -> "Array":
-        """Moves to the row at these indices, which are of the loops from the `first` on."""
+    def moved(self, indices: Sequence[Lanes]) -> "Array":
+        """Moves to the row at these indices of the outer loops."""
         address = self.address
-        for index, stride in zip(indices, self.strides[first:], strict=False):
+        for index, stride in zip(indices, self.strides[1:], strict=False):
             address = address + index * stride
         return replace(self, address=address)
 
