@@ -10,7 +10,7 @@ from .calls import elementwise
 from .containers import protocols
 from .containers.bound import Arguments, Options
 from .definition import Definition
-from .dispatch import Op, Rules, register
+from .dispatch import Op, Passes, Rules, register
 from .sparse import elementwise as sparse
 from .targets.job import Job, Plan, Values
 
@@ -30,7 +30,7 @@ APPROXIMATE = Parameter(
 )
 
 
-def elementwise_op(definition: Definition) -> Op:
+def elementwise_op(definition: Definition, passes: Callable[..., Passes] | None = None) -> Op:
     own = [
         Parameter(
             each.name,
@@ -48,7 +48,9 @@ def elementwise_op(definition: Definition) -> Op:
         _on_containers,
         sparse.apply,
         takes_sparse=definition.results == 1,
+        results=definition.results,
         definition=definition,
+        passes=passes,
         job=partial(_in_its_form, elementwise.job, definition),
     )
     return Op(definition.name, definition.doc, with_ufunc_keywords(own, result), rules)

@@ -55,6 +55,8 @@ class Definition:
     unread: str | None = None  # an operand that gives only its shape and type
     keeps_integers: bool = False  # unless a parameter calls for floats
     saturates_bytes: bool = False  # int8 and uint8 keep their type, and are computed in float32
+    chooses: bool = False  # between x and something flat, as `maximum` does
+    has_gradient_from_output: bool = False
     forbid: Forbid | None = None
     is_alias: bool = False
     approximation: Definition | None = None  # what ``approximate="tanh"`` means

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from inspect import Signature
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 from uuid import uuid4
 
 import numpy as np
@@ -14,6 +14,7 @@ from .annotations import Array, DType
 from .arrays import tensors
 from .calls import checks, jobs, plans
 from .calls.entry import Keywords, entry
+from .calls.row_definition import RowDefinition
 from .containers.bound import Arguments, Options
 from .containers.dynamo import name_by
 from .containers.routing import plan_detour
@@ -28,6 +29,14 @@ LAYOUTS = ("dense", "coo", "csr", "csc")
 REGISTRY: dict[str, "Op"] = {}
 
 
+class Passes(NamedTuple):
+    """How autograd follows a call."""
+
+    forward: "Op"  # takes the call's values and settings; gives its results, then any statistics
+    saved: tuple[int, ...]  # positions among the values, followed by all that `forward` gives
+    backward: Plan  # takes a dy for each result and then what was saved; gives the gradients
+
+
 @dataclass(frozen=True)
 class Rules:
     """How an op takes each kind of array."""
@@ -39,7 +48,10 @@ class Rules:
     accepts: Callable[[np.dtype], bool] = dtypes.is_real
     integers: tuple[str, ...] = ()  # the arguments that are never arrays
     takes_sparse: bool = True  # otherwise `sparse` only says why not
+    results: int = 1
     definition: Definition | None = None  # of an elementwise op
+    row_definition: RowDefinition | None = None  # of an op along rows
+    passes: Callable[..., Passes] | None = None  # as `Op.passes`, unless it has no gradient
     job: Callable[..., Job] | None = None  # as `dense`, for a user's compiled code
     inlines: Callable[..., Any] | None = None  # a formula, within another that is being traced
     expands: Callable[..., tuple["Op", Arguments, Options]] | None = None  # to the op that it means
@@ -48,10 +60,6 @@ class Rules:
 class Op(partial, UfuncLike):
     """A public function. As a `partial`, it forwards a call to its `entry` without a frame."""
 
-    # For autograd. They need every op, so `ops.gradients` supplies them.
-    backward: ClassVar[Callable[..., list[Any]]]
-    check_differentiable: ClassVar[Callable[..., None]]
-    is_differentiated_from_result = False
     token: str  # its name if it is in the registry
 
     def __new__(cls, name: str, doc: str | None, signature: Signature, rules: Rules) -> "Op":
@@ -69,13 +77,13 @@ class Op(partial, UfuncLike):
         return self
 
     def apply(self, arguments: Arguments, out: Any, options: Options) -> Array:
-        """The call, with its arguments in their order."""
+        """Makes the call, with its arguments in their order."""
         values = (*arguments, *[options.get("where", True)] * self._has_mask, out)
         settings = [options.get(name, default) for name, default in self._settings.items()]
         return self.run(values, (*settings, options.get("target") or default_target.get()))
 
     def spelled_out(self, values: Values, settings: plans.Settings) -> tuple[Any, Any, Options]:
-        """What `apply` would take."""
+        """Gives what `apply` would take."""
         defaults = self._settings | {"target": None}
         given = zip(defaults.items(), settings, strict=True)
         options = {name: value for (name, default), value in given if value is not default}
@@ -91,6 +99,14 @@ class Op(partial, UfuncLike):
 
     def planned(self, values: Values, settings: plans.Settings) -> Plan:
         return plans.planned(type(self)._plan, self, values, settings)
+
+    def passes(self, values: Values, settings: plans.Settings, wanted: tuple[int, ...]) -> Passes:
+        """Plans the gradients for the values at the `wanted` positions."""
+        if self.rules.passes is None:
+            raise TypeError(
+                f"{self.__name__}: the tensor requires grad, but this has no gradient; detach it"
+            )
+        return self.rules.passes(self, values, settings, wanted)
 
     def refuse(self, unknown: Mapping[str, Any]) -> None:
         operands, keyword = getattr(self, "operands", ()), next(iter(unknown))
@@ -124,7 +140,7 @@ class Op(partial, UfuncLike):
         return self._recipe
 
     def pickled_as(self, make: Callable[..., "Op"], *arguments: Any) -> "Op":
-        """For an op that is not in the registry."""
+        """Says how to remake an op that is not in the registry."""
         self._recipe = make, arguments
         return self
 

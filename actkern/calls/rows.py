@@ -1,4 +1,4 @@
-"""The types, axes and output of an op that works along rows."""
+"""Checks on the types and axes of a call that works along rows."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,12 +7,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import dtypes
-from ..targets.job import Axes, Input, Output
+from ..targets.job import Axes
 from . import checks
 
 
 def float_type(op: str, operands: Mapping[str, Any], dtype: Any = None) -> np.dtype:
-    """That of the result."""
+    """Gives the type of the result."""
     for name, value in operands.items():
         checks.check_real(op, name, value)
     if dtype is not None:
@@ -21,21 +21,20 @@ def float_type(op: str, operands: Mapping[str, Any], dtype: Any = None) -> np.dt
 
 
 def row_axes(op: str, axis: Any, ndim: int) -> tuple[int, ...]:
-    """Counted from the end, and in order. A scalar is a row of one element."""
+    """Gives a row's axes, counted from the end and in order. A scalar is a row of one element."""
     rank = ndim or 1
     if axis is None:
         return tuple(range(-rank, 0))
-    given = (
-        checks.as_integer(op, "axis", each) for each in (axis if type(axis) is tuple else [axis])
-    )
-    axes = sorted(normalize_axis_index(each, rank, op) - rank for each in given)
+    given = axis if type(axis) is tuple else [axis]
+    numbers = [checks.as_integer(op, "axis", number) for number in given]
+    axes = sorted(normalize_axis_index(number, rank, op) - rank for number in numbers)
     if len({*axes}) < len(axes):
         raise ValueError(f"{op}: axis={axis} names an axis twice")
     return tuple(axes)
 
 
 def other_axes(ndim: int, row: tuple[int, ...], keepdims: bool = False) -> Axes:
-    """Those of an array with a value for each row."""
+    """Gives the axes of an array that has a value for each row."""
     axes = range(-ndim, 0)
     return tuple(None if axis in row else axis for axis in axes if keepdims or axis not in row)
 
@@ -50,34 +49,15 @@ def check_scalar(op: str, name: str, value: Any) -> None:
         raise TypeError(f"{op}: {name} must be a scalar, not an array of shape {shape}")
 
 
-def add_mask(op: str, inputs: list[Input], position: int, where: Any) -> int | None:
-    """Its number among the `inputs`, unless there is none."""
-    if where is True:
-        return None
+def check_mask(op: str, where: Any) -> None:
     dtype = where.dtype if hasattr(where, "dtype") else np.asarray(where).dtype
     if dtype.kind not in "biu":
         additive = "; add an additive mask, of 0 and -inf, to x" if dtypes.is_real(dtype) else ""
         raise TypeError(f"{op}: where has type {dtype}; it takes bool or integers{additive}")
-    inputs.append(Input(position, np.dtype(bool)))
-    return len(inputs) - 1
-
-
-def output(
-    op: str,
-    out: Any,
-    position: int,
-    shape: tuple[int, ...],
-    dtype: np.dtype,
-    axes: Axes | None = None,
-) -> Output:
-    if out is None:
-        return Output(dtype, axes)
-    checks.check_output(op, out, shape, dtype, may_be_wider=False)
-    return Output(dtype, axes, position)
 
 
 def causal_alignment(op: str, causal: Any, shape: tuple[int, ...]) -> str | None:
-    """Which corner of the last two axes the diagonal runs from, if there is a causal mask."""
+    """Tells which corner of the last two axes the diagonal runs from, if there is a causal mask."""
     if isinstance(causal, str):
         checks.check_choice(op, "causal", causal, ("lower_right", "upper_left"))
     elif not isinstance(causal, bool | np.bool_):

@@ -1,85 +1,105 @@
 """Lets PyTorch's autograd follow a call. It is imported when a tensor first requires grad."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from ..calls.jobs import as_tuple
-from .bound import Arguments, Options
+from ..arrays.kinds import is_scalar
+from ..arrays.tensors import check_followable
+from ..calls.plans import Settings
+from ..targets.job import Plan, Values
 
 
-class Call(NamedTuple):
-    """An op's call less its tensors, whose `places` are among its arguments and then `where`."""
+class Route:
+    """What autograd does with the calls that have one plan, and want the same gradients."""
 
-    op: Any
-    values: Arguments
-    options: Options
-    places: tuple[int, ...]
-
-    @classmethod
-    def of(cls, op: Any, arguments: Arguments, options: Options) -> tuple["Call", list[Any]]:
-        values = (*arguments, options.get("where", True))
-        places = tuple([i for i, each in enumerate(values) if isinstance(each, torch.Tensor)])
-        others = tuple([None if i in places else _frozen(each) for i, each in enumerate(values)])
-        settings = {name: each for name, each in options.items() if name != "where"}
-        return cls(op, others, settings, places), [values[i] for i in places]
-
-    def filled(self, tensors: Sequence[Any]) -> tuple[Arguments, Options]:
-        values = [*self.values]
-        for place, tensor in zip(self.places, tensors, strict=True):
-            values[place] = tensor
-        mask = values.pop()
-        return tuple(values), self.options if mask is True else {**self.options, "where": mask}
-
-    def forward(self, tensors: Sequence[Any]) -> Any:
-        arguments, options = self.filled(tensors)
-        return self.op.apply(arguments, None, options)
-
-    def backward(self, dys: Any, tensors: Any, ys: Any, wanted: Sequence[int]) -> list[Any]:
-        """For the tensors with these numbers. A gradient may still have a broadcast shape."""
-        places = tuple([self.places[i] for i in wanted])
-        return self.op.backward(dys, ys, places, *self.filled(tensors))
-
-
-def _frozen(value: Any) -> Any:
-    """Autograd notices when a saved tensor changes, but not a list or another library's array."""
-    return deepcopy(value) if type(value) is list or hasattr(value, "__deepcopy__") else value
-
-
-def save(
-    context: Any, call: Any, tensors: Sequence[Any], results: Any, keeps_results: bool
-) -> None:
-    context.call, context.count = call, len(tensors)
-    context.save_for_backward(*tensors, *(results if keeps_results else ()))
-
-
-def gradients(context: Any, dys: Sequence[Any], needs: Sequence[bool]) -> list[Any]:
-    if torch.is_grad_enabled():
-        raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
-    saved, wanted = context.saved_tensors, [i for i, need in enumerate(needs) if need]
-    slopes = iter(
-        context.call.backward(dys, saved[: context.count], saved[context.count :], wanted)
-    )
-    return [next(slopes) if need else None for need in needs]
+    def __init__(
+        self, op: Any, values: Values, settings: Settings, wanted: tuple[int, ...]
+    ) -> None:
+        passes = op.passes(values, settings, wanted)
+        self.forward, self.backward = passes.forward.runner(settings), passes.backward
+        self.results, self.wanted, self.saved = op.rules.results, wanted, passes.saved
+        self.gives_statistics = passes.forward.rules.results > self.results
+        # These two list places in `saved`. Autograd notices if a saved tensor is changed, but it
+        # would not notice a list or another library's array, so those are copied.
+        self.tensors: list[int] = []
+        self.copied: list[int] = []
+        for place, position in enumerate(self.saved):
+            if position >= len(values) or isinstance(values[position], torch.Tensor):
+                self.tensors.append(place)
+            elif not is_scalar(values[position]):
+                self.copied.append(place)
 
 
 class Actkern(torch.autograd.Function):
+    """Its inputs are a `Route` and the call's values."""
+
     @staticmethod
-    def forward(context: Any, call: Call, *tensors: Any) -> Any:
-        y = call.forward(tensors)
-        save(context, call, tensors, as_tuple(y), call.op.is_differentiated_from_result)
-        return y
+    def forward(context: Any, route: Route, *values: Any) -> Any:
+        y = route.forward(values)
+        at_hand = values + y if type(y) is tuple else (*values, y)
+        saved = [at_hand[position] for position in route.saved]
+        context.save_for_backward(*[saved[place] for place in route.tensors])
+        for place in route.tensors:
+            saved[place] = None
+        for place in route.copied:
+            saved[place] = deepcopy(saved[place])
+        context.state = route, saved
+        if route.results > 1:
+            context.set_materialize_grads(False)  # a result that is not used has no dy
+        return y[0] if route.gives_statistics else y
 
     @staticmethod
     def backward(context: Any, *dys: Any) -> Any:
-        return None, *gradients(context, dys, context.needs_input_grad[1:])
+        if torch.is_grad_enabled():
+            raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
+        route, saved = context.state
+        gradients = [None] * len(context.needs_input_grad)
+        if route.results > 1 and all(dy is None for dy in dys):
+            return tuple(gradients)
+        saved = saved.copy()
+        for place, tensor in zip(route.tensors, context.saved_tensors, strict=True):
+            saved[place] = tensor
+        slopes = route.backward((*dys, *saved))
+        if type(slopes) is tuple:
+            for position, slope in zip(route.wanted, slopes, strict=True):
+                gradients[1 + position] = slope
+        else:
+            gradients[1 + route.wanted[0]] = slopes
+        return tuple(gradients)
 
 
-def followed(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
-    if out is not None:
-        raise TypeError(f"{op.__name__}: with a tensor that requires grad, out must be None")
-    op.check_differentiable(options)
-    call, tensors = Call.of(op, arguments, options)
-    return Actkern.apply(call, *tensors)
+# Beyond this, `Function.apply` only serves torch.func, and takes as long as a small kernel.
+_apply: Callable[..., Any] = super(torch.autograd.Function, Actkern).apply
+
+
+def following(op: Any, settings: Settings, with_sparse: Plan) -> Plan:
+    """Plans the calls that have one fingerprint, and in which some tensor requires grad."""
+    name, routes = op.__name__, dict[tuple[Any, ...], Route]()
+    is_transformed, strided = torch._C._are_functorch_transforms_active, torch.strided
+    tensors: list[int] = []
+
+    def plan(values: Values) -> Any:
+        if not tensors:
+            if values[-1] is not None:
+                raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
+            tensors[:] = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
+        needs = []
+        for position in tensors:
+            tensor = values[position]
+            if tensor.layout is not strided:
+                return with_sparse(values)
+            needs.append(tensor.requires_grad)
+        route = routes.get(tuple(needs))
+        if route is None:
+            wanted = tuple(position for position in tensors if values[position].requires_grad)
+            route = routes[tuple(needs)] = Route(op, values, settings, wanted)
+        if not is_transformed():
+            return _apply(route, *values)
+        for position in tensors:
+            check_followable(name, values[position])
+        return Actkern.apply(route, *values)
+
+    return plan

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_plain, is_sparse
-from ..arrays.tensors import check_followable, is_tensor, needs_grad
+from ..arrays.tensors import needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values, spread_out
@@ -29,7 +29,8 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         )
     if not any(map(_is_foreign, flat)):
         return None
-    route = partial(_route, op, settings)
+    following = cache(partial(_following, op, settings))
+    route = partial(_route, op, settings, following)
     foreign = [i for i, v in enumerate(flat) if not is_plain(v)]
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
@@ -41,7 +42,7 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         on_gpu = cache(partial(_repeated, op, settings, foreign, "PyTorch", route))
         general = partial(_by_device, foreign[0], on_gpu, route) if are_tensors else route
     if values[-1] is None and are_tensors:
-        general = torch.plan_for_ordinary(foreign, run, general, partial(_followed, op, settings))
+        general = torch.plan_for_ordinary(foreign, run, general, lambda values: following()(values))
     return autocast.obeying(op, values, settings, general)
 
 
@@ -69,7 +70,7 @@ def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:
     return converters
 
 
-def _route(op: Any, settings: Settings, values: Values) -> Any:
+def _route(op: Any, settings: Settings, following: Any, values: Values) -> Any:
     """What an array's class does not tell is asked in every call."""
     name, rules, flat, out = op.__name__, op.rules, spread_out(values), values[-1]
     if any(map(is_sparse, flat)):
@@ -77,7 +78,7 @@ def _route(op: Any, settings: Settings, values: Values) -> Any:
             raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
         return rules.sparse(op, *op.spelled_out(values, settings))
     if any(map(needs_grad, values[:-1])):
-        return _followed(op, settings, values)
+        return following()(values)
     if memory.is_lent(values):
         return memory.lend(name, op.runner(settings), values, settings[-1])
     if rules.containers:
@@ -90,15 +91,10 @@ def _route(op: Any, settings: Settings, values: Values) -> Any:
     return protocols.in_namespace(values, result) if out is None else out
 
 
-def _followed(op: Any, settings: Settings, values: Values) -> Any:
-    if any(is_sparse(each) for each in values):
-        return _route(op, settings, values)
-    for each in values:
-        if is_tensor(each):
-            check_followable(op.__name__, each)
-    from .autograd import followed  # here, since it imports PyTorch
+def _following(op: Any, settings: Settings) -> Plan:
+    from .autograd import following  # here, since it imports PyTorch
 
-    return followed(op, *op.spelled_out(values, settings))
+    return following(op, settings, partial(_route, op, settings, None))
 
 
 def _is_foreign(value: Any) -> bool:

@@ -15,7 +15,7 @@ from ..targets.job import Input, Job
 from .graph import Kind, Node, Shape
 from .lowering import lower
 from .replay import Sample
-from .stages import Product, Stage, own_axes, schedule, spanned
+from .stages import Product, RowAxes, Stage, own_axes, schedule, spanned
 
 
 class Recipe(NamedTuple):
@@ -28,7 +28,7 @@ class Recipe(NamedTuple):
 
 @lru_cache(maxsize=64)
 def _stages(recipe: Recipe) -> list[Stage]:
-    formula = recipe.op.rules.dense.__self__
+    formula = recipe.op.formula
     return schedule(formula.graph(recipe.samples, recipe.dtype))
 
 
@@ -58,10 +58,10 @@ def apply(recipe: Recipe, arguments: Sequence[Any], target: str | None) -> list[
     return [made[i] for i in range(sum(type(key) is int for key in made))]
 
 
-def _with_rows(x: Any, axes: Sequence[int], row: int | None) -> Any:
-    if row not in axes or x.numblocks[axes.index(row)] == 1:
+def _with_rows(x: Any, axes: Sequence[int], row: RowAxes) -> Any:
+    if all(blocks == 1 for axis, blocks in zip(axes, x.numblocks, strict=True) if axis in row):
         return x
-    return x.rechunk({i: -1 if axis == row else "auto" for i, axis in enumerate(axes)})
+    return x.rechunk({i: -1 if axis in row else "auto" for i, axis in enumerate(axes)})
 
 
 def _extracted(whole: Any, index: int, product: Product, stage: Stage, axes: Sequence[int]) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from inspect import Parameter, Signature
 from typing import Any
 
@@ -21,6 +21,7 @@ from ..sparse import elementwise as sparse
 from ..targets.job import Job, Plan, Values
 from . import blocks, planning, replay
 from .graph import Node
+from .pullbacks import through_graph
 from .replay import Sample
 from .tape import Tape
 
@@ -49,7 +50,9 @@ def _shared(formula: "Formula") -> "Version":
         formula.on_containers,
         formula.on_sparse,
         takes_sparse=formula.is_elementwise and not tape.gives_tuple,
+        results=len(tape.results),
         definition=definition,
+        passes=partial(through_graph, graph=formula.graph),
         job=formula.job,
         inlines=formula.inline,
     )

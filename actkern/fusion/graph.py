@@ -54,6 +54,7 @@ class Function:
     cost: int = field(default=CHEAP, compare=False, repr=False)
     # For each operand, dy times the slope, or None for 0. With none at all, there is no gradient.
     slopes: Sequence[Any] = field(default=(), compare=False, repr=False)
+    chooses: bool = field(default=False, compare=False, repr=False)  # as a `Definition` may
 
 
 class Reduce(NamedTuple):
@@ -61,17 +62,8 @@ class Reduce(NamedTuple):
 
     name: str
     axes: tuple[int, ...]  # counted from the end
-    program: Any = None  # a row program, if it is not a plain sum, max or min
+    program: Any = None  # an inlined row program, if it is not a plain sum, max or min
     output: int = 0  # which of the program's
-
-
-@dataclass(frozen=True)
-class OnOne(Function):
-    """A row program on rows of one element. To a gradient rule it looks like a `Reduce`."""
-
-    program: Any = None
-    output: int = 0
-    axes: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

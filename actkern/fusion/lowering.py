@@ -8,14 +8,14 @@ from ..lanes.row import Program
 from ..targets.job import Axes, Input, Job, Output
 from . import passes
 from .graph import COSTLY, Kind, Shape
-from .passes import Level, Step, Target
-from .stages import Placed, Product, Stage, own_axes, spanned
+from .passes import Instruction, Level, Target
+from .stages import Placed, Product, RowAxes, Stage, own_axes, spanned
 
 
 def lower(
     stage: Stage, frame: Shape, locate: Callable[[Placed], Any], spare: Sequence[Input] = ()
 ) -> tuple[Job, list[Product]]:
-    """With its products, in the order of the job's results.
+    """Gives the job with its products, in the order of the job's results.
 
     `locate` gives an input for each source. The `spare` inputs tell the size of each axis, and are
     used where nothing else does. The `frame` is the stage's own, or that of a block of it.
@@ -23,12 +23,12 @@ def lower(
     wide = spanned(own_axes(frame))
     sums = [each for each in stage.products if spanned(each.term[1]) & wide - spanned(each.axes)]
     outputs = [each for each in stage.products if each not in sums]
-    row = stage.row or (max(wide) if sums else None)
+    row = stage.row or ((max(wide),) if sums else ())
     inputs, steps, numbers = _steps(stage, row, locate)
 
     def target(product: Product, number: int, is_sum: bool) -> Target:
-        is_in_pass = row is None or row in product.term[1]
-        is_row_summed = is_sum and is_in_pass and row not in product.axes
+        is_in_pass = _level(product.term[1], row) is Level.ELEMENT or not row
+        is_row_summed = is_sum and is_in_pass and not spanned(product.axes) & {*row}
         return Target(numbers[product.term], number, is_in_pass, is_sum, is_row_summed)
 
     targets = [target(p, i, kind is sums) for kind in (outputs, sums) for i, p in enumerate(kind)]
@@ -42,23 +42,23 @@ def lower(
         tuple(inputs),
         tuple(Output(each.dtype, each.axes) for each in outputs),
         sums=tuple(Output(each.term[0].held, each.axes, rounded_to=each.dtype) for each in sums),
-        row=None if row is None else (row,),
+        row=row or None,
         shape=(1,) * len(frame),
-        is_separable=bool(sums) and stage.row is None,
+        is_separable=bool(sums) and not stage.row,
         weight=-(-sum(step.cost for step in varying) // COSTLY),
     )
     return job, [*outputs, *sums]
 
 
 def _steps(
-    stage: Stage, row: int | None, locate: Callable[[Placed], Any]
-) -> tuple[list[Any], list[Step], dict[Placed, int]]:
-    """The inputs, the steps, and the number of each node's step."""
+    stage: Stage, row: RowAxes, locate: Callable[[Placed], Any]
+) -> tuple[list[Any], list[Instruction], dict[Placed, int]]:
+    """Gives the inputs, the steps, and the number of each node's step."""
     # A GPU takes its width from the first input.
     sources = sorted(stage.sources, key=lambda each: -len(spanned(each[1])))
     located = {each: locate(each) for each in sources}
     inputs = [*dict.fromkeys(located.values())]
-    steps: dict[Step, int] = {}
+    steps: dict[Instruction, int] = {}
     levels: list[Level] = []
     numbers: dict[Placed, int] = {}
     for placed in stage.placed:
@@ -67,22 +67,22 @@ def _steps(
         if placed in located:
             source = located[placed]
             level = _level(axes, row)
-            step = Step(Kind.ARGUMENT, inputs.index(source), (), source.dtype, level)
+            step = Instruction(Kind.ARGUMENT, inputs.index(source), (), source.dtype, level)
         elif x.kind in (Kind.RESHAPE, Kind.BROADCAST):
             numbers[placed] = operands[0]
             continue
         elif x.kind is Kind.REDUCE:
             detail, level = x.detail._replace(axes=()), max(_level(axes, row), Level.ROW)
-            step = Step(x.kind, detail, operands, x.dtype, level)
+            step = Instruction(x.kind, detail, operands, x.dtype, level)
         else:
             level = max((levels[i] for i in operands), default=Level.CALL)
-            step = Step(x.kind, x.detail, operands, x.dtype, level)
+            step = Instruction(x.kind, x.detail, operands, x.dtype, level)
         numbers[placed] = steps.setdefault(step, len(steps))
         levels += [step.level] * (len(steps) - len(levels))
     return inputs, [*steps], numbers
 
 
-def _level(axes: Axes, row: int | None) -> Level:
+def _level(axes: Axes, row: RowAxes) -> Level:
     if not spanned(axes):
         return Level.CALL
-    return Level.ELEMENT if row is None or row in axes else Level.ROW
+    return Level.ELEMENT if not row or spanned(axes) & {*row} else Level.ROW

@@ -1,10 +1,9 @@
 """A stage's steps as a row program: a pass for each depth of reductions, and one that writes."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import partial
 from math import inf
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,10 +11,10 @@ import numpy as np
 from .. import dtypes
 from ..kernels.universal import UFUNCS
 from ..lanes import Lanes, Mask
-from ..lanes.control import when
 from ..lanes.row import SUM, Reduction, Row, Value
 from ..lanes.storage import BYTE, cast
 from .graph import CHEAP, DIVISION, Kind, ordered
+from .inlining import Inner
 
 
 def _extreme(name: str, a: Lanes, b: Lanes) -> Any:
@@ -28,6 +27,7 @@ REDUCTIONS = {
     "min": Reduction(partial(_extreme, "minimum"), inf),
 }
 MOST_KEPT = 3
+MOST_WORK = 10**6  # a shared operand is counted for each use, which could grow without bound
 
 
 class Level(IntEnum):
@@ -38,7 +38,7 @@ class Level(IntEnum):
     ELEMENT = 2
 
 
-class Step(NamedTuple):
+class Instruction(NamedTuple):
     """A node, with no shape. An `ARGUMENT` is the job's input with the number in its `detail`."""
 
     kind: Kind
@@ -51,7 +51,9 @@ class Step(NamedTuple):
     def cost(self) -> int:
         if self.kind is Kind.REDUCE:
             return DIVISION
-        return self.detail.cost if self.kind is Kind.APPLY else CHEAP * (self.kind is Kind.CAST)
+        if self.kind is Kind.APPLY:
+            return self.detail.cost
+        return CHEAP if self.kind is Kind.CAST else 0
 
 
 class Target(NamedTuple):
@@ -62,12 +64,12 @@ class Target(NamedTuple):
     is_row_summed: bool = False  # first along the row, and then perhaps across the rows
 
 
-def run(row: Row, steps: Sequence[Step], targets: Sequence[Target]) -> None:
+def run(row: Row, steps: Sequence[Instruction], targets: Sequence[Target]) -> None:
     Passes(row, steps, targets).emit()
 
 
 class Passes:
-    def __init__(self, row: Row, steps: Sequence[Step], targets: Sequence[Target]) -> None:
+    def __init__(self, row: Row, steps: Sequence[Instruction], targets: Sequence[Target]) -> None:
         self.row, self.steps, self.targets = row, steps, targets
         self.known: dict[int, Any] = {}  # between passes
         self.current: dict[int, Any] = {}  # at this step of this pass
@@ -75,7 +77,7 @@ class Passes:
         self.depths: list[int] = []
         for step in steps:
             below = max((self.depths[i] for i in step.operands), default=0)
-            self.depths.append(below + (step.kind is Kind.REDUCE))
+            self.depths.append(below + 1 if step.kind is Kind.REDUCE else below)
 
     def emit(self) -> None:
         numbers = range(len(self.steps))
@@ -89,7 +91,7 @@ class Passes:
         self._write()
 
     def elements(self, wanted: Sequence[int]) -> list[Any]:
-        """At a new step of a pass."""
+        """Gives the wanted values at a new step of a pass."""
         self.current = {}
         return self._values(wanted)
 
@@ -114,7 +116,7 @@ class Passes:
     def _afresh(self, i: int) -> Any:
         return self._compute(self.steps[i], self._values(self.steps[i].operands))
 
-    def _compute(self, step: Step, operands: Sequence[Any]) -> Any:
+    def _compute(self, step: Instruction, operands: Sequence[Any]) -> Any:
         held = dtypes.compute_type(step.dtype)
         if step.kind is Kind.APPLY:
             return step.detail.emit(*operands)
@@ -136,23 +138,35 @@ class Passes:
             kinds = [REDUCTIONS[self.steps[i].detail.name] for i in plain]
             results = self.row.reduce(lambda: self.elements(terms), *kinds)
             self.known.update(zip(plain, results, strict=True))
-        inner: dict[Any, Inner] = {}
+        started: dict[Any, Inner] = {}
         for i in layer:
             step = self.steps[i]
-            if program := step.detail.program:
-                if (key := (repr(program), step.operands)) not in inner:
-                    inner[key] = Inner(self, step.operands)
-                    program(inner[key])
-                table = self.thunks if step.level is Level.ELEMENT else self.known
-                table[i] = inner[key].results[step.detail.output]
+            if not step.detail.program:
+                continue
+            key = step.detail.program, step.operands
+            if key not in started:
+                operand = partial(self._operand, step.operands)
+                started[key] = Inner(step.detail.program, self.row, operand)
+            result = partial(started[key].result, step.detail.output)
+            if step.level is Level.ELEMENT:
+                self.thunks[i] = result
+            else:
+                self.known[i] = result()
+
+    def _operand(self, operands: Sequence[int], position: int) -> Any:
+        """A program may read it in a branch, whose values must not outlive that."""
+        outer = self.current
+        (x,) = self.elements([operands[position]])
+        self.current = outer
+        return x
 
     def _write(self) -> None:
         """All that a step needs is read before it writes, since an output may be an input."""
-        inside = [each for each in self.targets if each.is_in_pass]
-        summed = [each for each in inside if each.is_row_summed]
+        inside = [target for target in self.targets if target.is_in_pass]
+        summed = [target for target in inside if target.is_row_summed]
 
         def step() -> list[Lanes]:
-            pairs = [*zip(inside, self.elements([each.step for each in inside]), strict=True)]
+            pairs = [*zip(inside, self.elements([target.step for target in inside]), strict=True)]
             for target, y in pairs:
                 if not target.is_row_summed:
                     self._put(target, y)
@@ -172,74 +186,51 @@ class Passes:
         put(target.number, y.astype(BYTE) if isinstance(y, Mask) else y)
 
     def _worth_keeping(self) -> list[int]:
-        """The costliest elements that one pass computes and a later one needs again."""
+        """Lists the costliest elements that one pass computes and a later one needs again."""
+        work = self._work()
+        computed: set[int] = set()  # by the passes so far
+        repeated: set[int] = set()
+
+        def needs(i: int) -> Sequence[int]:
+            could_be_kept = i in computed and self._is_number(i)
+            if could_be_kept or not work[i] or self.steps[i].kind is Kind.REDUCE:
+                return ()
+            return self.steps[i].operands
+
+        for wanted in self._wanted_by_pass():
+            needed = {*ordered(wanted, needs)}
+            repeated |= needed & computed
+            computed |= needed
+        costly = [i for i in repeated if work[i] > DIVISION and self._is_number(i)]
+        return sorted(costly, key=lambda i: (-work[i], i))[:MOST_KEPT]
+
+    def _work(self) -> list[int]:
+        """Gives, for each step, the cost of computing one element from the inputs and results."""
         work: list[int] = []
         for step in self.steps:
-            earlier = sum(work[i] for i in step.operands) * (step.kind is not Kind.REDUCE)
-            work.append(min(step.cost + earlier, 10**6) * (step.level is Level.ELEMENT))
-        reductions = [i for i, step in enumerate(self.steps) if step.kind is Kind.REDUCE]
-        passes: dict[Any, list[int]] = {}
-        for i in sorted(reductions, key=self.depths.__getitem__):
-            step = self.steps[i]
-            for again in range(2 if step.detail.program else 1):  # a program has two at least
-                passes.setdefault((self.depths[i], again), []).extend(step.operands)
-        seen, needed = set[int](), set[int]()
+            if step.level is not Level.ELEMENT:
+                work.append(0)
+            elif step.kind is Kind.REDUCE:
+                work.append(step.cost)
+            else:
+                work.append(min(step.cost + sum(work[i] for i in step.operands), MOST_WORK))
+        return work
 
-        def below(i: int) -> Sequence[int]:
-            is_last = not work[i] or self.steps[i].kind is Kind.REDUCE
-            return () if is_last or (i in seen and self._is_number(i)) else self.steps[i].operands
-
-        for roots in (*passes.values(), [each.step for each in self.targets]):
-            reached = {*ordered(roots, below)}
-            needed |= reached & seen
-            seen |= reached
-        costly = (i for i in needed if work[i] > DIVISION and self._is_number(i))
-        return sorted(costly, key=lambda i: (-work[i], i))[:MOST_KEPT]
+    def _wanted_by_pass(self) -> list[list[int]]:
+        """Lists the steps that each pass asks for, in the order of the passes."""
+        passes: list[list[int]] = []
+        for depth in range(1, max(self.depths) + 1):
+            layer = [
+                step for step, own in zip(self.steps, self.depths, strict=True) if own == depth
+            ]
+            reductions = [step for step in layer if step.kind is Kind.REDUCE]
+            passes.append([i for step in reductions for i in step.operands])
+            # A program goes over its operands twice at least.
+            passes.append([i for step in reductions if step.detail.program for i in step.operands])
+        return [*passes, [target.step for target in self.targets]]
 
     def _is_number(self, i: int) -> bool:
         return self.steps[i].dtype.kind != "b" and self.steps[i].kind is not Kind.REDUCE
-
-
-class Inner:
-    """The row that a program within a formula sees: it reads steps, and its results are kept."""
-
-    can_limit = False
-
-    def __init__(self, passes: Passes, operands: Sequence[int]) -> None:
-        self._passes, self._operands, row = passes, operands, passes.row
-        self.each, self.reduce, self.keep = row.each, row.reduce, row.keep
-        self.sum, self.maximum, self.seldom = row.sum, row.maximum, row.seldom
-        self.results: dict[int, Any] = {}
-
-    def read(self, position: int) -> Lanes:
-        outer = self._passes.current  # this may be in a branch, whose values must not outlive it
-        (x,) = self._passes.elements([self._operands[position]])
-        self._passes.current = outer
-        return x.astype(BYTE) if isinstance(x, Mask) else x
-
-    def branch(self, mask: Mask, body: Callable[[bool], object]) -> None:
-        """Its results are needed after the branch, so the careful form serves every row."""
-        body(True)
-
-    def write(self, position: int, y: Lanes) -> None:
-        self.results[position] = y
-
-    def store(self, value: Value, position: int = 0) -> None:
-        self.results[position] = value
-
-
-def on_one(program: Any, output: int, *operands: Any) -> Lanes:
-    """What a program gives for a row of one element."""
-    lanes = [x.astype(BYTE) if isinstance(x, Mask) else x for x in operands]
-    results: dict[int, Lanes] = {}
-    row = SimpleNamespace(can_limit=False, read=lanes.__getitem__, write=results.__setitem__)
-    row.sum = row.maximum = lambda value: value()
-    row.branch = lambda mask, body: body(True)
-    row.keep, row.seldom = lambda value: value, when
-    row.reduce = lambda terms, *_: [*terms()]
-    row.store = lambda value, position=0: row.write(position, value())
-    program(row)
-    return results[output]
 
 
 def _in_lanes(dtype: np.dtype) -> np.dtype:

@@ -54,7 +54,7 @@ class Pool:
 def one_job(results: Sequence[Node], arguments: Values) -> Job:
     """Of an elementwise formula, for arguments of any shapes."""
     frame = np.broadcast_shapes(*(y.shape for y in results))
-    stage = Stage(frame, None, [])
+    stage = Stage(frame, (), [])
     for each in schedule(results, may_hoist=False):
         stage.products += each.products
         stage.below |= each.below

@@ -93,7 +93,7 @@ class Recorder:
             op, arguments, settings = op.rules.expands(op, arguments, settings)
         if any(type(value) is Symbol for value in settings.values()):
             self.refuse(f"a value cannot be a setting of {op.__name__}")
-        count = op.nout if op.rules.definition else 1
+        count = op.rules.results
         results = [self.record(op, *arguments, mask, result=i, **settings) for i in range(count)]
         return tuple(results) if count > 1 else results[0]
 

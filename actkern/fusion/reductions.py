@@ -1,32 +1,37 @@
 """NumPy's and SciPy's reductions on nodes."""
 
-from collections.abc import Sequence
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from .. import dtypes
+from .. import dtypes, lanes
 from ..calls import rows
-from ..kernels import logsumexp as programs
-from ..lanes.row import Program
+from ..kernels.arithmetic import sqrt_bwd
+from ..lanes import Lanes
 from .elementwise import apply, astype, call, cast, where
 from .graph import (
-    COSTLY,
+    DIVISION,
+    Function,
     Kind,
     Node,
-    OnOne,
     Reduce,
     Shape,
     as_node,
-    common_shape,
     extent,
     node,
     reshaped,
 )
-from .passes import on_one
 
 Axes = tuple[int, ...]
+
+
+def _root_slope(dy: Lanes, x: Lanes) -> Lanes:
+    """It is 0 at 0, where a length has a corner and no infinite slope."""
+    return lanes.where(x == 0, 0, sqrt_bwd(dy, x))
+
+
+ROOT = Function("the root of a sum of squares", lanes.square_root, DIVISION, [_root_slope])
 
 
 def axes_of(x: Node, axis: Any) -> Axes:
@@ -41,24 +46,10 @@ def reduced_shape(shape: Shape, axes: Axes) -> Shape:
 
 
 def summed(x: Node, axes: Axes) -> Node:
-    """In its own type."""
+    """Adds in the type of x."""
     if not (axes := tuple(axis for axis in axes if x.shape[axis] != 1)):
         return x
     return node(Kind.REDUCE, Reduce("sum", axes), [x], x.dtype, reduced_shape(x.shape, axes))
-
-
-def along_rows(
-    name: str, program: Program, operands: Sequence[Node], axis: int, *are_rows: bool
-) -> list[Node]:
-    """A row program's results, each a whole row or one value for it, in its first input's type."""
-    full, dtype = common_shape(operands), operands[0].dtype
-    if not full or full[axis] == 1:
-        emits = [partial(on_one, program, i) for i in range(len(are_rows))]
-        alone = (OnOne(name, emit, COSTLY, (), program, i) for i, emit in enumerate(emits))
-        return [call(each, operands, dtype) for each in alone]
-    shapes = [full if is_row else reduced_shape(full, (axis,)) for is_row in are_rows]
-    details = [Reduce(name, (axis,), program, i) for i in range(len(shapes))]
-    return [node(Kind.REDUCE, d, operands, dtype, s) for d, s in zip(details, shapes, strict=True)]
 
 
 def total(x: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Node:
@@ -66,26 +57,27 @@ def total(x: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False) 
     terms = cast(x, dtypes.sum_type(x.dtype)) if dtype is None else astype(x, dtype)
     if terms.dtype.kind == "b":
         raise TypeError("a sum in bool is not possible")
-    return _finished(summed(terms, axes), axes, keepdims)
+    return finished(summed(terms, axes), axes, keepdims)
 
 
 def mean(x: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False) -> Node:
     axes = axes_of(x, axis)
-    return _finished(_mean(_as_float(x, dtype), axes), axes, keepdims)
+    return finished(_mean(as_float(x, dtype), axes), axes, keepdims)
 
 
 def variance(
     x: Node, ddof: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False
 ) -> Node:
-    axes, x = axes_of(x, axis), _as_float(x, dtype)
+    axes, x = axes_of(x, axis), as_float(x, dtype)
     squares = apply(np.square, apply(np.subtract, x, _mean(x, axes)))
-    freedom = apply(np.maximum, apply(np.subtract, _count(x, axes), ddof), 0)
+    freedom = apply(np.maximum, apply(np.subtract, count(x.shape, axes), ddof), 0)
     y = apply(np.divide, summed(squares, axes), cast(freedom, x.dtype))
-    return _finished(y, axes, keepdims)
+    return finished(y, axes, keepdims)
 
 
 def deviation(x: Node, ddof: Node, **options: Any) -> Node:
-    return apply(np.sqrt, variance(x, ddof, **options))
+    squared = variance(x, ddof, **options)
+    return call(ROOT, [squared], squared.dtype)
 
 
 def extreme(name: str, x: Node, axis: Any = None, keepdims: bool = False) -> Node:
@@ -98,21 +90,7 @@ def extreme(name: str, x: Node, axis: Any = None, keepdims: bool = False) -> Nod
         if x.shape[each] != 1:
             shape = reduced_shape(y.shape, (each,))
             y = node(Kind.REDUCE, Reduce(name, (each,)), [y], y.dtype, shape)
-    return _finished(cast(y, x.dtype), axes, keepdims)
-
-
-def logsumexp(x: Node, axis: Any = None, keepdims: bool = False) -> Node:
-    axes = axes_of(x, axis)
-    y = _as_float(x)
-    for each in reversed(axes):
-        if x.shape[each] != 1:
-            y = with_weights(y, each)[0]
-    return _finished(y, axes, keepdims)
-
-
-def with_weights(x: Node, axis: int) -> list[Node]:
-    """The logsumexp, and its slope for each element."""
-    return along_rows("logsumexp", WITH_WEIGHTS, [x], axis, False, True)
+    return finished(cast(y, x.dtype), axes, keepdims)
 
 
 def scipy_softmax(x: Node, axis: Any = None) -> Node:
@@ -128,7 +106,6 @@ def scipy_log_softmax(x: Node, axis: Any = None) -> Node:
     return apply(np.subtract, shifted, apply(np.log, whole))
 
 
-WITH_WEIGHTS = Program(programs.logsumexp, with_weights=True)
 CONSTANT = "constant"  # marks a value whose gradient is known to cancel
 
 
@@ -136,22 +113,22 @@ def _constant(x: Node) -> Node:
     return reshaped(x, x.shape, CONSTANT)
 
 
-def _as_float(x: Node, dtype: Any = None) -> Node:
+def as_float(x: Node, dtype: Any = None) -> Node:
     y = astype(x, dtype) if dtype is not None else x if x.is_float else cast(x, dtypes.FLOAT64)
     if not y.is_float:
         raise TypeError(f"dtype={dtype} is not possible; it takes a float type")
     return y
 
 
-def _count(x: Node, axes: Axes) -> Node:
-    extents = [extent(x.shape[axis]) for axis in axes] or [as_node(1)]
+def count(shape: Shape, axes: Axes) -> Node:
+    extents = [extent(shape[axis]) for axis in axes if shape] or [as_node(1)]
     return reduce(lambda a, b: apply(np.multiply, a, b, is_operator=True), extents)
 
 
 def _mean(x: Node, axes: Axes) -> Node:
-    return apply(np.divide, summed(x, axes), cast(_count(x, axes), x.dtype))
+    return apply(np.divide, summed(x, axes), cast(count(x.shape, axes), x.dtype))
 
 
-def _finished(y: Node, axes: Axes, keepdims: bool) -> Node:
+def finished(y: Node, axes: Axes, keepdims: bool) -> Node:
     kept = (y.shape[axis] for axis in range(-y.ndim, 0) if keepdims or axis not in axes)
     return reshaped(y, tuple(kept)).as_array()

@@ -83,7 +83,7 @@ class Replay:
             y = RULES[function](_required(nodes[0]), *nodes[1:], **options)
         else:
             y = own_ops.apply(function, nodes[:-1], nodes[-1], **options)
-        if "axis" in options:
+        if "axis" in options and type(function) is str:
             self._note_axis(
                 broadcast(nodes[0], y.shape) if y.size > nodes[0].size else nodes[0],
                 options["axis"],
@@ -207,7 +207,7 @@ RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
     "std": reductions.deviation,
     "max": partial(reductions.extreme, "max"),
     "min": partial(reductions.extreme, "min"),
-    "logsumexp": reductions.logsumexp,
+    "logsumexp": own_ops.scipy_logsumexp,
     "softmax": reductions.scipy_softmax,
     "log_softmax": reductions.scipy_log_softmax,
     "gradient": _gradient,

@@ -33,7 +33,7 @@ def _unless_flat(flat: Mask, dy: Lanes, x: Lanes, low: Lanes, high: Lanes) -> La
     return nan_where(either_is_nan(x, abs(low) + abs(high)), where(flat, 0, dy))
 
 
-@activation_with(keeps_integers=True)
+@activation_with(keeps_integers=True, chooses=True)
 def clip(x: Lanes, low: Lower = None, high: Upper = None) -> Lanes:
     """Limit to a range: ``min(max(x, low), high)``. An absent bound never clips.
 
@@ -56,7 +56,7 @@ clip.gradient_for("low")(lambda dy, x, low, high: where((x <= low) & (low <= hig
 clip.gradient_for("high")(lambda dy, x, low, high: where(maximum(x, low) > high, dy, 0))
 
 
-@activation_with(keeps_integers=True)
+@activation_with(keeps_integers=True, chooses=True)
 def clip_v2(x: Lanes, low: Lower = None, high: Upper = None) -> Lanes:
     """`clip` with a slope of 0 at both bounds: ``min(max(x, low), high)``.
 

@@ -42,6 +42,7 @@ class Activation(Scalar):
 
     def gradient_from_output(self, forbid: Forbid | None = None) -> Callable[..., "Activation"]:
         """Declares ``NAME_bwd_use_dst(dy, y, ...)``."""
+        self.definition.has_gradient_from_output = True
         return lambda function: self._backward(function, forbid)
 
     def gradient_for(self, parameter: str) -> Callable[[Function], Function]:
@@ -65,11 +66,12 @@ def activation(function: Function) -> Activation:
 
 def activation_with(
     keeps_integers: bool = False,
+    chooses: bool = False,
     forbid: Forbid | None = None,
     approximation: Activation | None = None,
 ) -> Callable[[Function], Activation]:
     def declare(function: Function) -> Activation:
-        made = Activation(function, keeps_integers=keeps_integers, forbid=forbid)
+        made = Activation(function, keeps_integers=keeps_integers, chooses=chooses, forbid=forbid)
         made.definition.approximation = approximation.definition if approximation else None
         DEFINITIONS[function.__name__] = made.definition
         return made

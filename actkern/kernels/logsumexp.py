@@ -1,9 +1,14 @@
-"""The logarithm of a row's sum of exponentials, and the cross-entropy, which is made from it."""
+"""The logarithm of a row's sum of exponentials, and its gradient, as programs over a row.
 
-from math import inf, nan
-from typing import NamedTuple
+A forward program can save each row's `peak` and `rest`, and each element's `weights`. A backward
+one starts from whichever of these it is given.
+"""
 
-from ..lanes import Lanes, Mask, clamp, fma, maximum, where
+from math import inf
+
+import numpy as np
+
+from ..lanes import Lanes, fma, maximum, where
 from ..lanes.row import SUM, Row, Value, amended
 from .math.exponential import exp_beside
 from .math.logarithm import log1p
@@ -11,151 +16,70 @@ from .math.logarithm import log1p
 DOMINANT = 0.75  # a probability that one element at most can have
 
 
+def scores(row: Row, name: str) -> Value:
+    """Gives the elements of that input, with -inf for those outside `where`."""
+    if not row.has("where"):
+        return lambda: row.read(name)
+    return lambda: where(row.read("where") != 0, row.read(name), -inf)
+
+
 class LogSum:
-    """It is the `peak` plus the `excess`, which is accurate however small."""
+    """It is the `peak` plus the `excess`, ``log(1 + rest)``, which is accurate however small."""
 
-    def __init__(self, row: Row, score: Value, keeps_weights: bool = False) -> None:
+    def __init__(self, row: Row, score: Value, is_backward: bool = False) -> None:
         self.row, self._score = row, score
-        self.peak = peak = row.maximum(score)
-        relative = exp_beside(where(peak == -inf, 0, peak))
-
-        def terms() -> tuple[Lanes, Lanes]:
-            is_peak = score() == peak
-            return where(is_peak, 0, self._relative()), is_peak.astype(peak.dtype)
-
-        self._relative = (row.keep if keeps_weights else _same)(lambda: relative(score()))
-        # The peak's own weight is left out of the sum, or it would swamp a tiny remainder.
-        others, ties = row.reduce(terms, SUM, SUM)
-        unit = relative(where(peak == -inf, 0, peak))
-        self.rest = others / unit + maximum(ties - 1, 0)
+        is_saved = is_backward and row.has("peak")
+        self._has_weights = is_backward and row.has("weights")
+        self.peak = row.read("peak") if is_saved else row.maximum(score)
+        origin = where(self.peak == -inf, 0, self.peak)
+        exponential = exp_beside(origin)
+        self._exponential: Value = lambda: exponential(score())
+        unit = exponential(origin)
+        if is_saved:
+            self.rest = row.read("rest")
+        else:
+            if is_backward or row.has("weights"):  # a later pass needs them again
+                self._exponential = row.keep(self._exponential)
+            others, ties = row.reduce(self._terms, SUM, SUM)
+            self.rest = others / unit + maximum(ties - 1, 0)
         self.excess, self._share = log1p(self.rest), 1 / fma(unit, self.rest, unit)
 
+    def _terms(self) -> tuple[Lanes, Lanes]:
+        """The peak's own weight is left out of the sum, or it would swamp a tiny remainder."""
+        is_peak = self._score() == self.peak
+        return where(is_peak, 0, self._exponential()), is_peak.astype(self.peak.dtype)
+
     def value(self) -> Lanes:
-        def unless_nan() -> list[Lanes]:
+        def infinite_unless_nan() -> list[Lanes]:
             return [self.row.sum(lambda: abs(self._score()))]
 
-        return amended(self.row, self.peak == inf, unless_nan, [self.peak + self.excess])[0]
+        usual = [self.peak + self.excess]
+        return amended(self.row, self.peak == inf, infinite_unless_nan, usual)[0]
 
     def weight(self) -> Lanes:
-        """The softmax of the scores. It is 0 in a row that holds nothing but -inf."""
-        return self._relative() * self._share
+        """Gives the softmax of the scores. It is 0 in a row that holds nothing but -inf."""
+        return self.row.read("weights") if self._has_weights else self._exponential() * self._share
+
+    def save(self) -> None:
+        """Writes whichever statistics the call asks for."""
+        if self.row.has("peak"):
+            self.row.write("peak", self.peak)
+            self.row.write("rest", self.rest)
+        if self.row.has("weights"):
+            self.row.store(self.weight, "weights")
 
 
-def _same(value: Value) -> Value:
-    return value
+def logsumexp(row: Row) -> None:
+    """Writes ``y = log(sum(e**x))``."""
+    whole = LogSum(row, scores(row, "x"))
+    row.write("y", whole.value())
+    whole.save()
 
 
-def _scores(row: Row, mask: int | None) -> Value:
-    return lambda: row.read(0) if mask is None else where(row.read(mask) != 0, row.read(0), -inf)
-
-
-def logsumexp(row: Row, mask: int | None = None, with_weights: bool = False) -> None:
-    whole = LogSum(row, _scores(row, mask), with_weights)
-    row.write(0, whole.value())
-    if with_weights:
-        row.store(whole.weight, 1)
-
-
-def logsumexp_bwd(row: Row, mask: int | None) -> None:
-    """Its inputs are x and dy."""
-    whole, dy = LogSum(row, score := _scores(row, mask), keeps_weights=True), row.read(1)
-    row.store(lambda: where(score() == -inf, 0, whole.weight() * dy))
-
-
-class Labels(NamedTuple):
-    """The inputs of the cross-entropy: the logits, the labels, and those named here."""
-
-    are_classes: bool  # and not probabilities
-    is_smoothed: bool
-    mask: int | None = None
-
-
-LABEL, CLASSES, ROWS, SMOOTHING, IGNORED, FIRST, SECOND = range(1, 8)
-
-
-class Target:
-    """The probabilities that a row should have."""
-
-    def __init__(self, row: Row, labels: Labels) -> None:
-        self.row, self._labels, self.score = row, labels, _scores(row, labels.mask)
-        self.smoothing, classes = row.read(SMOOTHING), row.read(CLASSES)
-        count = classes if labels.mask is None else row.sum(lambda: self._only(classes.like(1)))
-        self.even = self.smoothing / count.astype(self.smoothing.dtype)
-        self.rows = maximum(row.read(ROWS), 1).astype(self.even.dtype)  # that a mean is over
-        if labels.are_classes:
-            label = row.read(LABEL)
-            self.label = clamp(label, 0, classes - 1)
-            self.is_ignored: Mask = label == row.read(IGNORED)
-            self.is_wild: Mask = label != self.label
-
-    def smoothed(self, p: Lanes) -> Lanes:
-        return self._only(fma(p, 1 - self.smoothing, self.even) if self._labels.is_smoothed else p)
-
-    def _only(self, x: Lanes) -> Lanes:
-        mask = self._labels.mask
-        return x if mask is None else where(self.row.read(mask) != 0, x, 0)
-
-
-def cross_entropy(row: Row, labels: Labels, is_summed: bool) -> None:
-    """With classes, its last inputs are each row's first logit, and the stride to the next."""
-    target = Target(row, labels)
-    whole = LogSum(row, target.score)
-
-    def surprise(p: Lanes, x: Lanes) -> Lanes:
-        """In halves, since the gap between two logits can overflow."""
-        return where(p == 0, 0, p * fma(x, -0.5, 0.5 * whole.peak))
-
-    if labels.are_classes:
-        chosen = row.read(FIRST, target.label * row.read(SECOND))
-        half = surprise(1 - target.smoothing, chosen)
-        if labels.is_smoothed:
-            half += row.sum(lambda: surprise(target.smoothed(half.like(0)), target.score()))
-        loss = where(target.is_wild, nan, fma(half / target.rows, 2, whole.excess / target.rows))
-        loss = where(target.is_ignored, 0, loss)
-    else:
-
-        def terms() -> tuple[Lanes, Lanes]:
-            p = target.smoothed(row.read(LABEL))
-            return surprise(p, target.score()), p
-
-        half, mass = row.reduce(terms, SUM, SUM)
-        loss = fma(half / target.rows, 2, mass * whole.excess / target.rows)
-    (row.add if is_summed else row.write)(0, loss)
-
-
-def cross_entropy_bwd(row: Row, labels: Labels) -> None:
-    """Its last inputs are dy and, with classes, each element's index."""
-    target = Target(row, labels)
-    whole = LogSum(row, target.score, keeps_weights=True)
-    dy, miss = row.read(FIRST) / target.rows, whole.rest / (1 + whole.rest)
-    dy = where(whole.peak == -inf, nan, dy)
-
-    def wanted() -> Lanes:
-        if not labels.are_classes:
-            return target.smoothed(row.read(LABEL))
-        index = row.read(SECOND)
-        return target.smoothed((index == target.label.astype(index.dtype)).astype(dy.dtype))
-
-    mass = dy.like(1) if labels.are_classes else row.sum(wanted)
-    dy = where(target.is_wild, nan, dy) if labels.are_classes else dy
-
-    def gradient() -> Lanes:
-        weight, p = whole.weight(), wanted()
-        # A dominant weight is taken as 1 less what it misses, which keeps its tiny gradient.
-        y = dy * where(weight > DOMINANT, fma(-mass, miss, mass - p), fma(mass, weight, -p))
-        return where(target.is_ignored, 0, y) if labels.are_classes else y
-
-    row.store(gradient)
-
-
-def census(row: Row) -> None:
-    """Of the labels, the number of classes and the ignored one: how many count, and are wild."""
-
-    def terms() -> tuple[Lanes, Lanes]:
-        label = row.read(0)
-        counts = label != row.read(2)
-        is_wild = counts & ((label < 0) | (label >= row.read(1)))
-        return counts.astype(label.dtype), is_wild.astype(label.dtype)
-
-    for i, total in enumerate(row.reduce(terms, SUM, SUM)):
-        row.write(i, total)
+def logsumexp_bwd(row: Row) -> None:
+    """Writes ``dx = dy * softmax(x)``. That is 0 for -inf, and for what is finite beside +inf."""
+    score, dy = scores(row, "x"), row.read("dy")
+    whole = LogSum(row, score, is_backward=True)
+    largest = float(np.finfo(whole.peak.dtype).max)
+    negligible = where(whole.peak == inf, largest, -inf)
+    row.store(lambda: where(score() <= negligible, 0, whole.weight() * dy), "dx")

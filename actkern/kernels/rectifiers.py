@@ -16,7 +16,7 @@ NEGATIVE_ALPHA = Forbid("alpha", lt, "must not be negative: y cannot tell the br
 ZERO_ALPHA = Forbid("alpha", eq, "must not be 0: the formula divides by it")
 
 
-@activation_with(keeps_integers=True)
+@activation_with(keeps_integers=True, chooses=True)
 def relu(x: Lanes, *, alpha: Parameter = 0.0) -> Lanes:
     """Rectified linear unit: ``x`` if ``x > 0``, else ``alpha * x``.
 

@@ -1,9 +1,12 @@
-"""Softmax, its logarithm and their gradients, as programs over a row."""
+"""Softmax, its logarithm and their gradients, as programs over a row.
+
+Each may have a `scale` and a `where`, and for a sparse row its `start` and `stop`. A causal one has
+an element's `query` and `key`, and the numbers of `queries` and `keys`.
+"""
 
 from collections.abc import Callable
 from math import inf, log, nan
 from operator import mul
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,38 +22,25 @@ from .math.reduction import LIFT
 Gradient = Callable[[Lanes, Lanes], Lanes]  # of dy and y
 
 
-class Scores(NamedTuple):
-    """Where a forward program finds its inputs. x is the first."""
-
-    scale: int | None = None
-    mask: int | None = None
-    causal: int | None = (
-        None  # the first of four: the query, the key, and how many there are of each
-    )
-    is_lower_right: bool = False
-    span: int | None = None  # the first of two: where the row starts and stops
-
-
 class Shifted:
     """A row's scores, -inf where masked, their peak and a rate: ``scale * x = rate * score``.
 
     The peak is NaN if the row holds +inf, and 0 if the row holds nothing.
     """
 
-    def __init__(self, row: Row, scores: Scores) -> None:
-        self.row, self._scores = row, scores
+    def __init__(self, row: Row, causal: str | None) -> None:
+        self.row = row
         self._rest: tuple[Lanes, Lanes] | None = None  # the part of the row that is left out
         self._tests: list[Callable[[], Mask]] = []
-        if (mask := scores.mask) is not None:
-            self._tests.append(lambda: row.read(mask) != 0)
-        if scores.span is not None:
-            row.limit(row.read(scores.span), row.read(scores.span + 1))
-        if scores.causal is not None:
-            self._be_causal(scores.causal)
-        factor, rate = (None, None) if scores.scale is None else _split(row.read(scores.scale))
+        if row.has("where"):
+            self._tests.append(lambda: row.read("where") != 0)
+        _confine(row)
+        if causal:
+            self._be_causal(causal)
+        factor, rate = _split(row.read("scale")) if row.has("scale") else (None, None)
 
         def score() -> Lanes:
-            x = row.read(0) if factor is None else row.read(0) * factor
+            x = row.read("x") if factor is None else row.read("x") * factor
             return self._masked(x, -inf)
 
         self.score = row.keep(score) if self._tests else score
@@ -59,18 +49,18 @@ class Shifted:
         self.peak = where((peak < inf) & (self.rate < inf), where(peak == -inf, 0, peak), nan)
 
     def weight(self) -> Lanes:
-        """``e^(scale * x)``, over its peak and times `LIFT`."""
+        """Gives ``e^(scale * x)``, over its peak and times `LIFT`."""
         t = (self.score() - self.peak) * self.rate
         return lifted_exp(1, maximum(t, vanishing_point(t)))
 
     def excess(self) -> Lanes:
-        """The logarithm of the row's sum, less its peak. It is accurate however small."""
+        """Gives the logarithm of the row's sum, less its peak. It is accurate however small."""
 
         def terms() -> tuple[Lanes, Lanes]:
             # The exponent is in two parts: the peak's result is only as accurate as these weights.
             score = self.score()
             gap, gap_low = two_sum(score, -self.peak)
-            t, low = (gap, gap_low) if self._scores.scale is None else self._scaled(gap, gap_low)
+            t, low = self._scaled(gap, gap_low) if self.row.has("scale") else (gap, gap_low)
             is_peak = score == self.peak
             weight = where((t < vanishing_point(t)) | is_peak, 0, lifted_exp(1, t, low))
             return weight, is_peak.astype(t.dtype)
@@ -88,10 +78,10 @@ class Shifted:
                 if_any(summary != summary, lambda: self._masked(y, masked), y) if self._tests else y
             )
 
-        self.row.store(restored)
+        self.row.store(restored, "y")
         if self._rest:
             self.row.limit(*self._rest)
-            self.row.store(lambda: summary.like(masked))
+            self.row.store(lambda: summary.like(masked), "y")
 
     def _scaled(self, gap: Lanes, gap_low: Lanes) -> tuple[Lanes, Lanes]:
         t, low = exact_product(gap, self.rate)
@@ -102,23 +92,28 @@ class Shifted:
             x = where(test(), x, filler)
         return x
 
-    def _be_causal(self, first: int) -> None:
+    def _be_causal(self, alignment: str) -> None:
         row = self.row
-        queries, keys = row.read(first + 2), row.read(first + 3)
-        ahead = keys - queries if self._scores.is_lower_right else keys.like(0)
+        queries, keys = row.read("queries"), row.read("keys")
+        ahead = keys - queries if alignment == "lower_right" else keys.like(0)
 
         def seen() -> Lanes:
-            return minimum(maximum(row.read(first).astype(keys.dtype) + ahead + 1, 0), keys)
+            return minimum(maximum(row.read("query").astype(keys.dtype) + ahead + 1, 0), keys)
 
         if row.can_limit:
             self._rest = seen(), keys
             row.limit(keys.like(0), seen())
         else:
-            self._tests.append(lambda: row.read(first + 1) < seen().astype(row.inputs[first].dtype))
+            self._tests.append(lambda: row.read("key") < seen().astype(row.inputs["key"].dtype))
+
+
+def _confine(row: Row) -> None:
+    if row.has("start"):
+        row.limit(row.read("start"), row.read("stop"))
 
 
 def _split(scale: Lanes) -> tuple[Lanes, Lanes]:
-    """A factor for x, and a rate.
+    """Splits the scale into a factor for x, and a rate.
 
     Halved, no two scores have a difference that overflows when its product with the scale would
     not. A scale of 0 becomes two factors so small that they are 0 to all but an infinity.
@@ -128,114 +123,157 @@ def _split(scale: Lanes) -> tuple[Lanes, Lanes]:
     return factor, where(size == 0, tiny, size / abs(factor))
 
 
-def softmax(row: Row, scores: Scores) -> None:
-    shifted = Shifted(row, scores)
+def softmax(row: Row, causal: str | None = None) -> None:
+    shifted = Shifted(row, causal)
     weight = row.keep(shifted.weight)
     whole = row.sum(weight)
     share = where(whole == 0, 0, 1 / whole)
     shifted.store(lambda: weight() * share, whole, 0)
 
 
-def log_softmax(row: Row, scores: Scores) -> None:
-    shifted = Shifted(row, scores)
+def log_softmax(row: Row, causal: str | None = None) -> None:
+    shifted = Shifted(row, causal)
     excess = shifted.excess()
     shifted.store(lambda: fma(shifted.score() - shifted.peak, shifted.rate, -excess), excess, -inf)
 
 
-def softmax_bwd(row: Row, scores: Scores) -> None:
-    """Its inputs are dy and y."""
+class Backward:
+    """What the two gradients share: a pass for the sum of some terms, and one that writes `dx`.
 
-    def term(dy: Lanes, y: Lanes) -> Lanes:
+    A row with a dominant y or a huge sum takes the `careful` way, with a dy that is shrunk if need
+    be. For any other row, the two ways give the same. With `x` there is also a `dscale`.
+    """
+
+    absent: float  # the y of an element that takes no part
+    dominant: float  # one y at most exceeds it
+
+    def __init__(self, row: Row) -> None:
+        self.row = row
+
+    def term(self, dy: Lanes, y: Lanes) -> Lanes:
+        raise NotImplementedError
+
+    def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
+        raise NotImplementedError
+
+    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
+        raise NotImplementedError
+
+    def dy(self) -> Lanes:
+        return self.row.read("dy")
+
+    def y(self) -> Lanes:
+        y = self.row.read("y")
+        return where(self.row.read("where") != 0, y, self.absent) if self.row.has("where") else y
+
+    def emit(self) -> None:
+        row = self.row
+        _confine(row)
+        # A product with 0 needs no mask while dy is finite, and if it is not, the row is odd.
+        masks_itself = self.absent == 0
+        quick_term = mul if masks_itself else self.term
+
+        def terms() -> tuple[Lanes, Lanes]:
+            y = self.y()
+            return quick_term(self.dy(), y), y
+
+        total, largest = row.reduce(terms, SUM, MAXIMUM)
+        is_odd = ~(abs(total) < LIFT)
+
+        def masked_total() -> list[Lanes]:
+            return [row.sum(lambda: self.term(self.dy(), self.y()))]
+
+        def finish(is_careful: bool) -> None:
+            if not is_careful:
+                needs_mask = row.has("scale") or not masks_itself
+                self._write(lambda dy, y: self.usual(dy, y, total), 1, needs_mask)
+                return
+            is_huge = ~(abs(amended(row, is_odd, masked_total, [total])[0]) < LIFT)
+            shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
+            gradient = self.careful(shrink, largest)
+            self._write(lambda dy, y: gradient(dy * shrink, y), grow, True)
+
+        row.branch(is_odd | (largest > self.dominant), finish)
+
+    def _write(self, gradient: Gradient, grow: Lanes | float, needs_mask: bool) -> None:
+        """The `gradient` is for ``scale * x``, and is still to be multiplied by `grow`."""
+        row = self.row
+        scale = row.read("scale") if row.has("scale") else 1
+
+        def for_scale() -> Lanes:
+            y = self.y()
+            return where(y == self.absent, 0, gradient(self.dy(), y) * row.read("x"))
+
+        def for_x() -> Lanes:
+            y = self.y()
+            dx = gradient(self.dy(), y) * scale * grow
+            return where(y == self.absent, 0, dx) if needs_mask else dx
+
+        if row.has("dscale"):
+            row.add("dscale", row.sum(for_scale) * grow)
+        if row.has("dx"):
+            row.store(for_x, "dx")
+
+
+class SoftmaxBackward(Backward):
+    absent, dominant = 0, DOMINANT
+
+    def term(self, dy: Lanes, y: Lanes) -> Lanes:
         return where(y == 0, 0, y * dy)
 
-    def careful(shrink: Lanes, largest: Lanes) -> Gradient:
+    def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
+        return fma(y, dy - total, 0)  # the 0 gives a masked element +0
+
+    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
         """With the others' share and their mean apart, the dominant element needs no 1 - y."""
 
         def terms() -> tuple[Lanes, ...]:
-            y = row.read(1)
-            product = term(row.read(0) * shrink, y)
+            y = self.y()
+            product = self.term(self.dy() * shrink, y)
             return where(y > DOMINANT, 0, y), where(y > DOMINANT, 0, product), product
 
-        share, part, mean = row.reduce(terms, SUM, SUM, SUM)
-        rounding = max(map(epsilon, (row.inputs[1].stored, row.inputs[1].dtype)))
+        share, part, mean = self.row.reduce(terms, SUM, SUM, SUM)
+        source = self.row.inputs["y"]
+        rounding = max(epsilon(source.stored), epsilon(source.dtype))
         is_whole = abs(share + largest - 1) <= 4 * rounding
-        return lambda dy, y: fma(
-            y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0
-        )
 
-    def usual(dy: Lanes, y: Lanes, mean: Lanes) -> Lanes:
-        return fma(y, dy - mean, 0)  # the 0 gives a masked element +0
+        def gradient(dy: Lanes, y: Lanes) -> Lanes:
+            return fma(y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0)
 
-    _backward(row, scores, 0, DOMINANT, term, usual, careful)
+        return gradient
 
 
-def log_softmax_bwd(row: Row, scores: Scores) -> None:
-    """Its inputs are dy and y."""
-    near = log(DOMINANT)
+class LogSoftmaxBackward(Backward):
+    absent, dominant = -inf, log(DOMINANT)
 
-    def term(dy: Lanes, y: Lanes) -> Lanes:
+    def term(self, dy: Lanes, y: Lanes) -> Lanes:
         return where(y == -inf, 0, dy)
 
-    def usual(dy: Lanes, y: Lanes, pull: Lanes) -> Lanes:
-        return fma(-exp(y), pull, dy)
+    def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
+        return fma(-exp(y), total, dy)
 
-    def careful(shrink: Lanes, largest: Lanes) -> Gradient:
+    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
         """With the others' dy apart, the dominant element needs no 1 - e^y."""
 
         def terms() -> tuple[Lanes, ...]:
-            y = row.read(1)
-            dy = term(row.read(0) * shrink, y)
-            return where(y > near, 0, dy), where(y > near, dy, 0), dy
+            y = self.y()
+            dy = self.term(self.dy() * shrink, y)
+            return where(y > self.dominant, 0, dy), where(y > self.dominant, dy, 0), dy
 
-        others, own, pull = row.reduce(terms, SUM, SUM, SUM)
+        others, own, total = self.row.reduce(terms, SUM, SUM, SUM)
 
         def gradient(dy: Lanes, y: Lanes) -> Lanes:
             def if_dominant() -> Lanes:
                 return fma(-dy, negative_expm1(y), -exp(y) * (others + (own - dy)))
 
-            return rarely((y > near) & (y <= 0), if_dominant, usual(dy, y, pull))
+            return rarely((y > self.dominant) & (y <= 0), if_dominant, self.usual(dy, y, total))
 
         return gradient
 
-    _backward(row, scores, -inf, near, term, usual, careful)
+
+def softmax_bwd(row: Row) -> None:
+    SoftmaxBackward(row).emit()
 
 
-def _backward(
-    row: Row,
-    scores: Scores,
-    masked: float,
-    dominant: float,
-    term: Gradient,
-    usual: Callable[[Lanes, Lanes, Lanes], Lanes],
-    careful: Callable[[Lanes, Lanes], Gradient],
-) -> None:
-    """The `usual` gradient takes the sum of the terms. Rows with a `dominant` y or a huge sum get
-    the `careful` one, of a dy that is shrunk if need be. For other rows the two are the same."""
-    if scores.span is not None:
-        row.limit(row.read(scores.span), row.read(scores.span + 1))
-    scale = 1 if scores.scale is None else row.read(scores.scale)
-    masks_itself = masked == 0  # a product with it is 0, so long as dy is finite
-    first = mul if masks_itself else term
-    total, largest = row.reduce(lambda: (first(row.read(0), y := row.read(1)), y), SUM, MAXIMUM)
-    is_odd = ~(abs(total) < LIFT)
-
-    def store(gradient: Gradient, is_masked: bool) -> None:
-        def value() -> Lanes:
-            dx = gradient(row.read(0), y := row.read(1))
-            return dx if is_masked else where(y == masked, 0, dx)
-
-        row.store(value)
-
-    def finish(is_careful: bool) -> None:
-        if not is_careful:
-            store(lambda dy, y: usual(dy, y, total) * scale, masks_itself and scores.scale is None)
-            return
-        (whole,) = amended(
-            row, is_odd, lambda: [row.sum(lambda: term(row.read(0), row.read(1)))], [total]
-        )
-        is_huge = ~(abs(whole) < LIFT)
-        shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
-        gradient = careful(shrink, largest)
-        store(lambda dy, y: gradient(dy * shrink, y) * scale * grow, False)
-
-    row.branch(is_odd | (largest > dominant), finish)
+def log_softmax_bwd(row: Row) -> None:
+    LogSoftmaxBackward(row).emit()

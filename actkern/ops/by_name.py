@@ -15,6 +15,7 @@ from ..containers.bound import Arguments, Options
 from ..declarations import elementwise_op, routine
 from ..definition import Argument, Default, Role
 from ..dispatch import Op
+from ..fusion.pullbacks import through_graph
 from ..fusion.stored import from_data, to_data
 from ..lanes import Lanes
 from ..lanes.row import Program
@@ -41,7 +42,7 @@ def _forwarded(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
     return inner.apply(arguments, out, options)
 
 
-@routine(containers=_forwarded, sparse=_forwarded, expands=_expanded)
+@routine(containers=_forwarded, sparse=_forwarded, expands=_expanded, passes=through_graph)
 def eltwise(
     alg: str,
     x: Operand,

@@ -16,11 +16,12 @@ from ..arrays.device_array import view
 from ..arrays.kinds import is_lazy, is_sparse
 from ..arrays.tensors import numpy_type
 from ..calls import checks, jobs, plans
+from ..calls.plans import Settings
 from ..calls.steps import Steps
 from ..containers import lazy, memory
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
-from ..dispatch import Op
+from ..dispatch import Op, Passes
 from ..kernels import matrix
 from ..lanes.row import Program
 from ..sparse.bands import diagonal_values
@@ -60,7 +61,17 @@ def _of_sparse(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
     return memory.lend("trace", add, (terms, out), target)
 
 
-@routine(containers=_of_containers, sparse=_of_sparse, accepts=dtypes.is_number)
+def _passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:
+    axis1, axis2, _, target = settings
+
+    def backward(saved: Values) -> Any:
+        dy, x, offset = saved
+        return trace_bwd(dy, tuple(x.shape), offset, axis1, axis2, target=target)
+
+    return Passes(op, (0, 1), backward)
+
+
+@routine(containers=_of_containers, sparse=_of_sparse, accepts=dtypes.is_number, passes=_passes)
 def trace(
     x: Operand,
     offset: Integer = 0,

@@ -3,195 +3,65 @@
 from __future__ import annotations
 
 import sys
-from typing import Any
+from functools import partial
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
 from .. import dtypes
-from ..annotations import Array, Axis, Operand, Reduction, Target
+from ..annotations import Axis, Reduction
 from ..arrays.device_array import DeviceArray
-from ..calls import checks, jobs, plans, rows
-from ..containers.rows.call import Form, Named, RowCall, Span
-from ..kernels import logsumexp as programs
+from ..calls import checks
+from ..calls.row_definition import PER_ROW, Given, Role, Span, Upstream, Whole
+from ..calls.row_planning import Rows
+from ..calls.rows import check_scalar, other_axes
+from ..containers.rows.call import RowCall
+from ..kernels import losses as programs
 from ..lanes.row import Program
 from ..lanes.values import INDEX
-from ..targets.job import Count, Index, Input, Job, Output, Plan, Stride, Values
+from ..targets.job import Count, Index, Input, Job, Output, Source, Stride
 from ..targets.walk import type_of
-from .log_sums import upstream
-from .row_op import row_op
+from .log_sums import LOG_SUM
+from .row_op import gradient_of, row_op
 
 REDUCTIONS = ("mean", "sum", "none")
-SETTINGS = ("axis", "ignore_index", "label_smoothing", "reduction", "target")
+SETTINGS = ("axis", "ignore_index", "label_smoothing", "reduction", "dtype", "target")
+CLASSES = Role(Span.PER_ROW, broadcasts=False, dtype=INDEX)
+PROBABILITIES = Role(Span.WHOLE, decides_type=True, broadcasts=False)
 
 
-def _form(given: Named) -> Form:
-    logits, labels = (checks.shape_of(given[name]) for name in ("logits", "labels"))
-    spans = {"logits": Span.ALL, "labels": Span.ALL if len(labels) == len(logits) else Span.OTHERS}
-    losses, by_rows = (
-        (Span.OTHERS, None) if given.get("reduction") == "none" else (Span.NONE, _lazy_total)
+def _role_of_labels(given: Given) -> Role:
+    """Floats are probabilities. A table has no one type, so there the shape tells."""
+    labels, logits = given.get("labels"), given.get("logits")
+    dtype = float if isinstance(labels, float) else getattr(labels, "dtype", None)
+    if isinstance(dtype, np.dtype | type):
+        return PROBABILITIES if dtypes.is_float(dtypes.native(np.dtype(dtype))) else CLASSES
+    return (
+        PROBABILITIES if len(checks.shape_of(labels)) == len(checks.shape_of(logits)) else CLASSES
     )
-    return Form(spans | {"dy": losses}, (Span.ALL if "dy" in given else losses,), _without, by_rows)
 
 
-@row_op(_form, in_njit=False)
-def cross_entropy(
-    logits: Operand,
-    labels: Operand,
-    *,
-    axis: Axis = -1,
-    ignore_index: int = -100,
-    label_smoothing: float = 0,
-    reduction: Reduction = "mean",
-    out: Array | None = None,
-    target: Target = None,
-) -> Plan:
-    """The negative log-likelihood of the `labels` under the softmax of the `logits`.
-
-    `labels` are integer classes, or probabilities of the logits' shape.
-
-    >>> cross_entropy([[2.0, 0, -1], [9, 0, 0]], [0, -100], label_smoothing=0.25).round(6)
-    np.float64(0.586513)
-    """
-    return _plan((logits, labels, out), (axis, ignore_index, label_smoothing, reduction, target))
+def _role_of_loss(given: Given) -> Role:
+    return PER_ROW if given["reduction"] == "none" else Role(Span.SCALAR, decides_type=True)
 
 
-@row_op(_form, in_njit=False)
-def cross_entropy_bwd(
-    dy: Operand,
-    logits: Operand,
-    labels: Operand,
-    *,
-    axis: Axis = -1,
-    ignore_index: int = -100,
-    label_smoothing: float = 0,
-    reduction: Reduction = "mean",
-    out: Array | None = None,
-    target: Target = None,
-) -> Plan:
-    """The gradient of `cross_entropy` for the logits."""
-    values = dy, logits, labels, out
-    return _plan(values, (axis, ignore_index, label_smoothing, reduction, target))
+Labels: TypeAlias = Annotated[Any, _role_of_labels]
 
 
-def _plan(values: Values, settings: plans.Settings, has_mask: bool = False) -> Plan:
-    """The `values` are any dy, the logits, the labels, any mask of the logits, and `out`."""
-    (*given, out), (axis, ignored, smoothing, reduction, target) = values, settings
-    first = len(given) - 2 - has_mask  # the place of the logits
-    name, logits, labels = "cross_entropy" + "_bwd" * first, given[first], given[first + 1]
-    ignored, smoothing = _checked_settings(name, ignored, smoothing, reduction)
-    checks.check_real(name, "labels", labels)
-    are_classes = not dtypes.is_float(dtypes.native(type_of(labels)))
-    operands = {"dy": given[0]} if first else {}
-    operands |= {"logits": logits} | ({} if are_classes else {"labels": labels})
-    result, shape = rows.float_type(name, operands), checks.shape_of(logits)
-    compute, row = dtypes.compute_type(result), _class_axis(name, axis, shape, labels, are_classes)
-    others = rows.other_axes(len(shape), (row,))
-    is_summed = reduction != "none" and not first
-
-    # The plan appends three values: how many rows a mean is over, the smoothing, and the ignored.
-    count = len(given)
-    inputs: list[Any] = [Input(first, result)]
-    inputs += [Input(first + 1, INDEX, others) if are_classes else Input(first + 1, result)]
-    inputs += [
-        Count((row,)),
-        Input(count, INDEX),
-        Input(count + 1, compute),
-        Input(count + 2, INDEX),
-    ]
-    if reduction == "mean" and not (are_classes or has_mask):
-        inputs[programs.ROWS] = Count(tuple(filter(None, others)))
-    if first:
-        losses = () if reduction != "none" else others
-        inputs += [upstream(name, given[0], compute, shape, losses), *Index.along((row,), shape)]
-    else:
-        start = Input(first, result, rows.other_axes(len(shape), (row,), keepdims=True))
-        inputs += [start, Stride(first, len(shape) + row)]
-    mask = rows.add_mask(name, inputs, count - 1, given[-1] if has_mask else True)
-    options = programs.Labels(are_classes, smoothing != 0, mask)
-    program = Program(programs.cross_entropy, labels=options, is_summed=is_summed)
-    program = Program(programs.cross_entropy_bwd, labels=options) if first else program
-    axes = None if first else () if is_summed else others
-    made = shape if axes is None else rows.extents(shape, axes)
-    output = rows.output(name, out, count + 3, made, result, axes)
-    outputs, sums = ((), (Output(compute, (), None, result),)) if is_summed else ((output,), ())
-    job = Job(program, compute, tuple(inputs), outputs, target, sums=sums, row=(row,))
-    launch = plans.runner(jobs.plan, job)
-    counted = _counter(name, labels, ignored, target) if are_classes else lambda *_: 1
-    is_mean, is_copied = reduction == "mean", is_summed and out is not None
-
-    def run(values: Values) -> Any:
-        valid = counted(values[first + 1], values[first].shape[row])
-        if has_mask and not are_classes:
-            valid = np.count_nonzero(values[-2].any(row))
-        extras = valid if is_mean else 1, smoothing, ignored
-        y = launch((*values[:-1], *extras, None if is_copied else values[-1]))
-        if is_copied:
-            jobs.copy(y, y := values[-1], target=target)
-        return y
-
-    return run
+def _hide(given: Given, hidden: np.ndarray) -> Given:
+    """A row is ignored if nothing is left of it, or if its class is hidden."""
+    labels, axis = np.asarray(given["labels"]), given["axis"]
+    if labels.dtype.kind not in "iu" or not hidden.size or labels.shape != hidden.all(axis).shape:
+        return given
+    is_class = (labels >= 0) & (labels < hidden.shape[axis])
+    places = np.expand_dims(np.where(is_class, labels, 0), axis)
+    hidden |= np.take_along_axis(hidden, places, axis) & np.expand_dims(is_class, axis)
+    ignored = checks.as_integer("cross_entropy", "ignore_index", given["ignore_index"])
+    return {**given, "labels": np.where(hidden.all(axis), ignored, labels.astype(INDEX))}
 
 
-def _counter(name: str, labels: Any, ignored: int, target: Target) -> Any:
-    """What counts the labels that are not ignored. On the CPU it also checks them."""
-    row = tuple(range(-len(checks.shape_of(labels)) or -1, 0))
-    inputs, outputs = tuple(Input(i, INDEX) for i in range(3)), (Output(INDEX, ()),) * 2
-    is_on_gpu = target == "cuda" or type(labels) is DeviceArray
-    job = Job(Program(programs.census), INDEX, inputs, outputs, target, row=row, weight=0)
-    launch = plans.runner(jobs.plan, job)
-
-    def count(labels: Any, classes: int) -> Any:
-        valid, wild = launch((labels, classes, ignored, None))
-        if not is_on_gpu and wild:
-            flat = np.ravel(labels)
-            found = flat[(flat != ignored) & ((flat < 0) | (flat >= classes))][0]
-            raise ValueError(f"{name}: a label is {found}, but there are {classes} classes")
-        return valid
-
-    return count
-
-
-def _checked_settings(name: str, ignored: Any, smoothing: Any, reduction: Any) -> tuple[int, float]:
-    checks.check_choice(name, "reduction", reduction, REDUCTIONS)
-    rows.check_scalar(name, "label_smoothing", smoothing)
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"{name}: label_smoothing is {smoothing}; it must be from 0 to 1")
-    return checks.as_integer(name, "ignore_index", ignored), float(smoothing)
-
-
-def _class_axis(
-    name: str, axis: Any, shape: tuple[int, ...], labels: Any, are_classes: bool
-) -> int:
-    (row,) = rows.row_axes(name, checks.as_integer(name, "axis", axis), len(shape))
-    if not (shape and shape[row]):
-        raise ValueError(f"{name}: the logits have shape {shape}, with no classes along the axis")
-    if type_of(labels) == jobs.BOOL:
-        raise TypeError(f"{name}: labels has type bool; it takes integers, or floats")
-    wanted = rows.extents(shape, rows.other_axes(len(shape), (row,))) if are_classes else shape
-    if (own := checks.shape_of(labels)) != wanted:
-        kind = "integer labels" if are_classes else "probabilities"
-        raise ValueError(f"{name}: for logits of shape {shape}, {kind} need {wanted}, not {own}")
-    return row
-
-
-def _without(call: RowCall, hidden: Any, out: Any) -> Any:
-    """A row is ignored if nothing is left of it, or its class is hidden."""
-    *given, labels = (call.given[name] for name in call.op.rules.arguments)
-    given[-1], labels = np.asarray(given[-1]), np.asarray(labels)
-    settings = tuple(map(call.setting, SETTINGS))
-    _plan((*given, labels, hidden, out), settings, has_mask=True)  # for its checks
-    if labels.dtype.kind in "iu":
-        axis, ignored = settings[:2]
-        is_class = (labels >= 0) & (labels < hidden.shape[axis])
-        chosen = np.take_along_axis(hidden, np.expand_dims(labels * is_class, axis), axis)
-        hidden |= chosen & np.expand_dims(is_class, axis)
-        labels = np.where(hidden.all(axis), ignored, labels.astype(INDEX))
-    values = *given, labels, ~hidden, out
-    return _plan(values, settings, has_mask=True)(values)
-
-
-def _lazy_total(call: RowCall, dtype: np.dtype) -> Any:
-    """Dask's sum or mean of the rows' losses, or its gradient."""
+def _total_by_rows(call: RowCall, dtype: np.dtype) -> Any:
+    """Gives Dask's sum or mean of the rows' losses, or the gradient of that."""
     dask, logits, labels = sys.modules["dask.array"], call.given["logits"], call.given["labels"]
     settings = {name: call.setting(name) for name in SETTINGS} | {"reduction": "none"}
     losses, count = cross_entropy(logits, labels, **settings), 1
@@ -200,9 +70,139 @@ def _lazy_total(call: RowCall, dtype: np.dtype) -> Any:
         if np.result_type(labels).kind in "iu":
             counts &= labels != settings["ignore_index"]
         # Asked first, since otherwise a gradient need not wait for the losses.
-        if any(np.ma.isMaskedArray(getattr(each, "_meta", each)) for each in (logits, labels)):
+        if any(np.ma.isMaskedArray(getattr(array, "_meta", array)) for array in (logits, labels)):
             counts = dask.ma.filled(counts & ~dask.ma.getmaskarray(losses), False)
         count = dask.maximum(counts.sum(), 1)
     if "dy" in call.given:
         return call(dy=dask.asarray(call.given["dy"] / count).astype(dtype), reduction="none")
     return (dask.ma.filled(losses, 0).sum(dtype=dtypes.wide_type(dtype)) / count).astype(dtype)
+
+
+@row_op(
+    _role_of_loss,
+    saves=LOG_SUM | {"divisor": Span.PER_ROW},
+    in_njit=False,
+    hide=_hide,
+    total_by_rows=_total_by_rows,
+)
+def cross_entropy(
+    rows: Rows,
+    logits: Whole,
+    labels: Labels,
+    *,
+    axis: Axis = -1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0,
+    reduction: Reduction = "mean",
+) -> Program:
+    """The negative log-likelihood of the `labels` under the softmax of the `logits`.
+
+    `labels` are integer classes, or probabilities of the logits' shape.
+
+    >>> cross_entropy([[2.0, 0, -1], [9, 0, 0]], [0, -100], label_smoothing=0.25).round(6)
+    np.float64(0.586513)
+    """
+    _add_inputs(rows, labels, axis, ignore_index, label_smoothing, reduction)
+    if "ignored" in rows.inputs:
+        # The program finds its label's logit from the row's first.
+        position, ndim = rows.position("logits"), len(rows.shape)
+        rows.inputs["first_logit"] = Input(position, rows.dtype, other_axes(ndim, rows.axes, True))
+        rows.inputs["stride"] = Stride(position, ndim + rows.axes[0])
+    return Program(programs.cross_entropy, is_summed=reduction != "none")
+
+
+@gradient_of(cross_entropy, "logits", also_serves={"labels": ()})
+def cross_entropy_bwd(
+    rows: Rows,
+    dy: Upstream,
+    logits: Whole,
+    labels: Labels,
+    *,
+    axis: Axis = -1,
+    ignore_index: int = -100,
+    label_smoothing: float = 0,
+    reduction: Reduction = "mean",
+) -> Program:
+    """The gradient of `cross_entropy` for the logits."""
+    _add_inputs(rows, labels, axis, ignore_index, label_smoothing, reduction)
+    return Program(programs.cross_entropy_bwd)
+
+
+def _add_inputs(
+    rows: Rows, labels: Any, axis: Any, ignore_index: Any, smoothing: Any, reduction: Any
+) -> None:
+    """Checks the call, and adds the inputs that both programs take beside the operands."""
+    name, inputs = rows.name, rows.inputs
+    checks.as_integer(name, "axis", axis)
+    checks.check_choice(name, "reduction", reduction, REDUCTIONS)
+    check_scalar(name, "label_smoothing", smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"{name}: label_smoothing is {smoothing}; it must be from 0 to 1")
+    ignored = checks.as_integer(name, "ignore_index", ignore_index)
+    are_classes = _check_labels(rows, labels)
+
+    inputs["classes"] = Count(rows.axes)
+    if smoothing:
+        inputs["smoothing"] = Input(rows.steps.constant(float(smoothing)), rows.compute)
+    if are_classes:
+        inputs["ignored"] = Input(rows.steps.constant(ignored), INDEX)
+        (inputs["class"],) = Index.along(rows.axes, rows.shape)
+    if rows.has("divisor"):  # the forward pass has checked the labels, and counted them
+        return
+    is_on_cpu = rows.target != "cuda" and type(labels) is not DeviceArray
+    if are_classes and (is_on_cpu or reduction == "mean"):
+        inputs["rows"] = _count_labels(rows, ignored, is_checked=is_on_cpu)
+    if reduction != "mean":
+        inputs["rows"] = Count(())
+    elif not are_classes:
+        inputs["rows"] = _count_rows(rows)
+
+
+def _check_labels(rows: Rows, labels: Any) -> bool:
+    """Tells if they are classes."""
+    name, shape = rows.name, rows.shape
+    if not (shape and shape[rows.axes[0]]):
+        raise ValueError(f"{name}: the logits have shape {shape}, with no classes along the axis")
+    if type_of(labels).kind == "b":
+        raise TypeError(f"{name}: labels has type bool; it takes integers, or floats")
+    are_classes = type_of(labels).kind in "iu"
+    own, wanted = checks.shape_of(labels), rows.shape_of(Span.PER_ROW) if are_classes else shape
+    if own != wanted:
+        kind = "integer labels" if are_classes else "probabilities"
+        raise ValueError(f"{name}: for logits of shape {shape}, {kind} need {wanted}, not {own}")
+    return are_classes
+
+
+def _count_labels(rows: Rows, ignored: int, is_checked: bool) -> Input:
+    """Counts those that are not ignored. To check them on a GPU, the host would have to wait."""
+    labels, classes = rows.position("labels"), rows.steps.size(rows.position("logits"), *rows.axes)
+    inputs = {
+        "labels": Input(labels, INDEX),
+        "classes": Input(classes, INDEX),
+        "ignored": rows.inputs["ignored"],
+    }
+    outputs = dict.fromkeys(("counted", "out_of_range"), Output(INDEX, ()))
+    every_axis = tuple(range(-max(len(rows.shape) - 1, 1), 0))
+    fields: dict[str, Any] = {"target": rows.target, "row": every_axis, "weight": 0}
+    job = Job.named(Program(programs.count_labels), INDEX, inputs, outputs, **fields)
+    counted, out_of_range = rows.steps.launch(job)
+    if is_checked:
+        rows.steps.check(partial(_check_range, rows.name, ignored), out_of_range, labels, classes)
+    return Input(counted, INDEX)
+
+
+def _check_range(name: str, ignored: int, out_of_range: int, labels: Any, classes: int) -> None:
+    if out_of_range:
+        flat = np.ravel(labels)
+        found = flat[(flat != ignored) & ((flat < 0) | (flat >= classes))][0]
+        raise ValueError(f"{name}: a label is {found}, but there are {classes} classes")
+
+
+def _count_rows(rows: Rows) -> Source:
+    """Counts the rows of which something takes part."""
+    if not rows.has("where"):
+        return Count(tuple(axis for axis in rows.axes_of(Span.PER_ROW) if axis is not None))
+    inputs, sums = {"where": rows.inputs["where"]}, {"counted": Output(INDEX, ())}
+    fields = {"target": rows.target, "row": rows.axes}
+    job = Job.named(Program(programs.count_rows), INDEX, inputs, {}, sums, **fields)
+    return Input(rows.steps.launch(job)[0], INDEX)

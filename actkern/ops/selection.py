@@ -19,6 +19,7 @@ from ..containers import lazy, protocols
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
 from ..dispatch import Op
+from ..fusion.pullbacks import through_graph
 from ..kernels import matrix
 from ..lanes import Lanes
 from ..lanes import where as choose
@@ -33,7 +34,7 @@ def _of_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> 
     return NotImplemented
 
 
-@routine(containers=_of_containers, accepts=dtypes.is_number)
+@routine(containers=_of_containers, accepts=dtypes.is_number, passes=through_graph)
 def where(
     cond: Operand, x: Operand, y: Operand, *, out: Array | None = None, target: Target = None
 ) -> Plan:

@@ -14,11 +14,12 @@ from ..annotations import Array, Integer, Operand, Target
 from ..arrays.device_array import broadcast
 from ..arrays.kinds import is_lazy
 from ..calls import checks, jobs
+from ..calls.plans import Settings
 from ..calls.steps import Steps
 from ..containers import lazy
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
-from ..dispatch import Op
+from ..dispatch import Op, Passes
 from ..kernels import matrix
 from ..lanes.row import Program
 from ..lanes.values import INDEX
@@ -60,7 +61,14 @@ def _of_sparse(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
     )
 
 
-_triangle_op = routine(containers=_of_lazy, sparse=_of_sparse, accepts=dtypes.is_number)
+def _passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:
+    """The gradient is the same call, with dy in the place of x."""
+    return Passes(op, tuple(range(1, len(values))), op.runner(settings))
+
+
+_triangle_op = routine(
+    containers=_of_lazy, sparse=_of_sparse, accepts=dtypes.is_number, passes=_passes
+)
 
 
 @_triangle_op

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import count
 from math import prod
 from typing import Any
 
@@ -55,7 +56,7 @@ def _by_rows(
         result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
         rows.check_scalar(name, "scale", scale)
         longest = 1 << int(np.diff(pointers).max(initial=1)).bit_length()
-        job = _job(program, len(arrays), result, longest, target)
+        job = _job(program, result, longest, target)
         return jobs.run(job, (*arrays, scale, pointers[:-1], pointers[1:], None))
 
     scale = np.asarray(scale) if isinstance(scale, list | tuple) else scale
@@ -68,20 +69,16 @@ def _by_rows(
 
 
 @lru_cache(maxsize=256)
-def _job(program: Any, count: int, result: np.dtype, longest: int, target: Target) -> Job:
+def _job(program: Any, dtype: np.dtype, longest: int, target: Target) -> Job:
     """Each row is the whole array, with its own start and stop."""
-    compute, scores = dtypes.compute_type(result), programs.Scores(scale=count, span=count + 1)
-    inputs = [*(Input(i, result) for i in range(count)), Input(count, compute)]
-    inputs += [Input(count + i, INDEX, (-2,)) for i in (1, 2)]
-    options: dict[str, Any] = {"row": (-1,), "limits": True, "longest": longest}
-    return Job(
-        Program(program, scores=scores),
-        compute,
-        tuple(inputs),
-        (Output(result, (-1,)),),
-        target,
-        **options,
-    )
+    arrays, result = (("x",), "y") if program is programs.softmax else (("dy", "y"), "dx")
+    compute, position = dtypes.compute_type(dtype), count()
+    inputs = {name: Input(next(position), dtype) for name in arrays}
+    inputs["scale"] = Input(next(position), compute)
+    inputs |= {name: Input(next(position), INDEX, (-2,)) for name in ("start", "stop")}
+    outputs = {result: Output(dtype, (-1,))}
+    fields: dict[str, Any] = {"target": target, "row": (-1,), "limits": True, "longest": longest}
+    return Job.named(Program(program), compute, inputs, outputs, **fields)
 
 
 def _rows_of(pattern: Pattern) -> tuple[np.ndarray, np.ndarray | None]:
@@ -94,7 +91,8 @@ def _rows_of(pattern: Pattern) -> tuple[np.ndarray, np.ndarray | None]:
     keys = leading[0] if len(leading) == 1 else sort_keys(pattern.shape[:-1], tuple(leading))[0]
     order = None
     if not (pattern.is_canonical and pattern.format == "coo"):
-        if (count := prod(pattern.shape[:-1])) <= len(last):
-            return grouped(keys, count)
+        row_count = prod(pattern.shape[:-1])
+        if row_count <= len(last):
+            return grouped(keys, row_count)
         keys, order = sorted_with_order(keys.astype(np.int64))
     return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]])), order

@@ -2,32 +2,13 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from enum import Enum, auto
-from typing import Any, NamedTuple
+from typing import Any
 
 from ...calls import rows
+from ...calls.row_definition import Role, RowDefinition, Span
 from ...targets.job import Axes
 
 Named = dict[str, Any]
-
-
-class Span(Enum):
-    """Which of the main operand's axes an array has."""
-
-    ALL = auto()
-    ROW = auto()  # as a norm's weight has
-    OTHERS = auto()  # a value for each row
-    NONE = auto()
-
-
-class Form(NamedTuple):
-    operands: dict[str, Span]  # the main one first
-    results: tuple[Span, ...]
-    # The plain call without the elements of a mask, to which it may add. It takes the call, the
-    # mask and `out`.
-    without: Callable[["RowCall", Any, Any], Any]
-    # For Dask, where rows depend on each other. It takes the call and the result's type.
-    by_rows: Callable[["RowCall", Any], Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -35,8 +16,30 @@ class RowCall:
     """It pickles, for another library to call on its chunks."""
 
     op: Any
-    form: Form
     given: Named  # the arguments and the options
+    roles: dict[str, Role]  # of the arrays among them, with dy after the others
+    results: tuple[Span, ...]
+
+    @classmethod
+    def of(cls, op: Any, given: Named) -> "RowCall":
+        definition = op.rules.row_definition
+        names = sorted(given.keys() & definition.operands, key=definition.rank)
+        roles = {name: definition.role(name, given) for name in names}
+        arrays = {k: role for k, role in roles.items() if role.span is not Span.SCALAR or k == "dy"}
+        results = tuple(definition.role(name, given).span for name in definition.results)
+        return cls(op, given, arrays, results)
+
+    @property
+    def definition(self) -> RowDefinition:
+        return self.op.rules.row_definition
+
+    @property
+    def is_totalled(self) -> bool:
+        """Tells if the forward result is one value for all the rows."""
+        return self.definition.role("y", self.given).span is Span.SCALAR
+
+    def span(self, name: str) -> Span:
+        return self.roles[name].span
 
     def __call__(self, out: Any = None, **changes: Any) -> Any:
         given = self.given | changes
@@ -47,7 +50,7 @@ class RowCall:
         return replace(self, given=self.given | changes)
 
     def taking(self, names: Mapping[str, Any]) -> Callable[..., Any]:
-        """A function of those operands, which holds none of their present values."""
+        """Gives a function of those operands, which holds none of their present values."""
         return _Positional(self.changed(**dict.fromkeys(names)), tuple(names))
 
     @property
@@ -56,10 +59,10 @@ class RowCall:
 
     @property
     def operands(self) -> Named:
-        return {name: self.given[name] for name in self.form.operands if name in self.given}
+        return {name: self.given[name] for name in self.roles}
 
     def whole(self, operands: Named) -> Named:
-        return {k: v for k, v in operands.items() if self.form.operands[k] is Span.ALL}
+        return {k: v for k, v in operands.items() if self.span(k) is Span.WHOLE}
 
     def setting(self, name: str) -> Any:
         known = self.op.__signature__.parameters
@@ -69,15 +72,12 @@ class RowCall:
         return rows.row_axes(self.name, self.setting("axis"), ndim)
 
     def axes(self, span: Span, ndim: int) -> Axes:
-        every, row = tuple(range(-ndim, 0)), self.row(ndim)
-        if span is Span.OTHERS:
-            return rows.other_axes(ndim, row, self.setting("keepdims"))
-        return {Span.ALL: every, Span.ROW: row[:ndim], Span.NONE: ()}[span]
+        return span.axes(ndim, self.row(ndim), self.setting("keepdims"))
 
     def each_result(self, finish: Callable[[Any, Span], Any], results: Any) -> Any:
-        if len(self.form.results) == 1:
-            return finish(results, *self.form.results)
-        return tuple(map(finish, results, self.form.results))
+        if len(self.results) == 1:
+            return finish(results, *self.results)
+        return tuple(map(finish, results, self.results))
 
 
 @dataclass(frozen=True)

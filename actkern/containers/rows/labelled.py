@@ -7,24 +7,29 @@ import numpy as np
 
 from ... import dtypes
 from ...arrays.kinds import is_instance
+from ...calls.row_definition import Span
 from .. import tables
-from .call import RowCall, Span
+from .call import RowCall
 
 
 def on_datasets(call: RowCall) -> Any:
     xarray = sys.modules["xarray"]
     sets = {name: a for name, a in call.operands.items() if isinstance(a, xarray.Dataset)}
     model = next(iter(sets.values()))
-    if any({*each.data_vars} != {*model.data_vars} for each in sets.values()):
+    if any({*other.data_vars} != {*model.data_vars} for other in sets.values()):
         raise ValueError(f"{call.name}: the Datasets must have the same variables")
     results = {key: call(**{name: a[key] for name, a in sets.items()}) for key in model.data_vars}
 
     def finish(variables: Any, span: Span) -> Any:
-        return (model if span is Span.ALL else xarray.Dataset(attrs=model.attrs)).assign(variables)
+        return (model if span is Span.WHOLE else xarray.Dataset(attrs=model.attrs)).assign(
+            variables
+        )
 
-    count = len(call.form.results)
-    by_result = [{key: r[i] for key, r in results.items()} for i in range(count * (count > 1))]
-    return call.each_result(finish, by_result or results)
+    count = len(call.results)
+    if count == 1:
+        return call.each_result(finish, results)
+    by_result = [{key: result[i] for key, result in results.items()} for i in range(count)]
+    return call.each_result(finish, by_result)
 
 
 def on_data_arrays(call: RowCall) -> Any:
@@ -34,23 +39,22 @@ def on_data_arrays(call: RowCall) -> Any:
     if not (whole := [*call.whole(arrays).values()]):
         return call(**{name: array.data for name, array in arrays.items()})
     model, main = whole[0], next(iter(call.whole(arrays)))
-    if (axis := call.setting("axis")) is not None:
-        places = [
-            _position(call, each, model) for each in (axis if type(axis) is tuple else [axis])
-        ]
+    axis = call.setting("axis")
+    if axis is not None:
+        places = [_position(call, one, model) for one in (axis if type(axis) is tuple else [axis])]
         row = call.changed(axis=tuple(places)).row(model.ndim)
         call = call.changed(axis=row if type(axis) is tuple else row[0])
     added = dict.fromkeys(dim for array in whole for dim in array.dims if dim not in model.dims)
     frame = (*added, *model.dims)
 
     def dims_of(span: Span) -> tuple[list[Any], list[Any]]:
-        """With those that `keepdims` leaves one element long, and without."""
+        """Lists them with those that `keepdims` leaves one element long, and then without."""
         axes = call.axes(span, len(frame))
         own = [frame[axis] for axis in axes if axis is not None]
         return [*frame] if None in axes else own, own
 
     for name, array in arrays.items():
-        dims, own = dims_of(call.form.operands[name])
+        dims, own = dims_of(call.span(name))
         if not {*array.dims} <= {*dims}:
             raise ValueError(f"{call.name}: {name} has dimensions {array.dims}, not {(*dims,)}")
         arrays[name] = array.squeeze([dim for dim in array.dims if dim not in own], drop=True)
@@ -64,8 +68,9 @@ def on_data_arrays(call: RowCall) -> Any:
         kept = {key: c for key, c in coords.items() if {*c.dims} <= {*own}}
         return xarray.DataArray(values, kept, dims, model.name, model.attrs)
 
-    spans = call.form.operands
-    data = {name: a.variable.set_dims(dims_of(spans[name])[0]).data for name, a in arrays.items()}
+    data = {
+        name: a.variable.set_dims(dims_of(call.span(name))[0]).data for name, a in arrays.items()
+    }
     return call.each_result(finish, call(**data))
 
 
@@ -93,19 +98,19 @@ def on_tables(call: RowCall) -> Any:
             raise ValueError(
                 f"{call.name}: shape {values.shape} must broadcast to the table's {shape}"
             )
-        if span is Span.ALL:
+        if span is Span.WHOLE:
             return tables.like(model, values, _column_types(call, model, values.dtype))
         blank = (pandas.Series, pandas.DataFrame)[len(axes) - 1](0.0, *axes)
         return tables.like(blank, values, [values.dtype] * len(tables.column_types(blank)))
 
     for name, table in given.items():
-        given[name] = _aligned(call.name, table, labels(call.form.operands[name]))
+        given[name] = _aligned(call.name, table, labels(call.span(name)))
     call = call.changed(**given)
     return call.each_result(finish, call(**{name: _values(a) for name, a in given.items()}))
 
 
 def on_polars(call: RowCall) -> Any:
-    """As pandas' Series, with no labels to match."""
+    """They are like pandas' Series, with no labels to match."""
     given = {k: a for k, a in call.operands.items() if is_instance(a, "polars", "Series")}
     model = next(iter(call.whole(given).values()), None)
 

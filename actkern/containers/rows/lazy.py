@@ -9,9 +9,11 @@ import numpy as np
 from ... import dtypes
 from ...arrays.kinds import is_instance, is_scalar
 from ...calls import checks, rows
+from ...calls.row_definition import Span
+from ...lanes.values import INDEX
 from .. import tables
 from ..lazy import is_dask
-from .call import RowCall, Span
+from .call import RowCall
 
 
 def on_arrays(call: RowCall) -> Any:
@@ -20,7 +22,9 @@ def on_arrays(call: RowCall) -> Any:
         raise TypeError(f"{call.name}: a table cannot go with a Dask array; pass it as an array")
     # A class is checked against the number of them, which the trial call below does not have.
     arrays = {
-        k: dask.asarray(a) for k, a in call.operands.items() if k == "labels" or not is_scalar(a)
+        name: dask.asarray(value)
+        for name, value in call.operands.items()
+        if call.roles[name].dtype == INDEX or not is_scalar(value)
     }
     if any(np.isnan(array.size) for array in arrays.values()):
         raise ValueError(f"{call.name}: a Dask array's size is unknown; call compute_chunk_sizes()")
@@ -29,24 +33,25 @@ def on_arrays(call: RowCall) -> Any:
     samples = call(
         **{name: np.zeros_like(a._meta, shape=[1] * a.ndim) for name, a in arrays.items()}
     )
-    if call.form.by_rows:
-        return call.form.by_rows(call.changed(**arrays), samples.dtype)
-    if alignment := rows.causal_alignment(call.name, call.setting("causal") or False, shape):
+    if call.is_totalled and call.definition.total_by_rows:
+        return call.definition.total_by_rows(call.changed(**arrays), samples.dtype)
+    alignment = rows.causal_alignment(call.name, call.setting("causal") or False, shape)
+    if alignment:
         # A chunk does not know where in the matrix it lies.
         queries, keys = (dask.arange(extent) for extent in shape[-2:])
-        ahead = (shape[-1] - shape[-2]) * (alignment == "lower_right")
+        ahead = shape[-1] - shape[-2] if alignment == "lower_right" else 0
         where = arrays.get("where", call.setting("where"))
         arrays["where"] = (where != 0) & (keys <= queries[:, None] + ahead)
-        call = call.changed(causal=False)
+        call = RowCall.of(call.op, call.given | {"causal": False, "where": True})
 
     def indices(span: Span) -> tuple[int, ...]:
         """An axis that `keepdims` leaves gets an index of its own."""
         return tuple(i if axis is None else axis for i, axis in enumerate(call.axes(span, ndim)))
 
     def joined(name: str) -> tuple[Any, Any]:
-        array, span = arrays[name], call.form.operands[name]
+        array, span = arrays[name], call.span(name)
         wanted = rows.extents(shape, call.axes(span, ndim))
-        may_broadcast = name != "labels" and (span is not Span.ROW or not array.ndim)
+        may_broadcast = call.roles[name].broadcasts or (span is Span.ALONG_ROW and not array.ndim)
         if not (checks.broadcasts_to if may_broadcast else eq)(array.shape, wanted):
             raise ValueError(f"{call.name}: {name} has shape {array.shape}, not {wanted}")
         array, index = dask.broadcast_to(array, wanted), indices(span)
@@ -55,7 +60,7 @@ def on_arrays(call: RowCall) -> Any:
             array = array.rechunk(tuple(-1 if axis in row else "auto" for axis in index))
         return array, index
 
-    every, pairs = indices(Span.ALL), [part for name in arrays for part in joined(name)]
+    every, pairs = indices(Span.WHOLE), [part for name in arrays for part in joined(name)]
     meta = np.empty([0] * ndim)
     kernel, token = call.taking(arrays), f"actkern_{call.name}"
 
@@ -64,8 +69,8 @@ def on_arrays(call: RowCall) -> Any:
         settings = {"new_axes": new_axes, "concatenate": True, "meta": meta, "token": token}
         return dask.blockwise(function, index, *operands, **settings)
 
-    if len(call.form.results) == 1:
-        return blockwise(kernel, indices(*call.form.results), *pairs, meta=np.asanyarray(samples))
+    if len(call.results) == 1:
+        return blockwise(kernel, indices(*call.results), *pairs, meta=np.asanyarray(samples))
     # A gradient, and then the sums over each chunk's rows.
     together = blockwise(kernel, every, *pairs, meta=meta)
     others = tuple(axis for axis in every if axis not in row)
@@ -86,7 +91,7 @@ def _part(results: Any, i: int, new_axes: tuple[int, ...]) -> Any:
 
 
 def on_tables(call: RowCall) -> Any:
-    dask, spans = sys.modules["dask.dataframe"], call.form.operands
+    dask = sys.modules["dask.dataframe"]
     lazy = {k: a for k, a in call.operands.items() if _is_table(a) or (is_dask(a) and not a.ndim)}
     model = max(lazy.values(), key=np.ndim)
 
@@ -97,17 +102,17 @@ def on_tables(call: RowCall) -> Any:
         if is_dask(value):
             return value.dtype.type(0)
         meta = value._meta
-        return meta.reindex(model.columns, fill_value=0) if is_by_column(spans[name]) else meta
+        return meta.reindex(model.columns, fill_value=0) if is_by_column(call.span(name)) else meta
 
     for name, value in call.operands.items():
-        if not (name in lazy or is_scalar(value) or is_by_column(spans[name])):
+        if not (name in lazy or is_scalar(value) or is_by_column(call.span(name))):
             raise TypeError(f"{call.name}: a Dask table goes only with another, or a scalar")
     trial = call.changed(causal="upper_left") if call.setting("causal") else call
     samples, kernel = trial(**{k: sample(k, a) for k, a in lazy.items()}), call.taking(lazy)
 
     # Only a row of a frame lies within one partition, which does not know its place for `causal`.
-    is_local = is_by_column(Span.ROW) and not (call.setting("causal") or call.form.by_rows)
-    crosses_rows = Span.ROW in (*call.form.results, *map(spans.get, lazy))
+    is_local = is_by_column(Span.ALONG_ROW) and not (call.setting("causal") or call.is_totalled)
+    crosses_rows = Span.ALONG_ROW in (*call.results, *map(call.span, lazy))
     are_aligned = all(_is_table(a) and a.divisions == model.divisions for a in lazy.values())
     if is_local and are_aligned and not crosses_rows:
         return dask.map_partitions(kernel, *lazy.values(), meta=samples)
@@ -121,9 +126,9 @@ def on_tables(call: RowCall) -> Any:
         return dask.from_delayed([delayed], meta.iloc[:0], ends, verify_meta=False)
 
     delayed = sys.modules["dask"].delayed(kernel, pure=True)(*lazy.values())
-    if len(call.form.results) == 1:
+    if len(call.results) == 1:
         return call.each_result(finish, (delayed, samples))
-    return call.each_result(finish, [(delayed[i], each) for i, each in enumerate(samples)])
+    return call.each_result(finish, [(delayed[i], meta) for i, meta in enumerate(samples)])
 
 
 def _is_table(value: Any) -> bool:

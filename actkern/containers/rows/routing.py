@@ -8,7 +8,7 @@ import numpy as np
 from ...arrays.kinds import is_instance
 from ..bound import Arguments, Options
 from . import labelled, lazy, masked
-from .call import Form, Named, RowCall
+from .call import RowCall
 
 LIBRARIES: tuple[tuple[str, str, Callable[[RowCall], Any]], ...] = (
     ("xarray", "Dataset", labelled.on_datasets),
@@ -23,14 +23,12 @@ LIBRARIES: tuple[tuple[str, str, Callable[[RowCall], Any]], ...] = (
 )
 
 
-def by_whole_rows(
-    form_of: Callable[[Named], Form], op: Any, arguments: Arguments, out: Any, options: Options
-) -> Any:
-    """The result, in its arrays' own class."""
+def by_whole_rows(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
+    """Gives the result, in its arrays' own class."""
     given = dict(zip(op.rules.arguments, arguments, strict=True)) | dict(options)
     data = given.keys() & {*op.rules.arguments, "where"}
     given |= {name: np.asarray(given[name]) for name in data if type(given[name]) in (list, tuple)}
-    call = RowCall(op, form_of(given), given)
+    call = RowCall.of(op, given)
     operands = call.operands.values()
     for library, kind, handle in LIBRARIES:
         if any(is_instance(array, library, kind) for array in operands):

@@ -99,10 +99,11 @@ def extreme(beats: Callable[[Lanes, Lanes], Mask], skips_nan: bool = False) -> R
 
 
 def extreme_slope(beats: Callable[[Lanes, Lanes], Mask], skips_nan: bool = False) -> Rule:
-    """Along the first operand. A tie shares `dy` equally."""
+    """It is along the first operand. A tie shares `dy`, and a NaN that is chosen gives NaN."""
 
     def slope(dy: Lanes, x: Lanes, other: Lanes) -> Lanes:
-        loses = beats(other, x) | isnan(x) if skips_nan else beats(other, x)
-        return where(loses, 0, where(x == other, 0.5 * dy, dy))
+        loses_to_nan = isnan(x) & ~isnan(other) if skips_nan else isnan(other) & ~isnan(x)
+        share = where(isnan(x), x, where(x == other, 0.5 * dy, dy))
+        return where(beats(other, x) | loses_to_nan, 0, share)
 
     return slope
