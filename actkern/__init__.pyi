@@ -68,8 +68,8 @@ def cos_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack
 def cosh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Hyperbolic cosine: ``(e**x + e**-x) / 2``."""
 @_op
 def cosh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `cosh`: ``sinh(x)``."""
-def cross_entropy(logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, target: Target = None) -> Array: """The negative log-likelihood of the `labels` under the softmax of the `logits`."""
-def cross_entropy_bwd(dy: Operand, logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, target: Target = None) -> Array: """The gradient of `cross_entropy` for the logits."""
+def cross_entropy(logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The negative log-likelihood of the `labels` under the softmax of the `logits`."""
+def cross_entropy_bwd(dy: Operand, logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `cross_entropy` for the logits."""
 def eltwise(alg: str, x: Operand, alpha: Operand | None = None, beta: Operand | None = None, scale: Operand = 1, *, out: Array | None = None, target: Target = None) -> Array: """`scale` times the activation named `alg`."""
 def eltwise_bwd(alg: str, dy: Operand, x_or_y: Operand, alpha: Operand | None = None, beta: Operand | None = None, *, out: Array | None = None, target: Target = None) -> Array: """`dy` times the slope of `alg`. A name that ends in ``_dst`` takes the forward output."""
 @_op
@@ -128,8 +128,8 @@ def hardswish_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: O
 def hardtanh(x: Operand, low: Operand | None = -1, high: Operand | None = 1, out: Array | None = None, **options: Unpack[Options]) -> Array: """`clip_v2` between -1 and 1 by default: ``min(max(x, low), high)``."""
 @_op
 def hardtanh_bwd(dy: Operand, x: Operand, low: Operand | None = -1, high: Operand | None = 1, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `hardtanh`."""
-def layer_norm(x: Operand, weight: Operand | None = None, bias: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-05, out: Array | None = None, target: Target = None) -> Array: """``(x - mean) / sqrt(variance + eps) * weight + bias``, along `axis`."""
-def layer_norm_bwd(dy: Operand, x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-05, target: Target = None) -> tuple[Array, Array, Array]: """The gradients of `layer_norm` for x, the weight and the bias."""
+def layer_norm(x: Operand, weight: Operand | None = None, bias: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-05, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """``(x - mean) / sqrt(variance + eps) * weight + bias``, along `axis`."""
+def layer_norm_bwd(dy: Operand, x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-05, dtype: DType = None, target: Target = None) -> tuple[Array, Array, Array]: """The gradients of `layer_norm` for x, the weight and the bias."""
 @_op
 def leaky_relu(x: Operand, alpha: Operand = 0.01, out: Array | None = None, **options: Unpack[Options]) -> Array: """`relu` with a small slope below zero: ``x`` if ``x > 0``, else ``alpha * x``."""
 @_op
@@ -162,8 +162,8 @@ def logistic_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, **op
 def logit(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The inverse of `logistic`: ``ln(x / (1 - x))``."""
 @_op
 def logit_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `logit`: ``1 / (x * (1 - x))``."""
-def logsumexp(x: Operand, axis: Axis = None, *, where: Operand = True, keepdims: bool = False, out: Array | None = None, target: Target = None) -> Array: """``log(sum(e**x))`` along `axis`, over the elements in `where`. It is -inf for none."""
-def logsumexp_bwd(dy: Operand, x: Operand, axis: Axis = None, *, where: Operand = True, keepdims: bool = False, out: Array | None = None, target: Target = None) -> Array: """The gradient of `logsumexp`: `dy` times the softmax of x."""
+def logsumexp(x: Operand, axis: Axis = None, *, where: Operand = True, keepdims: bool = False, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """``log(sum(e**x))`` along `axis`, over the elements in `where`. It is -inf for none."""
+def logsumexp_bwd(dy: Operand, x: Operand, axis: Axis = None, *, where: Operand = True, keepdims: bool = False, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `logsumexp`: `dy` times the softmax of x."""
 @_op
 def mish(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Mish: ``x * tanh(ln(1 + e**x))``."""
 @_op
@@ -185,8 +185,8 @@ def relu6_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpa
 def relu_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 0.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `relu`: 1 if ``x > 0``, else `alpha`."""
 @_op
 def relu_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, *, alpha: Operand = 0.0, **options: Unpack[Options]) -> Array: """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
-def rms_norm(x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, out: Array | None = None, target: Target = None) -> Array: """``x / sqrt(mean(x**2) + eps) * weight``, along `axis`."""
-def rms_norm_bwd(dy: Operand, x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, target: Target = None) -> tuple[Array, Array]: """The gradients of `rms_norm` for x and the weight."""
+def rms_norm(x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """``x / sqrt(mean(x**2) + eps) * weight``, along `axis`."""
+def rms_norm_bwd(dy: Operand, x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, dtype: DType = None, target: Target = None) -> tuple[Array, Array]: """The gradients of `rms_norm` for x and the weight."""
 @_op
 def round(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The nearest integer, ties to even. Integers keep their type."""
 @_op

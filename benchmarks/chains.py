@@ -142,7 +142,9 @@ def main() -> None:
     x, dy = torch.rand(SIDE, SIDE, requires_grad=True), torch.ones(SIDE, SIDE)
     print_header("µs for each op", "actkern", "bare", "× bare")
     for title, links in LINKS.items():
-        calls = {name: partial(both_passes, link, x, dy) for name, link in zip("ab", links, strict=True)}
+        calls = {
+            name: partial(both_passes, link, x, dy) for name, link in zip("ab", links, strict=True)
+        }
         ours, theirs = interleaved_times(calls, seconds=options.seconds).values()
         print_row(title, 1e6 * ours / LENGTH, 1e6 * theirs / LENGTH, ours / theirs)
 
