@@ -19,9 +19,9 @@ from .definition import Argument, Default, Role
 from .dispatch import REGISTRY, Op
 from .fusion import fuse
 from .fusion.formula import version_of
+from .fusion.playback import with_arguments
 from .fusion.stored import from_data
 from .fusion.tape import Operation, Rewrite, Tape
-from .jit.numbers import define
 
 
 def _formula_of_0_1(name: str, own: Signature, source: str) -> Op:
@@ -46,13 +46,12 @@ def _formula_of_0_1(name: str, own: Signature, source: str) -> Op:
         exec("\n".join(line for line in lines if not line.startswith("from ")), names)
         return names["formula"](*map(typed, arguments))
 
-    bare = Signature([p.replace(default=p.empty) for p in declared])
+    arguments = [
+        Argument(p.name, Role.OPERAND, p.default, p.kind is p.KEYWORD_ONLY) for p in declared
+    ]
     call = f"return evaluate_({', '.join(own.parameters)})"
-    formula: Any = define("formula", [str(bare)[1:-1]], call, evaluate_=evaluate)
-    optional = [p for p in declared if p.default is not p.empty]
+    formula = with_arguments(arguments, call, evaluate_=evaluate)
     formula.__name__ = name
-    formula.__defaults__ = tuple(p.default for p in optional if p.kind is not p.KEYWORD_ONLY)
-    formula.__kwdefaults__ = {p.name: p.default for p in optional if p.kind is p.KEYWORD_ONLY}
     return fuse(formula).current()
 
 
@@ -83,7 +82,7 @@ def _formula_of_0_2(tape: Tape, numbers: Sequence[Any]) -> Op:
             parameters.add(slot)
         elif keeps_kind and sources & parameters and sources <= parameters | weak:
             parameters.add(slot)
-        rewrite.add(operation._replace(operands=tuple(operands)), in_place_of=slot)
+        rewrite.move(slot, rewrite.add(operation._replace(operands=tuple(operands))))
     return version_of(rewrite.finished(), numbers)
 
 

@@ -150,7 +150,7 @@ def test_the_keywords_of_a_ufunc():
 
 def test_it_keeps_the_name_and_the_docstring():
     assert (bias_gelu.__name__, bias_gelu.__doc__) == ("bias_gelu", "Half the GELU of a sum.")
-    assert str(inspect.signature(bias_gelu)).startswith("(x, bias, out")
+    assert str(inspect.signature(bias_gelu)) == "(x, bias)"
 
 
 def test_containers():
@@ -158,7 +158,8 @@ def test_containers():
     pd.testing.assert_frame_equal(affine(pd.DataFrame(X), BIAS), pd.DataFrame(expected))
     labelled = affine(xr.DataArray(X.T, dims=["b", "a"]), xr.DataArray(BIAS, dims="b"))
     xr.testing.assert_identical(labelled, xr.DataArray(expected.T, dims=["b", "a"]))
-    assert_same_bits(affine(np.ma.masked_less(X, 0), BIAS).filled(9), np.where(X < 0, 9, expected))
+    hidden = np.ma.masked_less(X, 0)
+    assert_same_bits(affine(hidden, BIAS).filled(9), (hidden * 0.1 + BIAS).filled(9))
     assert torch.equal(affine(*map(torch.from_numpy, (X, BIAS))), torch.from_numpy(expected))
 
 

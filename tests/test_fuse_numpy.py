@@ -266,11 +266,9 @@ def test_dask_arrays(chunks):
 
 
 def test_tensors_and_tables():
-    found = act.fuse(standardised)(torch.from_numpy(X), torch.from_numpy(ROW))
-    for y, want in zip(found, standardised(X, ROW), strict=True):
-        torch.testing.assert_close(y, torch.as_tensor(want))
-    with pytest.raises(TypeError, match="not a DataFrame"):
-        act.fuse(standardised)(pd.DataFrame(X), ROW)
+    x, weight = torch.from_numpy(X), torch.from_numpy(ROW).requires_grad_()
+    for y, want in zip(act.fuse(standardised)(x, weight), standardised(X, ROW), strict=True):
+        torch.testing.assert_close(y, torch.as_tensor(want))  # np.exp could not take the weight
     a, b = act.fuse(lambda x, y: (x + y, y * 2))(pd.DataFrame(X), ROW)
     pd.testing.assert_frame_equal(a, pd.DataFrame(X + ROW))
     assert_same_bits(b, ROW * 2)

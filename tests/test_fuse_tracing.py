@@ -155,7 +155,6 @@ listed = [guarded]
         ("x = act.tril(x)", "tril cannot be fused"),
         ("x = act.relu(x, out=y)", "takes no out="),
         ("x = act.relu(x, where=y > 0)", "only its operands and parameters"),
-        ("x = act.relu(x, dtype=float)", "only its operands and parameters"),
         ("x = act.soft_relu(x, alpha=0)", "alpha must not be 0"),
         ("x = act.gelu(x, approximate=y)", "unhashable"),
         ("x = x.T", r"\.T cannot be fused"),
@@ -204,10 +203,11 @@ def test_the_error_quotes_the_line():
 
 
 def test_a_value_cannot_be_kept_for_another_formula():
-    kept = []
-    act.fuse(lambda x: kept.append(x) or x).current()
+    def outer(x):
+        return act.fuse(lambda y: y + x)(np.ones(1))
+
     with pytest.raises(TypeError, match="kept from another call"):
-        act.fuse(lambda x: x + kept[0])(1.0)
+        act.fuse(outer)(np.ones(1))
 
 
 @pytest.mark.parametrize(
@@ -216,8 +216,6 @@ def test_a_value_cannot_be_kept_for_another_formula():
         (np.exp, "fuse: it takes a Python function"),
         (lambda: 1, "at least one argument"),
         (lambda *xs: 1, r"cannot take \*xs"),
-        (lambda x, out: x, "the name out is taken"),
-        (lambda x, k=[1.0]: x, "the default of k must not be an array"),
     ],
 )
 def test_a_bad_signature_is_refused_at_once(formula, message):

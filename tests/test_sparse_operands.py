@@ -22,7 +22,7 @@ ROW, COLUMN = np.array([[2.0], [3], [-1]]), np.array([1.0, 2, 4, 8])
 
 @act.fuse
 def scaled(A, r, c):
-    return np.clip(A * r, -1, 2) * c
+    return np.multiply(np.clip(np.multiply(A, r), -1, 2), c)  # on a matrix, * is a product
 
 
 def large(format="csr", side=70_000, per_row=2):

@@ -18,6 +18,7 @@ UNTRACEABLE = {
 }
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
+WRITES = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
 
 
 class Read(NamedTuple):
@@ -27,6 +28,17 @@ class Read(NamedTuple):
     attributes: tuple[str, ...]
     is_global: bool
     line: int
+
+
+class Conduct(NamedTuple):
+    """What a function does, and the functions that are defined in it."""
+
+    imports: bool
+    writes: bool  # it assigns to a global, a nonlocal or an attribute
+    sets_items: bool
+    nonlocals: frozenset[str]  # that it assigns to
+    methods: frozenset[str]  # that it calls on its arguments and its own variables
+    codes: frozenset[CodeType]
 
 
 class Offence(NamedTuple):
@@ -39,17 +51,36 @@ def reads(code: CodeType) -> tuple[Read, ...]:
     found = []
     for body in _bodies(code):
         for i, (step, line) in enumerate(body):
-            is_global = step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-            if is_global or (step.opname == "LOAD_DEREF" and step.argval in code.co_freevars):
+            if _is_outside(step, code):
+                is_global = step.opname != "LOAD_DEREF"
                 following = (later for later, _ in body[i + 1 :])
                 loads = takewhile(lambda later: later.opname in ATTRIBUTE_LOADS, following)
                 found.append(Read(step.argval, tuple(a.argval for a in loads), is_global, line))
-    return tuple({each[:3]: each for each in reversed(found)}.values())
+    return tuple({read[:3]: read for read in reversed(found)}.values())
 
 
 @lru_cache(maxsize=256)
-def imports(code: CodeType) -> bool:
-    return any(step.opname == "IMPORT_NAME" for body in _bodies(code) for step, _ in body)
+def conduct(code: CodeType) -> Conduct:
+    steps, methods = [], set()
+    for body in _bodies(code):
+        is_outside = False  # in a dotted name that `reads` gives
+        for step, _ in body:
+            steps.append(step)
+            if step.opname not in ATTRIBUTE_LOADS:
+                is_outside = _is_outside(step, code)
+            elif not is_outside and (step.opname == "LOAD_METHOD" or "NULL" in step.argrepr):
+                methods.add(step.argval)
+    names = {step.opname for step in steps}
+    stores = [step for step in steps if step.opname in ("STORE_DEREF", "DELETE_DEREF")]
+    nonlocals = frozenset(step.argval for step in stores) & {*code.co_freevars}
+    return Conduct(
+        imports="IMPORT_NAME" in names,
+        writes=bool(nonlocals or names & WRITES),
+        sets_items=bool(names & {"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"}),
+        nonlocals=nonlocals,
+        methods=frozenset(methods),
+        codes=frozenset(_codes(code)),
+    )
 
 
 @lru_cache(maxsize=256)
@@ -71,14 +102,25 @@ def last_line(code: CodeType) -> int:
     return max(line or code.co_firstlineno for *_, line in code.co_lines())
 
 
-def _bodies(code: CodeType) -> Iterator[list[tuple[dis.Instruction, int]]]:
-    """The instructions and their lines, of `code` and then of each function defined in it."""
-    body, line = [], last_line(code)
-    for step in reversed([*dis.get_instructions(code)]):  # a handler starts with no line
-        line = (step.positions and step.positions.lineno) or line
-        if step.opname != "EXTENDED_ARG":
-            body.append((step, line))
-    yield body[::-1]
+def _is_outside(step: dis.Instruction, code: CodeType) -> bool:
+    is_free = step.opname == "LOAD_DEREF" and step.argval in code.co_freevars
+    return is_free or step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    """Yields `code`, and then that of each function defined in it."""
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _bodies(constant)
+            yield from _codes(constant)
+
+
+def _bodies(code: CodeType) -> Iterator[list[tuple[dis.Instruction, int]]]:
+    """Yields the instructions of each of the `_codes`, with their lines."""
+    for inner in _codes(code):
+        body, line = [], last_line(inner)
+        for step in reversed([*dis.get_instructions(inner)]):  # a handler starts with no line
+            line = (step.positions and step.positions.lineno) or line
+            if step.opname != "EXTENDED_ARG":
+                body.append((step, line))
+        yield body[::-1]

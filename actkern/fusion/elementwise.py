@@ -40,7 +40,8 @@ COSTS = dict.fromkeys(("divide", "reciprocal", "sqrt"), DIVISION) | dict.fromkey
 WHERE = Function("where", lanes.where)
 
 
-def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False) -> Node:
+def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False, rounds: bool = False) -> Node:
+    """If it `rounds`, a Python number loses the precision that a 16-bit operand lacks."""
     name, operands = ufunc.__name__, [*map(as_node, values)]
     stays_weak = is_operator and all(each.is_weak for each in operands)
     if name in ("add", "subtract", "multiply", "negative") and all(
@@ -50,9 +51,9 @@ def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False) -> Node:
     if name == "power" and is_operator and _literal(operands[1]) == "2":
         return apply(np.square, operands[0], is_operator=True)
     if name in COMPARISONS:
-        operands = [_comparable(each, operands) for each in operands]
+        operands = _comparable(*operands)
     *types, dtype = _loop(ufunc, operands)
-    rounds = name in COMPARISONS or name in CHOICES
+    rounds = rounds or name in COMPARISONS or name in CHOICES
     pairs = zip(operands, types, strict=True)
     operands = [cast(x, want, rounds and x.is_weak) for x, want in pairs]
     cost = COSTS.get(name, COSTLY)
@@ -101,8 +102,12 @@ def common_type(operands: Sequence[Node]) -> np.dtype:
 def where(condition: Any, x: Any, y: Any) -> Node:
     branches = as_node(x), as_node(y)
     dtype = common_type(branches)
-    operands = cast(as_node(condition), BOOL), *(cast(each, dtype) for each in branches)
-    return call(WHERE, operands, dtype)
+    mask = cast(as_node(condition), BOOL)
+    if dtype == BOOL:  # lanes choose between numbers only
+        chosen = apply(np.logical_and, mask, branches[0])
+        other = apply(np.logical_and, apply(np.logical_not, mask), branches[1])
+        return apply(np.logical_or, chosen, other)
+    return call(WHERE, [mask, *(cast(branch, dtype) for branch in branches)], dtype)
 
 
 def clip(x: Node, low: Node | None, high: Node | None) -> Node:
@@ -124,7 +129,9 @@ def around(x: Node, decimals: int = 0) -> Node:
         return apply(np.rint, x)
     there, back = (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
     factor = 10.0 ** abs(decimals)
-    return cast(apply(back, apply(np.rint, apply(there, x, factor)), factor), x.dtype)
+    scaled = apply(there, x, factor, rounds=True)
+    whole = apply(np.rint, cast(scaled, scaled.dtype, rounds=True))
+    return cast(apply(back, whole, factor, rounds=True), x.dtype)
 
 
 def full_like(x: Node, value: Any, dtype: Any = None) -> Node:
@@ -169,12 +176,14 @@ def _counted(truths: Sequence[Node], name: str, are_pythons: bool) -> list[Node]
     return [cast(each, dtype) for each in truths]
 
 
-def _comparable(x: Node, operands: Sequence[Node]) -> Node:
-    """A Python int is compared by its value, however narrow the integers beside it."""
-    others = [each.dtype for each in operands if not each.is_weak and each.dtype.kind in "iu"]
-    if not (x.is_weak and x.dtype.kind == "i" and others) or _fits(x, others[0]):
-        return x
-    return astype(x, dtypes.FLOAT64 if is_huge(_sample(x)) else np.int64)
+def _comparable(a: Node, b: Node) -> list[Node]:
+    """A Python int beyond the range of the integers beside it is compared by its sign alone."""
+    for number, array in ((a, b), (b, a)):
+        are_integers = number.dtype.kind == "i" and array.dtype.kind in "iu"
+        if are_integers and number.is_weak and not (array.is_weak or _fits(number, array.dtype)):
+            sign, zeros = as_node(1 if _sample(number) > 0 else -1), full_like(array, 0, np.int8)
+            return [sign, zeros] if number is a else [zeros, sign]
+    return [a, b]
 
 
 def _sample(x: Node) -> int:

@@ -20,6 +20,7 @@ from ..dispatch import Op, Rules
 from ..sparse import elementwise as sparse
 from ..targets.job import Job, Plan, Values
 from . import blocks, planning, replay
+from .elementwise import cast
 from .graph import Node
 from .pullbacks import through_graph
 from .replay import Sample
@@ -90,20 +91,20 @@ class Formula:
 
     @cached_property
     def read(self) -> set[int]:
-        """The positions of the arguments that some operation takes."""
-        slots = [
-            *self.tape.results,
-            *(slot for operation in self.tape.operations for slot in operation.operands),
-        ]
-        count = len(self.tape.arguments)
-        return {*range(count)} & {*slots} | {*range(count, len(self.arguments))}
+        """The positions of the arguments that it needs, the passed numbers among them."""
+        return self.tape.read() | {*range(len(self.tape.arguments), len(self.arguments))}
 
-    def graph(self, samples: Sequence[Sample], dtype: Any = None) -> list[Node]:
+    def replayed(self, samples: Sequence[Sample], dtype: np.dtype | None = None) -> replay.Replay:
         count = len(self.tape.arguments)
         passed = (replay.given(i, samples[i]) for i in range(count, len(samples)))
-        numbers = [next(passed) if each is None else each for each in self.numbers]
+        numbers = [next(passed) if number is None else number for number in self.numbers]
+        return replay.whole(self.tape, numbers, samples[:count], dtype)
+
+    def graph(self, samples: Sequence[Sample], dtype: Any = None) -> list[Node]:
+        """Gives the node of each result."""
         dtype = None if dtype is None else named_type(self.tape.name, dtype)
-        return replay.graph(self.tape, numbers, samples[:count], dtype)
+        results = [*map(self.replayed(samples, dtype).value, self.tape.results)]
+        return results if dtype is None else [cast(y, dtype) for y in results]
 
     def samples(self, values: Sequence[Any]) -> list[Sample]:
         """Of the arguments, which are checked."""

@@ -134,11 +134,11 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.size: lambda tape, a, axis=None: a.size if axis is None else a.shape[axis],
 }
 # No protocol tells a stand-in of a call of these, so the formula is given substitutes.
-UNANNOUNCED: dict[tuple[str, str], Callable[..., Any]] = {
-    ("numpy", "asarray"): _asarray,
-    ("numpy", "asanyarray"): _asarray,
-    ("numpy", "array"): _copy,
-    ("scipy.special", "logsumexp"): _logsumexp,
-    ("scipy.special", "softmax"): partial(_softmax, "softmax"),
-    ("scipy.special", "log_softmax"): partial(_softmax, "log_softmax"),
+UNANNOUNCED: dict[str, Callable[..., Any]] = {
+    "numpy.asarray": _asarray,
+    "numpy.asanyarray": _asarray,
+    "numpy.array": _copy,
+    "scipy.special.logsumexp": _logsumexp,
+    "scipy.special.softmax": partial(_softmax, "softmax"),
+    "scipy.special.log_softmax": partial(_softmax, "log_softmax"),
 }

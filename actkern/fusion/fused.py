@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Hashable, Sequence
-from functools import reduce, update_wrapper
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial, reduce, update_wrapper
 from types import FunctionType, MethodType
 from typing import Any
 from uuid import uuid4
@@ -11,23 +12,20 @@ from uuid import uuid4
 import numpy as np
 
 from ..annotations import Array
-from ..calls import plans
+from ..arrays.kinds import is_scalar
 from ..calls.entry import CALLABLES
-from ..calls.jobs import is_huge
 from ..containers.dynamo import under_dynamo
 from ..definition import Argument, Role
-from ..dispatch import Op, Rules
-from ..targets.job import Plan, Values
-from .formula import Version, signature_of, version_of
+from ..dispatch import Op
+from ..targets.choice import default_target
+from .choosing import Chooser, Entry
+from .formula import Version, version_of
+from .playback import function_of
 from .recorder import Questions, Recorder, is_setting
-from .replay import Sample
-from .substitutes import Substitutes
+from .stored import to_data
 from .surroundings import Surroundings, cannot_change
-from .symbols import Symbol
 from .tape import Tape
 from .tracing import Subject, trace
-
-MOST_VERSIONS = 64
 
 
 def fuse(formula: Callable[..., Any]) -> "Fused":
@@ -44,6 +42,8 @@ def fuse(formula: Callable[..., Any]) -> "Fused":
     """
     if isinstance(formula, Fused):
         return formula
+    if isinstance(formula, Version):  # from a pickle
+        return Fused(function_of(formula.formula.tape, formula.formula.numbers))
     if not isinstance(formula, FunctionType):
         raise TypeError(f"fuse: it takes a Python function, not a {type(formula).__name__}")
     return Fused(formula)
@@ -52,12 +52,17 @@ def fuse(formula: Callable[..., Any]) -> "Fused":
 class Fused:
     __name__: str
     __qualname__: str
+    has_function = True  # `formula` gives its results, which it does not for a gradient
 
-    def __init__(self, formula: FunctionType) -> None:
+    def __init__(self, formula: FunctionType, follows_numpy: bool = False) -> None:
+        """If it `follows_numpy`, no other library's rules apply, as none do to an op."""
         update_wrapper(self, formula, updated=())
-        self.formula = formula
-        self._numbers: dict[Tape, list[Any]] = {}  # as they were first read; None if one changed
-        self._declared: Any = None
+        self.formula, self.follows_numpy = formula, follows_numpy
+        self.epoch = 0  # it counts the changes to the surroundings
+        self.derived: dict[Any, Any] = {}  # its gradients, so that asking again plans nothing
+        self._declared: Sequence[Any] = ()
+        self._calls_unseen_code = False
+        self._stores_values = False
         self.token = uuid4().hex
         CALLABLES[self.token] = self
         self._look_around()
@@ -77,31 +82,57 @@ class Fused:
     def own_arguments(self) -> tuple[Argument, ...]:
         return arguments_of(self.formula)
 
-    def body(self, recorder: Recorder, substitute: Substitutes, values: Sequence[Any]) -> Any:
-        pairs = [*zip(arguments_of(self.formula), values, strict=True)]
-        keywords = {each.name: value for each, value in pairs if each.is_keyword}
-        return substitute(self.formula)(*values[: len(values) - len(keywords)], **keywords)
+    def body(self, recorder: Recorder, values: Sequence[Any]) -> Any:
+        """Runs the formula on stand-ins."""
+        if self.surroundings.need_substitutes:
+            return self._call_body(recorder.substitute(self.formula), values)
+        return self._call_body(self.formula, values)
+
+    def undecorated(self, values: Sequence[Any]) -> Any:
+        return self._call_body(self.formula, values)
+
+    def is_pure(self, values: Sequence[Any]) -> bool:
+        """Does its tape hold for as long as the surroundings and the settings are the same?"""
+        return self.surroundings.sees_all and all(map(cannot_change, filter(is_setting, values)))
+
+    def is_repeatable(self, values: Sequence[Any]) -> bool:
+        """Can the body run once more, with no effect? It may read what can change."""
+        settings = [value for value in values if is_setting(value) and not cannot_change(value)]
+        if self.surroundings.sees_all and not settings:
+            return True
+        may_act = self.surroundings.may_act or self._calls_unseen_code or self._stores_values
+        return not (may_act or any(map(callable, settings)))
+
+    def is_better_undecorated(self, values: Sequence[Any]) -> bool:
+        """It is on NumPy's arrays, if it writes to an `out` of its own or stores its values."""
+        has_out = self._own_out is not None and isinstance(values[self._own_out], np.ndarray)
+        if not (self.has_function and (has_out or self._stores_values)):
+            return False
+        return all(isinstance(x, np.ndarray) or is_scalar(x) or is_setting(x) for x in values)
 
     def traced(self, values: Sequence[Any] | None, questions: Questions) -> tuple[Tape, list[Any]]:
-        subject = Subject(self.__name__, self.formula.__code__, self.arguments, self.body)
-        return trace(subject, values, questions, self.surroundings.reached)
-
-    def version(self, tape: Tape, numbers: Sequence[Any]) -> tuple[Version, list[Any]]:
-        """With the numbers to pass to it: those that have ever changed."""
-        if len(self._numbers) >= MOST_VERSIONS:
-            self._numbers.clear()
-        first = self._numbers.setdefault(tape, [*numbers])
-        first[:] = [a if _is_same(a, b) else None for a, b in zip(first, numbers, strict=True)]
-        fixed = [b if is_huge(b) else a for a, b in zip(first, numbers, strict=True)]
-        passed = [b for a, b in zip(fixed, numbers, strict=True) if a is None]
-        return version_of(tape, fixed), passed
+        """Runs the body once, and gives its tape with the numbers that it read."""
+        subject = Subject(
+            self.__name__,
+            self.formula.__code__,
+            self._plain_arguments,
+            self.body,
+            self.is_pure(values or ()),
+            self.surroundings.reached,
+            None if values is None else partial(self._compute_stored, values),
+        )
+        tape, numbers, entered = trace(subject, values, questions)
+        self._calls_unseen_code |= not entered <= self.surroundings.known
+        return tape, numbers
 
     def current(self) -> Version:
-        """The op for the formula as it stands, whatever its arguments."""
+        """Gives the op for the formula as it stands, whatever its arguments."""
         self.as_op()
-        for each in self.arguments:
-            if each.default is not inspect.Parameter.empty and _is_never_data(each.default):
-                raise TypeError(f"{self.__name__}: only a call from Python can settle {each.name}")
+        if self.surroundings.writes:
+            raise TypeError(f"{self.__name__}: only a call from Python can make its assignments")
+        for own in self.arguments:
+            if own.default is not inspect.Parameter.empty and _is_never_data(own.default):
+                raise TypeError(f"{self.__name__}: only a call from Python can settle {own.name}")
         return version_of(*self.traced(None, Questions()))
 
     @property
@@ -118,129 +149,68 @@ class Fused:
         return MethodType(self, instance) if is_method else self
 
     def __reduce__(self) -> Any:
-        """A formula that has settings, or reads shapes, pickles as any function does."""
-        try:
-            return self.current().__reduce__()
-        except TypeError:
-            path, module = self.__qualname__.split("."), sys.modules.get(self.__module__)
-            found: Any = reduce(lambda owner, name: getattr(owner, name, None), path, module)
-            return self.__qualname__ if found is self else (fuse, (self.formula,))
+        """A formula that has settings or effects, or reads shapes, pickles as any function does."""
+        self.as_op()
+        if self.is_repeatable(()):
+            with suppress(TypeError):
+                to_data(version := self.current())  # it raises now what pickle would raise later
+                if not self._calls_unseen_code:
+                    return fuse, (version,)
+        path, module = self.__qualname__.split("."), sys.modules.get(self.__module__)
+        found: Any = reduce(lambda owner, name: getattr(owner, name, None), path, module)
+        return self.__qualname__ if found is self else (fuse, (self.formula,))
 
     def __repr__(self) -> str:
         return f"<actkern fused op {self.__name__}>"
 
+    def _call_body(self, function: Callable[..., Any], values: Sequence[Any]) -> Any:
+        by_position = len(values) - len(self._keywords)
+        keywords = dict(zip(self._keywords, values[by_position:], strict=True))
+        return function(*values[:by_position], **keywords)
+
+    def _compute_stored(self, values: Sequence[Any], tape: Tape, numbers: list[Any]) -> Any:
+        """Computes the values that the body has stored, which are this tape's results."""
+        self._stores_values = True
+        defaults = self._entry._settings.values()
+        call = (*values, *[True][: self._entry._has_mask], None)
+        chooser = Chooser(self, call, (*defaults, default_target.get()))
+        return chooser.planned(tape, numbers, call)(call)
+
     def _look_around(self) -> None:
         formula = self.formula
-        declared = formula.__code__, repr((formula.__defaults__, formula.__kwdefaults__))
-        if declared != self._declared:
-            self.arguments = self.own_arguments()
+        keyword_defaults = (formula.__kwdefaults__ or {}).values()
+        declared = [formula.__code__, formula.__defaults__, *keyword_defaults]
+        if [*map(id, declared)] != [*map(id, self._declared)]:
+            self._declared, self.arguments = declared, self.own_arguments()
+            self._plain_arguments = tuple(map(_without_object, self.arguments))
+            self._keywords = [own.name for own in self.arguments if own.is_keyword]
+            names = [own.name for own in self.arguments]
+            self._own_out = names.index("out") if "out" in names else None
             self._entry = Entry(self)
-            self.__signature__, self._declared = self._entry.__signature__, declared
         self.surroundings = Surroundings(formula, _opened)
-
-
-class Entry(Op):
-    """Binds a call's arguments. Its plans choose a version of the formula, and run that."""
-
-    def __new__(cls, fused: Fused) -> Any:
-        return super().__new__(cls, *cls._declaration(fused))
-
-    def __init__(self, fused: Fused) -> None:
-        super().__init__(*self._declaration(fused))
-        self.fused = fused
-
-    @staticmethod
-    def _declaration(fused: Fused) -> Any:
-        rules = Rules(tuple(each.name for each in fused.arguments), NotImplemented)
-        return fused.__name__, None, signature_of(fused.arguments), rules
-
-    def _plan(self, values: Values, *settings: Any) -> Plan:
-        fused, count = self.fused, len(self.fused.arguments)
-        if any(type(each) is Symbol for each in values):
-            return lambda values: self._inlined(values, settings)
-        questions = Questions({i for i in range(count) if is_setting(values[i])})
-        runs: dict[Hashable, Plan] = {}
-        latest: Any = None  # the surroundings in which they hold
-        only: Any = None  # the run, if the formula asks nothing
-
-        def choose(values: Values) -> Plan:
-            nonlocal latest, only
-            if latest is not fused.surroundings or len(runs) >= MOST_VERSIONS:
-                runs.clear()
-            if run := runs.get(_answers(questions, values[:count])):
-                return run
-            surroundings = fused.surroundings
-            tape, numbers = fused.traced(values[:count], questions)
-            op, passed = fused.version(tape, numbers)
-            run = _run(op, tape, passed, values, settings)
-            only = None
-            if surroundings.sees_all and all(cannot_change(values[i]) for i in questions.values):
-                runs[answers := _answers(questions, values[:count])] = run
-                only = None if answers else run
-            latest = surroundings
-            return run
-
-        return lambda values: ((latest is fused.surroundings and only) or choose(values))(values)
-
-    def _inlined(self, values: Values, settings: plans.Settings) -> Any:
-        """Within another formula."""
-        fused, (arguments, out, options) = self.fused, self.spelled_out(values, settings)
-        recorder = next(each.recorder for each in values if type(each) is Symbol)
-        if out is not None or options.keys() - {"target"}:
-            recorder.refuse(f"{self.__name__} takes only its own arguments here")
-        return recorder.returned(fused.body(recorder, Substitutes(), arguments))
+        self.epoch += 1
 
 
 def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
-    """Those after the first that have a default, or are keyword-only, are parameters."""
     name, arguments = formula.__name__, list[Argument]()
     for p in inspect.signature(formula, follow_wrapped=False).parameters.values():
         if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
             raise TypeError(f"{name}: a fused formula cannot take {p}; name each operand")
-        if p.name == "out":
-            raise TypeError(f"{name}: the name out is taken by the op; rename that argument")
-        is_keyword = p.kind is p.KEYWORD_ONLY
-        is_parameter = arguments and (is_keyword or p.default is not p.empty)
-        if np.ndim(p.default) and type(p.default) is not tuple:
-            raise TypeError(f"{name}: the default of {p.name} must not be an array; pass it")
-        role = Role.PARAMETER if is_parameter else Role.OPERAND
-        arguments.append(Argument(p.name, role, p.default, is_keyword))
+        arguments.append(Argument(p.name, Role.OPERAND, p.default, p.kind is p.KEYWORD_ONLY))
     if not arguments:
         raise TypeError(f"{name}: a fused formula needs at least one argument")
     return tuple(arguments)
 
 
-def _run(op: Version, tape: Tape, passed: Sequence[Any], values: Values, settings: Any) -> Plan:
-    """Calls a version, with None for each argument that it does not read."""
-    count = len(tape.arguments)
-    unread = [i for i in range(count) if i not in op.formula.read]
-    if not (passed or unread):
-        return op.planned(values, settings)
-    run = op.runner(settings)
-
-    def adapted(values: Values) -> Any:
-        given = [*values[:count], *passed, *values[count:]]
-        for i in unread:
-            given[i] = None
-        return run(tuple(given))
-
-    return adapted
-
-
-def _answers(questions: Questions, arguments: Values) -> tuple[Any, ...]:
-    answers: list[Any] = [repr(arguments[i]) for i in questions.values]
-    if questions.types:
-        samples = (Sample.of(x) for i, x in enumerate(arguments) if i not in questions.values)
-        answers += [(x.dtype, x.shape if questions.sizes else len(x.shape)) for x in samples]
-    return tuple(answers)
-
-
-def _is_same(a: Any, b: Any) -> bool:
-    return a is b or (type(a) is type(b) and repr(a) == repr(b))
+def _without_object(argument: Argument) -> Argument:
+    """A tape outlives its formula, so it keeps a default only if that is a number."""
+    if argument.default is inspect.Parameter.empty or is_scalar(argument.default):
+        return argument
+    return argument._replace(default=None)
 
 
 def _is_never_data(value: Any) -> bool:
-    return is_setting(value) and not isinstance(value, int)
+    return value is None or not is_scalar(value)
 
 
 def _opened(value: Any) -> Any:

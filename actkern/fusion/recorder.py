@@ -1,7 +1,8 @@
 """Writes a tape as a formula runs."""
 
 import sys
-from collections.abc import Sequence
+import weakref
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any, NoReturn
@@ -15,9 +16,9 @@ from ..definition import Argument
 from .functions import as_axis
 from .graph import Node
 from .replay import Replay, Sample
-from .substitutes import is_of_library
+from .substitutes import Substitutes
 from .symbols import Symbol
-from .tape import LONGEST, Operation
+from .tape import LONGEST, Operand, Operation, Spelling
 
 
 @dataclass
@@ -40,47 +41,73 @@ class Recorder:
         arguments: Sequence[Argument],
         values: Sequence[Any] | None,
         questions: Questions,
+        may_rerun: bool,
     ) -> None:
         """With no `values`, the formula can ask nothing of them."""
         self.operations: list[Operation] = []
         self.numbers: list[Any] = []
-        self.helpers: dict[CodeType, int] = {}  # with the line of the formula that leads to each
-        self.refusal: tuple[Exception, int] | None = None  # even if the formula has caught it
-        self._code, self._arguments, self._values = code, arguments, values
-        self._questions, self._root = questions, sys._getframe(1)
+        self.symbols: list[weakref.ref[Symbol]] = []
+        self.substitute = Substitutes()
+        # With its line, if that is known. It stands even if the formula has caught it.
+        self.refusal: tuple[Exception, int | None] | None = None
+        self.values, self._code, self._arguments = values, code, arguments
+        self._questions, self._may_rerun, self._root = questions, may_rerun, sys._getframe(1)
         self._replay: Replay | None = None
+        self._latest: Sequence[int] = ()  # the ids of the last operation's operands
 
     def argument(self, position: int) -> Any:
-        if self._values is None:
+        if self.values is None:
             return Symbol(self, position)
-        value = self._values[position]
+        value = self.values[position]
         if position in self._questions.values:
             return value
-        if dtypes.is_weak(value):
-            return Symbol(self, position, frozenset([position]), type(value) is int)
-        return Symbol(self, position)
+        if not dtypes.is_weak(value):
+            return Symbol(self, position)
+        if not self._may_rerun:  # then it must never turn out to need the number
+            return value
+        return Symbol(self, position, frozenset([position]), type(value) is int)
 
     def record(self, function: Any, *operands: Any, **options: Any) -> Symbol:
-        slots = tuple([None if each is None else self.slot(each) for each in operands])
+        slots = tuple([None if operand is None else self.slot(operand) for operand in operands])
         if len(self.operations) == LONGEST:
             self.refuse(f"a formula has at most {LONGEST} operations; fuse it in parts", ValueError)
-        self.operations.append(Operation(function, slots, tuple(options.items()), self.line()))
+        line = self.line() or self._code.co_firstlineno
+        self.operations.append(Operation(function, slots, tuple(options.items()), line))
+        self._latest = [*map(id, operands)]
         return Symbol(self, len(self._arguments) + len(self.operations) - 1)
 
+    def spelled(
+        self, name: str, record: Callable[..., Any], arguments: Sequence[Any], keywords: Options
+    ) -> Any:
+        """Records a call of a function or a method, and notes how it was written."""
+        y = record(self, *arguments, **keywords)
+        if type(y) is not Symbol:  # such as a shape
+            return y
+
+        def noted(value: Any) -> Any:
+            if value is not None and id(value) in self._latest:
+                return Operand(self._latest.index(id(value)))
+            is_plain = value is None or isinstance(value, int | str | tuple | type | np.dtype)
+            return value if is_plain else np.asarray(value).item()
+
+        named = tuple([(key, noted(value)) for key, value in keywords.items()])
+        spelling = Spelling(name, tuple(map(noted, arguments)), named)
+        self.operations[-1] = self.operations[-1]._replace(spelling=spelling)
+        return y
+
     def operator(self, ufunc: np.ufunc, *operands: Any) -> Symbol:
-        symbols = [each for each in operands if type(each) is Symbol]
-        others = [each for each in operands if type(each) is not Symbol]
-        if not (all(each.sources for each in symbols) and all(map(dtypes.is_weak, others))):
+        if not all(x.sources if type(x) is Symbol else dtypes.is_weak(x) for x in operands):
             return self.record(ufunc, *operands, is_operator=True)
-        sources = frozenset().union(*(each.sources for each in symbols))
-        if all(each.is_integer for each in symbols) and float not in map(type, others):
+        symbols = [x for x in operands if type(x) is Symbol]
+        sources = frozenset().union(*(symbol.sources for symbol in symbols))
+        if all(symbol.is_integer for symbol in symbols) and float not in map(type, operands):
             self.need(Symbol(self, 0, sources), "")  # Python's integers have no limit
         y = self.record(ufunc, *operands, is_operator=True)
         y.sources = sources
         return y
 
     def call(self, op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
-        """One of our own functions."""
+        """Records a call of one of our own functions."""
         if out is not None:
             self.refuse(f"{op.__name__} takes no out= here")
         settings = {name: value for name, value in options.items() if name != "target"}
@@ -99,7 +126,7 @@ class Recorder:
 
     def returned(self, y: Any) -> Any:
         """Record what a formula within this one returns, which is never a Python number."""
-        results = tuple(self.record("result", each) for each in as_tuple(y))
+        results = tuple(self.record("result", result) for result in as_tuple(y))
         return results if type(y) is tuple else results[0]
 
     def slot(self, value: Any) -> int:
@@ -117,14 +144,21 @@ class Recorder:
         return -len(self.numbers)
 
     def typed(self, symbol: Symbol, with_sizes: bool = False) -> Node:
-        if self._values is None:
+        if self.values is None:
             self.refuse("it reads a type or a shape, which only a call from Python can tell")
         self._questions.types = True
         self._questions.sizes |= with_sizes
         if self._replay is None:
-            self._replay = Replay([*map(Sample.of, self._values)])
+            data = (0 if is_setting(value) else value for value in self.values)
+            self._replay = Replay([*map(Sample.of, data)])
         self._replay.catch_up(self.operations, self.numbers)
         return self._replay.value(symbol.slot)
+
+    def dtype_of(self, symbol: Symbol) -> np.dtype:
+        """It is NumPy's, so it would not equal the `torch.float32` that it stands for."""
+        if "torch" in sys._getframe(2).f_code.co_names:
+            self.refuse("the type of a tensor cannot be fused; pass it as a setting")
+        return self.typed(symbol).dtype
 
     def need(self, symbol: Symbol, otherwise: str, is_possible: bool = True) -> NoReturn:
         """Asks for the Python numbers that it comes of."""
@@ -133,23 +167,23 @@ class Recorder:
         self._questions.values |= symbol.sources
         raise NeedsValues
 
-    def refuse(self, reason: str, kind: type[Exception] = TypeError) -> NoReturn:
-        self.refusal = self.refusal or (kind(reason), self.line())
+    def refuse(
+        self, reason: str, kind: type[Exception] = TypeError, line: int | None = None
+    ) -> NoReturn:
+        self.refusal = self.refusal or (kind(reason), line or self.line())
         raise self.refusal[0]
 
-    def line(self) -> int:
-        """The innermost in the formula's file. It notes the helpers that no name leads to."""
+    def line(self, outermost: bool = False) -> int:
+        """Gives the innermost line that is running in the formula's file, or 0 if there is none."""
         frame: Any = sys._getframe(2)
-        line, callers = 0, []
+        line = 0
         while frame is not None and frame is not self._root:
-            if not is_of_library(frame.f_globals):
-                callers.append((frame.f_code, frame.f_lineno))
-                is_own = frame.f_code.co_filename == self._code.co_filename
-                line = line or frame.f_lineno * is_own
+            if frame.f_code.co_filename == self._code.co_filename:
+                line = frame.f_lineno
+                if not outermost:
+                    break
             frame = frame.f_back
-        for code, _ in callers:
-            self.helpers.setdefault(code, callers[-1][1])
-        return line or self._code.co_firstlineno
+        return line
 
 
 def is_setting(value: Any) -> bool:

@@ -41,7 +41,8 @@ class Sample(NamedTuple):
 class Cell:
     """An array, which an operator such as ``+=`` changes under all its names."""
 
-    value: Node
+    value: Node  # in which 16-bit floats are computed in float32
+    stepwise: Node  # in which each is rounded, as NumPy does. It is for decisions
     is_borrowed: bool = False  # it is an argument, or shares its memory with another
 
 
@@ -50,9 +51,8 @@ class Replay:
         """A `dtype` is the call's keyword."""
         self._numbers: Sequence[Any] = ()
         self._axis: set[int] = set()  # that is reduced, from either end
-        self._cells = [
-            Cell(given(i, sample, dtype), is_borrowed=True) for i, sample in enumerate(samples)
-        ]
+        arguments = (given(i, sample, dtype) for i, sample in enumerate(samples))
+        self._cells = [Cell(x, x, is_borrowed=True) for x in arguments]
         self._first = len(self._cells)
 
     def value(self, slot: int) -> Node:
@@ -65,36 +65,39 @@ class Replay:
             self._cells.append(self._take(operation))
 
     def _cell(self, slot: int) -> Cell:
-        return self._cells[slot] if slot >= 0 else Cell(as_node(self._numbers[~slot]))
+        if slot >= 0:
+            return self._cells[slot]
+        number = as_node(self._numbers[~slot])
+        return Cell(number, number)
 
     def _take(self, operation: Operation) -> Cell:
         function, options = operation.function, dict(operation.options)
-        cells: list[Any] = [
-            None if slot is None else self._cell(slot) for slot in operation.operands
-        ]
-        nodes = [cell and cell.value for cell in cells]
         if operation == NOTHING:
-            return Cell(as_node(0))
+            return Cell(as_node(0), as_node(0))
+        cells: list[Any] = [None if x is None else self._cell(x) for x in operation.operands]
         if function == "update":
-            return _update(cells[0], nodes[1], **options)
-        if type(function) is np.ufunc:
-            return Cell(elementwise.apply(function, *map(_required, nodes), **options))
-        if type(function) is str:
-            y = RULES[function](_required(nodes[0]), *nodes[1:], **options)
-        else:
-            y = own_ops.apply(function, nodes[:-1], nodes[-1], **options)
-        if "axis" in options and type(function) is str:
-            self._note_axis(
-                broadcast(nodes[0], y.shape) if y.size > nodes[0].size else nodes[0],
-                options["axis"],
-            )
-        if function == "index" or (function == "asarray" and y.dtype == nodes[0].dtype):
-            cells[0].is_borrowed = True
-            return Cell(y, is_borrowed=True)
-        return Cell(y)
+            return _update(cells[0], cells[1], **options)
+        usual = [cell and cell.value for cell in cells]
+        stepwise = [cell and cell.stepwise for cell in cells]
+        deciding = _deciding(operation)
+        y = _applied(operation, [*stepwise[:deciding], *usual[deciding:]], rounds=deciding > 0)
+        cell = Cell(y, y)
+        if function == "gradient":
+            cell.stepwise = _rounded(y)
+        elif function != "variable" and (stepwise != usual or dtypes.is_16_bit_float(y.dtype)):
+            cell.stepwise = _rounded(_applied(operation, stepwise, rounds=True))
+        if type(function) is str and "axis" in options:
+            self._check_axis(function, usual[0], options["axis"])
+        if function == "index" or (function == "asarray" and y.dtype == usual[0].dtype):
+            cells[0].is_borrowed = cell.is_borrowed = True
+        return cell
 
-    def _note_axis(self, x: Node, axis: Any) -> None:
-        long = [each for each in reductions.axes_of(x, axis) if x.shape[each] != 1]
+    def _check_axis(self, name: str, x: Node, axis: Any) -> None:
+        # NumPy lets the simplest reductions, and SciPy its own, take a scalar for a vector.
+        allowed = [None, ()] if name in ("mean", "var", "std") else [None, (), (0,), (-1,)]
+        if not x.ndim and axis not in allowed:
+            raise np.exceptions.AxisError(axis[0], 0)
+        long = [i for i in reductions.axes_of(x, axis) if x.shape[i] != 1]
         if len(long) == 1 < sum(extent != 1 for extent in x.shape):
             self._axis = self._axis or {long[0], long[0] + x.ndim}
             if not self._axis & {long[0], long[0] + x.ndim}:
@@ -108,17 +111,43 @@ def given(position: int, sample: Sample, dtype: Any = None) -> Node:
     return astype(x, dtype) if is_converted and x.dtype != BOOL else x
 
 
-def graph(tape: Tape, numbers: Sequence[Any], samples: Sequence[Sample], dtype: Any) -> list[Node]:
-    """The results."""
+def whole(tape: Tape, numbers: Sequence[Any], samples: Sequence[Sample], dtype: Any) -> Replay:
+    """Replays every operation. An error names its line."""
     replay = Replay(samples, dtype)
+    replay.catch_up((), numbers)
     for count, operation in enumerate(tape.operations, 1):
         try:
             replay.catch_up(tape.operations[:count], numbers)
         except (TypeError, ValueError, OverflowError) as error:
             raise at_line(error, tape.name, tape.path, operation.line) from None
-    replay.catch_up(tape.operations, numbers)
-    results = [*map(replay.value, tape.results)]
-    return results if dtype is None else [cast(y, dtype) for y in results]
+    return replay
+
+
+def _applied(operation: Operation, nodes: Sequence[Any], rounds: bool) -> Node:
+    """If it `rounds`, a Python number is first rounded to the 16-bit type that it meets."""
+    function, options = operation.function, dict(operation.options)
+    if type(function) is np.ufunc:
+        keeps_numbers = options.pop("keeps_numbers", False)  # as PyTorch's products do
+        operands = map(_required, nodes)
+        return elementwise.apply(
+            function, *operands, rounds=rounds and not keeps_numbers, **options
+        )
+    if type(function) is str:
+        return RULES[function](_required(nodes[0]), *nodes[1:], **options)
+    return own_ops.apply(function, nodes[:-1], nodes[-1], **options)
+
+
+def _deciding(operation: Operation) -> int:
+    """Counts its first operands in which the last bit can change the result altogether."""
+    if operation.name in DECISIONS:
+        return len(operation.operands)
+    dtype = dict(operation.options).get("dtype")
+    is_cast = type(operation.function) is str and dtype is not None and not dtypes.is_float(dtype)
+    return 1 if is_cast or operation.name == "where" else 0
+
+
+def _rounded(x: Node) -> Node:
+    return cast(x, x.dtype, rounds=True)
 
 
 def _required(x: Node | None) -> Node:
@@ -127,10 +156,10 @@ def _required(x: Node | None) -> Node:
     return x
 
 
-def _update(cell: Cell, y: Node, is_out: bool = False) -> Cell:
-    x = cell.value
+def _update(cell: Cell, new: Cell, is_out: bool = False) -> Cell:
+    x, y = cell.value, new.value
     if not x.shape and not is_out:  # a scalar is not changed, but replaced
-        return Cell(y)
+        return Cell(y, new.stepwise)
     if cell.is_borrowed:
         raise TypeError(
             "an argument, or a view, cannot be changed in place; "
@@ -141,6 +170,7 @@ def _update(cell: Cell, y: Node, is_out: bool = False) -> Cell:
     if not dtypes.can_cast(y.dtype, x.dtype, "same_kind"):
         raise TypeError(f"a result of type {y.dtype} does not fit in place of {x.dtype}")
     cell.value = broadcast(cast(y, x.dtype), x.shape)
+    cell.stepwise = broadcast(cast(new.stepwise, x.dtype, rounds=True), x.shape)
     return cell
 
 
@@ -150,7 +180,7 @@ def _index(x: Node, parts: str) -> Node:
     if spare < 0 or parts.count("*") > 1:
         raise ValueError(f"too many indices for {x.ndim} dimensions")
     extents, spelled = iter(x.shape), (parts if "*" in parts else parts + "*")
-    shape = (1 if each == "+" else next(extents) for each in spelled.replace("*", ":" * spare))
+    shape = (1 if part == "+" else next(extents) for part in spelled.replace("*", ":" * spare))
     return reshaped(x, tuple(shape))
 
 
@@ -197,6 +227,12 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "yielded": _yielded,
     "result": Node.as_array,
     "variable": _variable,
+}
+DECISIONS = {
+    *elementwise.COMPARISONS,
+    *("isfinite", "isinf", "isnan", "sign", "signbit"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("floor", "ceil", "trunc", "rint", "round", "floor_divide", "remainder", "fmod"),
 }
 NOTHING = Operation("nothing", (), (), 0)
 RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {

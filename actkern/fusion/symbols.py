@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+import weakref
 from collections.abc import Callable
 from math import prod
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -40,7 +41,7 @@ def _refusal(reason: str) -> Any:
 class Symbol:
     """`sources` has the positions of the Python numbers that it comes of, if of nothing else."""
 
-    __slots__ = ("is_integer", "recorder", "slot", "sources")
+    __slots__ = ("__weakref__", "is_integer", "recorder", "slot", "sources")
 
     def __init__(
         self,
@@ -53,6 +54,7 @@ class Symbol:
         self.slot = slot
         self.sources = sources
         self.is_integer = is_integer
+        recorder.symbols.append(weakref.ref(self))
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
@@ -103,7 +105,7 @@ class Symbol:
 
     @property
     def dtype(self) -> np.dtype:
-        return self.recorder.typed(self).dtype
+        return self.recorder.dtype_of(self)
 
     @property
     def ndim(self) -> int:
@@ -131,7 +133,9 @@ class Symbol:
 
     def __getattr__(self, name: str) -> Any:
         if name in METHODS:
-            return lambda *rest, **keywords: METHODS[name](self.recorder, self, *rest, **keywords)
+            return lambda *rest, **keywords: self.recorder.spelled(
+                f".{name}", METHODS[name], (self, *rest), keywords
+            )
         if name.startswith("_"):  # a library is looking for a protocol
             raise AttributeError(name)
         return self.recorder.refuse(f".{name} cannot be fused")
@@ -139,7 +143,9 @@ class Symbol:
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **keywords: Any) -> Symbol:
         name, recorder = ufunc.__name__, self.recorder
         libraries = (np, sys.modules.get("scipy.special"))
-        if name not in UFUNCS or all(getattr(each, name, None) is not ufunc for each in libraries):
+        if name not in UFUNCS or all(
+            getattr(module, name, None) is not ufunc for module in libraries
+        ):
             recorder.refuse(f"{name} cannot be fused")
         if method != "__call__":
             recorder.refuse(f"{name}.{method} cannot be fused")
@@ -152,7 +158,9 @@ class Symbol:
     def __array_function__(self, function: Any, types: Any, arguments: Any, keywords: Any) -> Any:
         if function not in FUNCTIONS:
             self.recorder.refuse(f"np.{function.__name__} cannot be fused")
-        return FUNCTIONS[function](self.recorder, *arguments, **keywords)
+        return self.recorder.spelled(
+            f"numpy.{function.__name__}", FUNCTIONS[function], arguments, keywords
+        )
 
     def __actkern_call__(self, op: Any, values: Any, settings: Any) -> Any:
         return self.recorder.call(op, *op.spelled_out(values, settings))

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from numpy.exceptions import AxisError
+
 from ..definition import Argument
 from .graph import ordered
 
@@ -61,6 +63,11 @@ class Tape(NamedTuple):
         """Pairs each operation with the slot of its result."""
         return enumerate(self.operations, len(self.arguments))
 
+    def read(self) -> set[int]:
+        """Gives the positions of the arguments that an operation takes or that are returned."""
+        slots = {slot for operation in self.operations for slot in operation.operands}
+        return {*range(len(self.arguments))} & {*slots, *self.results}
+
     def used(self, results: Iterable[int]) -> list[int]:
         """Lists the slots that these come of, in the order in which they are written."""
         count = len(self.arguments)
@@ -87,13 +94,14 @@ class Rewrite:
             slot if slot is None else self._moved.get(slot, slot) for slot in operation.operands
         ]
 
-    def add(self, operation: Operation, in_place_of: int | None = None) -> int:
+    def add(self, operation: Operation) -> int:
         """Appends an operation whose operands are on the copy, and gives its slot."""
-        slot = len(self._tape.arguments) + len(self.operations)
         self.operations.append(operation)
-        if in_place_of is not None:
-            self._moved[in_place_of] = slot
-        return slot
+        return len(self._tape.arguments) + len(self.operations) - 1
+
+    def move(self, original: int, slot: int) -> None:
+        """Notes which slot on the copy stands for an original one."""
+        self._moved[original] = slot
 
     def finished(self) -> Tape:
         results = tuple(self._moved.get(slot, slot) for slot in self._tape.results)
@@ -104,5 +112,5 @@ def at_line(error: Exception, name: str, path: str, line: int) -> Exception:
     """Gives the `error` again, saying where in the formula it arose."""
     text = linecache.getline(path, line).strip()
     place = f"line {line} of {path}" + (f" ({text})" if text else "")
-    kinds = (kind for kind in (ValueError, OverflowError) if isinstance(error, kind))
+    kinds = (kind for kind in (AxisError, ValueError, OverflowError) if isinstance(error, kind))
     return next(kinds, TypeError)(f"{name}: {place}: {error}")

@@ -1,0 +1,296 @@
+"""Rewrites a tape so that it means on tensors what the undecorated function means there.
+
+Operators and methods are then PyTorch's, while NumPy's functions read a tensor as an array. If the
+function could not take the tensors at all, the tape keeps NumPy's meaning.
+"""
+
+import sys
+from collections.abc import Callable, Hashable, Sequence
+from enum import Enum, auto
+from functools import lru_cache, reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import dtypes
+from ..arrays.tensors import is_tensor, needs_grad, numpy_type, torch_type
+from ..calls.jobs import BOOL, is_huge
+from ..containers import autocast
+from .elementwise import COMPARISONS, cast
+from .graph import Node
+from .replay import Replay, Sample
+from .tape import Operation, Rewrite, Tape
+
+WRAPPED = {"numpy.clip", "numpy.round", "numpy.around"}  # they give a tensor, as a ufunc does
+NUMPY_ONLY = {"astype", "copy", "sum", "mean", "max", "min", "amax", "amin", "var", "std"}
+NUMPY_KEYWORDS = {"a_min", "a_max", "ddof", "dtype", "out"}
+
+
+class Held(Enum):
+    """Says what holds a value when the function runs undecorated."""
+
+    BY_NUMPY = auto()  # or by Python
+    READABLE = auto()  # a tensor that NumPy's functions can read
+    UNREADABLE = auto()  # one that is on a GPU, sparse or bfloat16, or that requires grad
+
+
+class Translation(NamedTuple):
+    tape: Tape
+    numbers: list[Any]
+    as_arrays: tuple[int, ...] = ()  # the results that are NumPy's, as that of `np.where` is
+
+
+class Circumstances(NamedTuple):
+    """All that a translation depends on, besides the tape."""
+
+    samples: tuple[Sample, ...]
+    held: tuple[Held, ...]
+    numbers: tuple[tuple[type, Any], ...]  # for each, its type and one that promotes alike
+    default_float: np.dtype
+    autocast: autocast.Autocast | None
+
+
+class CannotTakeError(Exception):
+    """The undecorated function would raise on these tensors."""
+
+
+class NotFusedError(Exception):
+    """The undecorated function gives something that no kernel does."""
+
+
+def describer(positions: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:
+    """Gives a quick function of a call's values, which changes if their translation might."""
+    torch = sys.modules["torch"]
+    is_autocast_on, is_grad_on = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
+
+    def describe(values: Sequence[Any]) -> Hashable:
+        facts = [torch.get_default_dtype()]
+        for position in positions:
+            x = values[position]
+            facts += x.dtype, x.ndim, x.is_cpu, x.layout, x.requires_grad and is_grad_on()
+        if is_autocast_on():
+            facts.append(autocast.in_force(values[positions[0]]))
+        return tuple(facts)
+
+    return describe
+
+
+def translated(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Translation | None:
+    """Gives None if only the undecorated function can give the result."""
+    arguments, read = values[: len(tape.arguments)], tape.read()
+    circumstances = Circumstances(
+        tuple(_sample(x if i in read else 0) for i, x in enumerate(arguments)),
+        tuple(map(_held, arguments)),
+        tuple((type(number), _representative(number)) for number in numbers),
+        numpy_type(tape.name, sys.modules["torch"].get_default_dtype()),
+        next(filter(None, map(autocast.in_force, arguments)), None),
+    )
+    found = _translated(tape, circumstances)
+    if found is None:
+        return None
+    return found._replace(numbers=[*numbers, *found.numbers[len(numbers) :]])
+
+
+@lru_cache(maxsize=256)
+def _translated(tape: Tape, circumstances: Circumstances) -> Translation | None:
+    try:
+        try:
+            return Translator(tape, circumstances, follows_pytorch=True).run()
+        except CannotTakeError:
+            return Translator(tape, circumstances, follows_pytorch=False).run()
+    except (NotFusedError, TypeError, ValueError, OverflowError):
+        return None
+
+
+def _sample(value: Any) -> Sample:
+    """Types depend on the number of dimensions, but on no size."""
+    sample = Sample.of(_representative(value) if dtypes.is_weak(value) else value)
+    return sample._replace(shape=(1,) * len(sample.shape))
+
+
+def _representative(number: Any) -> Any:
+    if type(number) is not int:
+        return type(number)(1)
+    if is_huge(number):
+        return number
+    return 2 ** number.bit_length() - 1 if number >= 0 else -(2 ** (~number).bit_length())
+
+
+def _held(value: Any) -> Held:
+    if not is_tensor(value):
+        return Held.BY_NUMPY
+    is_plain = value.is_cpu and value.layout == sys.modules["torch"].strided
+    return Held.READABLE if is_plain and not needs_grad(value) else Held.UNREADABLE
+
+
+class Translator:
+    """Copies a tape, with casts wherever PyTorch's types are not NumPy's."""
+
+    def __init__(self, tape: Tape, circumstances: Circumstances, follows_pytorch: bool) -> None:
+        self._tape, self._circumstances = tape, circumstances
+        self._follows_pytorch = follows_pytorch
+        self._rewrite, self._replay = Rewrite(tape), Replay(circumstances.samples)
+        self._numbers = [number for _, number in circumstances.numbers]
+        self._tensors = {
+            slot: held for slot, held in enumerate(circumstances.held) if held is not Held.BY_NUMPY
+        }
+        self._pairs: set[int] = set()  # of values and indices, as from `x.max(axis)`
+
+    def run(self) -> Translation:
+        for slot, original in self._tape.by_slot():
+            operation = original._replace(operands=tuple(self._rewrite.operands(original)))
+            self._rewrite.move(slot, self._translate(operation))
+        tape = self._rewrite.finished()
+        if not self._follows_pytorch:
+            return Translation(tape, self._numbers)
+        if self._pairs.intersection(tape.results):
+            raise NotFusedError
+        as_arrays = (i for i, slot in enumerate(tape.results) if slot not in self._tensors)
+        return Translation(tape, self._numbers, tuple(as_arrays))
+
+    def _translate(self, operation: Operation) -> int:
+        if self._pairs.intersection(operation.slots):
+            raise CannotTakeError
+        if not any(slot in self._tensors for slot in operation.slots):
+            return self._add(operation)
+        if type(operation.function) not in (str, np.ufunc):
+            return self._add(self._under_autocast(operation, operation.name))
+        if not self._follows_pytorch:
+            return self._add(operation)
+        if operation.is_operator:
+            return self._operator(operation)
+        if operation.spelling and operation.spelling.name.startswith("."):
+            return self._method(operation)
+        if operation.spelling or type(operation.function) is np.ufunc:
+            return self._of_numpy(operation)
+        if ("is_out", True) in operation.options:
+            raise CannotTakeError
+        return self._add(operation)
+
+    def _operator(self, operation: Operation) -> int:
+        arrays = [x for x in operation.slots if x not in self._tensors and self._node(x).ndim]
+        if arrays:  # PyTorch declines, which leaves it to the array if that is on the right
+            if operation.slots[0] in arrays or operation.name in COMPARISONS:
+                raise CannotTakeError
+            return self._of_numpy(operation)
+        has_bool = any(self._node(slot).dtype == BOOL for slot in operation.slots)
+        if has_bool and operation.name in ("subtract", "negative"):
+            raise CannotTakeError
+        if operation.name == "power":
+            operation = self._under_autocast(operation, "pow")
+        dtype = self._promoted(operation)
+        if operation.name == "divide" and not dtypes.is_float(dtype):
+            dtype = self._circumstances.default_float
+        if operation.name in ("multiply", "divide") and dtypes.is_16_bit_float(dtype):
+            operation = operation._replace(options=(*operation.options, ("keeps_numbers", True)))
+        return self._add(self._converted(operation, dtype))
+
+    def _method(self, operation: Operation) -> int:
+        assert operation.spelling
+        name, arguments, keywords = operation.spelling
+        names, options = {*dict(keywords)}, dict(operation.options)
+        most_by_position = {".clip": 3, ".round": 1}.get(name, 2)
+        if name in (".astype", ".copy") or names & NUMPY_KEYWORDS:
+            raise CannotTakeError
+        if len(arguments) > most_by_position:
+            raise CannotTakeError
+        if name == ".clip":
+            return self._add(self._converted(operation, self._promoted(operation)))
+        x = self._node(operation.slots[0])
+        if name in (".mean", ".var", ".std") and not x.is_float:
+            raise CannotTakeError
+        if options.get("axis") == ():  # which to PyTorch means every axis
+            raise NotFusedError
+        if name == ".sum" and x.is_float:
+            operation = self._under_autocast(operation, "trace")  # which is listed for its sum
+        elif name == ".sum" and x.dtype.kind == "u":
+            operation = self._converted(operation, np.dtype(np.int64))
+        elif name in (".var", ".std") and "correction" not in names:
+            self._numbers.append(1)
+            operation = operation._replace(operands=(operation.operands[0], -len(self._numbers)))
+        slot = self._add(operation)
+        if name in (".max", ".min") and options["axis"] is not None:
+            self._pairs.add(slot)
+        return slot
+
+    def _of_numpy(self, operation: Operation) -> int:
+        """One of NumPy's or SciPy's functions reads the tensors as arrays."""
+        name = operation.spelling.name if operation.spelling else ""
+        for slot in filter(self._tensors.__contains__, operation.slots):
+            if self._tensors[slot] is Held.UNREADABLE or dtypes.is_bfloat16(self._node(slot).dtype):
+                raise CannotTakeError
+        if name != "numpy.copy" and name.removeprefix("numpy.") in NUMPY_ONLY:
+            raise CannotTakeError
+        y = self._add(operation)
+        if name and not (name in WRAPPED and operation.slots[0] in self._tensors):
+            del self._tensors[y]
+        elif self._node(y).dtype == BOOL:  # as `Tensor.__array_wrap__` has it
+            return self._cast(y, np.dtype(np.uint8), operation.line)
+        return y
+
+    def _under_autocast(self, operation: Operation, listed_as: str) -> Operation:
+        state, (first, *others) = self._circumstances.autocast, operation.operands
+        if state is None or first is None or dict(operation.options).get("dtype") is not None:
+            return operation
+        if listed_as == "pow" and first not in self._tensors:
+            return operation
+        name = state.result_type(listed_as, self._node(first).dtype.name)
+        if name is None or (listed_as == "trace" and state.device == "cpu"):
+            return operation
+        first = self._cast(first, dtypes.named(name), operation.line)
+        return operation._replace(operands=(first, *others))
+
+    def _promoted(self, operation: Operation) -> np.dtype:
+        """Arrays rank above tensors with no dimension, and those above numbers. A lower rank
+        counts only with a higher kind, the kinds being bool, integer and float."""
+        ranks: list[list[np.dtype]] = [[], [], []]
+        for slot in operation.slots:
+            x = self._node(slot)
+            if slot in self._tensors:
+                ranks[0 if x.ndim else 1].append(x.dtype)
+            elif x.is_float:
+                ranks[2].append(self._circumstances.default_float)
+            else:
+                ranks[2].append(BOOL if x.dtype == BOOL else np.dtype(np.int64))
+        chosen, *lower = (reduce(_promote, rank) for rank in ranks if rank)
+        for dtype in lower:
+            chosen = dtype if _kind(dtype) > _kind(chosen) else chosen
+        return chosen
+
+    def _converted(self, operation: Operation, dtype: np.dtype) -> Operation:
+        """Casts the operands. A Python number needs that only if no array's type decides."""
+        operands = [*operation.operands]
+        for position, slot in enumerate(operands):
+            if slot is not None and self._node(slot).is_weak:
+                cast(self._node(slot), dtype)  # which raises for an integer that PyTorch would wrap
+            elif slot is not None and self._node(slot).dtype != dtype:
+                operands[position] = self._cast(slot, dtype, operation.line)
+        return operation._replace(operands=tuple(operands))
+
+    def _cast(self, slot: int, dtype: np.dtype, line: int) -> int:
+        return self._add(Operation("astype", (slot,), (("dtype", dtype),), line))
+
+    def _add(self, operation: Operation) -> int:
+        slot = self._rewrite.add(operation)
+        self._replay.catch_up(self._rewrite.operations, self._numbers)
+        held = {self._tensors[x] for x in operation.slots if x in self._tensors}
+        if held:
+            self._tensors[slot] = Held.UNREADABLE if Held.UNREADABLE in held else Held.READABLE
+        return slot
+
+    def _node(self, slot: int) -> Node:
+        self._replay.catch_up(self._rewrite.operations, self._numbers)
+        return self._replay.value(slot)
+
+
+def _promote(a: np.dtype, b: np.dtype) -> np.dtype:
+    if a == b:
+        return a
+    try:
+        return numpy_type("fuse", sys.modules["torch"].promote_types(torch_type(a), torch_type(b)))
+    except RuntimeError:  # it has no rule for the wide unsigned types
+        raise CannotTakeError from None
+
+
+def _kind(dtype: np.dtype) -> int:
+    return 2 if dtypes.is_float(dtype) else 0 if dtype == BOOL else 1
