@@ -78,9 +78,15 @@ class Op(partial, UfuncLike):
 
     def apply(self, arguments: Arguments, out: Any, options: Options) -> Array:
         """Makes the call, with its arguments in their order."""
+        return self.run(*self.gathered(arguments, out, options))
+
+    def gathered(
+        self, arguments: Arguments, out: Any, options: Options
+    ) -> tuple[Values, plans.Settings]:
+        """Gives what `run` would take."""
         values = (*arguments, *[options.get("where", True)] * self._has_mask, out)
         settings = [options.get(name, default) for name, default in self._settings.items()]
-        return self.run(values, (*settings, options.get("target") or default_target.get()))
+        return values, (*settings, options.get("target") or default_target.get())
 
     def spelled_out(self, values: Values, settings: plans.Settings) -> tuple[Any, Any, Options]:
         """Gives what `apply` would take."""

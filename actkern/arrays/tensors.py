@@ -9,6 +9,14 @@ import numpy as np
 
 from .. import dtypes
 
+OLDEST = (2, 10)
+
+
+def check_version(torch: Any) -> None:
+    found = tuple(int(part) for part in torch.__version__.split(".")[:2])
+    if found < OLDEST:
+        raise RuntimeError(f"actkern needs PyTorch 2.10 or later for this, not {torch.__version__}")
+
 
 def is_tensor(value: Any) -> bool:
     torch = sys.modules.get("torch")

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from ..arrays.tensors import is_tensor
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values
+from .bound import Arguments, Options
 
 # The ops whose results are float32, by device. PyTorch's lists are in ATen/autocast_mode.h. It
 # computes `square` by `pow`, `trace` by `sum` and `cross_entropy` by `nll_loss`, which are listed.
@@ -49,37 +50,41 @@ def in_force(value: Any) -> Autocast | None:
     return Autocast(device, _name(torch.get_autocast_dtype(device)))
 
 
-def chosen_type(op: str, arguments: Values) -> Any:
-    """Gives the ``dtype=`` that autocast asks of this call, or None."""
+def chosen_type(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
+    """Gives the ``dtype=`` that autocast asks of a call, or None."""
+    if not _may_affect(op, arguments, out, options):
+        return None
     autocast = in_force(arguments[0])
     if autocast is None:
         return None
-    if op == "cross_entropy" and _name(getattr(arguments[1], "dtype", "")) == "float64":
+    if op.token == "cross_entropy" and _name(getattr(arguments[1], "dtype", "")) == "float64":
         return None  # probabilities widen the loss, and autocast never narrows float64
-    chosen = autocast.result_type(op, _name(arguments[0].dtype))
+    chosen = autocast.result_type(op.token, _name(arguments[0].dtype))
     return None if chosen is None else getattr(sys.modules["torch"], chosen)
 
 
 def obeying(op: Any, values: Values, settings: Settings, usual: Plan) -> Plan:
     """Wraps the `usual` plan of a call that autocast could affect. Other calls pay nothing."""
-    if op.__name__ not in AFFECTED or op.token != op.__name__ or not is_tensor(values[0]):
+    if not _may_affect(op, *op.spelled_out(values, settings)):
         return usual
-    _, out, options = op.spelled_out(values, settings)
-    takes_type = "dtype" in op.__signature__.parameters
-    if out is not None or options.get("dtype") is not None or not takes_type:
-        return usual  # as in PyTorch, the caller's own choice stands
     is_on_anywhere = sys.modules["torch"]._C._is_any_autocast_enabled
 
     def plan(values: Values) -> Any:
         if not is_on_anywhere():
             return usual(values)
-        arguments, _, options = op.spelled_out(values, settings)
-        dtype = chosen_type(op.__name__, arguments)
+        arguments, out, options = op.spelled_out(values, settings)
+        dtype = chosen_type(op, arguments, out, options)
         if dtype is None:
             return usual(values)
-        return op.apply(arguments, None, {**options, "dtype": dtype})
+        return op.apply(arguments, out, {**options, "dtype": dtype})
 
     return plan
+
+
+def _may_affect(op: Any, arguments: Arguments, out: Any, options: Options) -> bool:
+    """As in PyTorch, a type that the caller chose, by `out` or `dtype`, stands."""
+    is_chosen = out is not None or options.get("dtype") is not None
+    return op.token in AFFECTED and is_tensor(arguments[0]) and not is_chosen
 
 
 def _name(dtype: Any) -> str:

@@ -1,8 +1,16 @@
-"""Tells Dynamo, the tracer of `torch.compile`, what to follow in place of a call."""
+"""The ways into `actkern.graphs`: from Dynamo, which is the tracer of `torch.compile`, and from
+`torch.export`. They import it only once PyTorch traces a call.
+"""
 
+import sys
 from typing import Any
 
+from ..arrays.kinds import is_instance
+from ..arrays.tensors import watcher
 from ..calls.entry import CALLABLES
+from ..calls.plans import Settings
+from ..targets.job import Plan, Values
+from .bound import Arguments, Options
 
 
 def name_by(op: Any, token: str) -> None:
@@ -14,6 +22,33 @@ def name_by(op: Any, token: str) -> None:
 
 
 def under_dynamo(token: str, arguments: Any, keywords: Any) -> Any:
-    from . import compiled  # here, since it imports PyTorch
+    from ..graphs import tracing  # here, since it imports PyTorch
 
-    return compiled.traced(token, arguments, keywords)
+    return tracing.traced(token, arguments, keywords)
+
+
+def is_exporting() -> bool:
+    """Tells whether PyTorch is tracing without Dynamo, on fake tensors, as `torch.export` does."""
+    torch = sys.modules.get("torch")
+    return torch is not None and bool(watcher()()) and torch.compiler.is_compiling()
+
+
+def formula_plan(entry: Any, values: Values, settings: Settings, eager: Plan) -> Plan:
+    """Wraps the `eager` plan of a formula, if its tensors are those of an export."""
+    if not any(is_instance(x, "torch._subclasses", "FakeTensor") for x in values):
+        return eager
+    from ..graphs import public_op  # here, since it registers the custom ops
+
+    def plan(values: Values) -> Any:
+        call = public_op.Call(entry, *entry.spelled_out(values, settings))
+        results = public_op.record_formula(entry.fused, call) if is_exporting() else None
+        return eager(values) if results is None else results
+
+    return plan
+
+
+def exported(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
+    """Adds a call to the graph that is being exported."""
+    from ..graphs import public_op  # here, since it registers the custom ops
+
+    return public_op.record(public_op.Call(op, arguments, out, options))

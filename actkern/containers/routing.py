@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_plain, is_sparse
-from ..arrays.tensors import needs_grad
+from ..arrays.tensors import is_tensor, needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values, spread_out
-from . import autocast, memory, protocols, torch
+from . import autocast, dynamo, memory, protocols, torch
 
 
 def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
@@ -62,7 +62,9 @@ def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:
     name, rules, waits = op.__name__, op.rules, any(map(_is_foreign, spread_out(values)))
     converters: dict[int, Callable[[Any], Any]] = {}
     for i, (label, value) in enumerate(zip((*rules.arguments, "where"), values[:-1], strict=False)):
-        if label in rules.integers and type(value) is not int:
+        if label in rules.integers and not (
+            type(value) is int or is_instance(value, "torch", "SymInt")
+        ):
             converters[i] = partial(checks.as_integer, name, label)
         elif not (is_plain(value) or waits):
             dtype = bool if i == len(rules.arguments) and rules.definition else None
@@ -77,6 +79,8 @@ def _route(op: Any, settings: Settings, following: Any, values: Values) -> Any:
         if rules.sparse is None:
             raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
         return rules.sparse(op, *op.spelled_out(values, settings))
+    if dynamo.is_exporting() and any(map(is_tensor, flat)):
+        return dynamo.exported(op, *op.spelled_out(values, settings))
     if any(map(needs_grad, values[:-1])):
         return following()(values)
     if memory.is_lent(values):

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ..arrays.tensors import is_tensor
 from ..calls import checks, plans
 from ..calls.jobs import as_result, as_tuple, is_huge
+from ..containers.dynamo import formula_plan
 from ..containers.torch import to_numpy
 from ..definition import Argument, Role
 from ..dispatch import Op, Rules
@@ -72,7 +73,9 @@ class Key:
 
     def _plan(self, values: Values, *settings: Any) -> Plan:
         chooser = Chooser(self.entry.fused, values, settings)
-        return chooser.inline if any(type(value) is Symbol for value in values) else chooser.run
+        if any(type(value) is Symbol for value in values):
+            return chooser.inline
+        return formula_plan(self.entry, values, settings, chooser.run)
 
 
 class Chooser:
@@ -141,18 +144,18 @@ class Chooser:
         """Gives the run of a tape that has just been traced."""
         fused, arguments = self._fused, values[: self._count]
         if fused.follows_numpy:
-            return self._of_version(*_version(fused, tape, numbers), values)
+            return self._of_version(*version_for(fused, tape, numbers), values)
         if any(map(has_own_rules, arguments)):
             return self._on_containers(tape, numbers, values)
         if self._describe_tensors:
             return self._on_tensors(tape, numbers, values)
-        return self._of_version(*_version(fused, tape, numbers), values)
+        return self._of_version(*version_for(fused, tape, numbers), values)
 
     def _on_tensors(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
         fused = self._fused
         translation = tensors.translated(tape, numbers, values)
         chosen = translation or tensors.Translation(tape, numbers)
-        run = self._of_version(*_version(fused, chosen.tape, chosen.numbers), values)
+        run = self._of_version(*version_for(fused, chosen.tape, chosen.numbers), values)
         if not fused.has_function:
             return run
         if chosen.as_arrays and values[-1] is None:
@@ -162,7 +165,7 @@ class Chooser:
         return run
 
     def _on_containers(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
-        version, passed = _version(self._fused, tape, numbers)
+        version, passed = version_for(self._fused, tape, numbers)
         agreement, count, read = agreement_of(version), self._count, version.formula.read
         has_function, fused_run = self._fused.has_function, self._of_version(version, passed, None)
         plain_run = self._undecorated(self._repeater(tape, numbers, values), fused_run)
@@ -223,7 +226,7 @@ class Chooser:
         return run
 
 
-def _version(fused: Fused, tape: Tape, numbers: Sequence[Any]) -> tuple[Version, list[Any]]:
+def version_for(fused: Fused, tape: Tape, numbers: Sequence[Any]) -> tuple[Version, list[Any]]:
     """Gives the op for a tape, and the numbers to pass to it: those that have ever changed."""
     if len(_first_numbers) >= MOST_TAPES:
         _first_numbers.clear()

@@ -46,6 +46,7 @@ class Recorder:
         """With no `values`, the formula can ask nothing of them."""
         self.operations: list[Operation] = []
         self.numbers: list[Any] = []
+        self.extents: dict[int, Any] = {}  # what a shape shows for each size that may change
         self.symbols: list[weakref.ref[Symbol]] = []
         self.substitute = Substitutes()
         # With its line, if that is known. It stands even if the formula has caught it.

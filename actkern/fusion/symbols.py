@@ -113,7 +113,8 @@ class Symbol:
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.recorder.typed(self, with_sizes=True).shape
+        shape = self.recorder.typed(self, with_sizes=True).shape
+        return tuple([self.recorder.extents.get(extent, extent) for extent in shape])
 
     @property
     def size(self) -> int:
