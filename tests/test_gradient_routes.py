@@ -28,10 +28,9 @@ PARAMETERS = {"prelu": {"alpha": 0.25}, "pow": {"exponent": 1.5}, "clip": {"low"
 PARAMETERS["clip_v2"] = PARAMETERS["clip"]
 LABELS = np.array([0, 3, 0, 1, -100, 2, 1])
 MASK = np.array([True, True, False, True])
-# For each row op: the operands beside x, and the keywords.
+# The operands beside x, and the keywords, for the row ops that need any.
 ROW_CALLS = {
     "softmax": ((), {"scale": 0.5}),
-    "log_softmax": ((), {}),
     "layer_norm": ((np.float32([1, -2, 0.5, 1]),), {}),
     "rms_norm": ((), {"eps": 0.0}),
     "logsumexp": ((), {"axis": 1, "where": MASK}),
@@ -55,7 +54,7 @@ def direct(name, dy, x, others, keywords):
 def case(name):
     op = REGISTRY[name]
     if op.rules.row_definition:
-        others, keywords = ROW_CALLS[name]
+        others, keywords = ROW_CALLS.get(name, ((), {}))
         x = np.concatenate([ROWS, ROWS])
         others = [np.tile(a, 2) if a is LABELS else a for a in others]
         dy = normal(op(x, *others, **keywords).shape)
