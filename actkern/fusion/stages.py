@@ -132,7 +132,9 @@ class Planner:
 
     def stage(self, key: Node | int, x: Node) -> Stage:
         """Gives a stage that makes `x` alone."""
-        core = x
+        # The total of a sum is rounded to the result's type anyway.
+        is_rounding = isinstance(key, int) and x.kind is Kind.CAST and x.is_float
+        core = x.operands[0] if is_rounding else x
         while core.kind is Kind.RESHAPE:
             core = core.operands[0]
         is_sum = core.kind is Kind.REDUCE and not self.is_by_rows(core)

@@ -12,18 +12,20 @@ import numpy as np
 from .. import dtypes
 from ..annotations import Operand, Target
 from ..arrays import tensors
-from ..calls import checks, rows, sums
+from ..calls import checks, rows
 from ..containers import lazy, tables
 from ..containers.bound import Arguments, Options
 from ..declarations import elementwise_op, routine
 from ..dispatch import Op
+from ..fusion import own_ops, planning
+from ..fusion.elementwise import cast
+from ..fusion.gradient import exact_sum
+from ..fusion.replay import Sample, given
 from ..kernels.rectifiers import relu, relu_bwd
-from ..lanes import Lanes
-from ..lanes.row import Program, Row
 from ..sparse.entries import gather
 from ..sparse.libraries import take_apart
 from ..sparse.pattern import grouped
-from ..targets.job import Input, Plan
+from ..targets.job import Plan
 from .selection import where_bwd
 
 NAME = "prelu_bwd"
@@ -59,16 +61,15 @@ def prelu_bwd(dy: Operand, x: Operand, alpha: Operand, *, target: Target = None)
     """
     result = rows.float_type(NAME, {"dy": dy, "x": x})
     checks.check_real(NAME, "alpha", alpha)
-    shape = checks.common_shape(NAME, {"dy": dy, "x": x, "alpha": alpha})
-    compute = dtypes.compute_type(result)
-    inputs = Input(0, result), Input(1, result), Input(2, compute)
-    results = (shape, result), (checks.shape_of(alpha), result)
-    return sums.plan(Program(_terms), inputs, results, shape, compute, (dy, x, alpha, None), target)
-
-
-def _terms(row: Row) -> tuple[Lanes, Lanes]:
-    arguments = [*map(row.read, range(3))]
-    return relu_bwd(*arguments), FOR_SLOPE(*(each.astype(dtypes.FLOAT64) for each in arguments))
+    checks.common_shape(NAME, {"dy": dy, "x": x, "alpha": alpha})
+    values = dy, x, alpha
+    nodes = [given(position, Sample.of(value)) for position, value in enumerate(values)]
+    dx = own_ops.apply(_half(False), nodes, None, 0, dtype=result)
+    wide = [cast(operand, dtypes.FLOAT64) for operand in dx.operands]
+    terms = own_ops.apply(_half(True), wide, None, 0)
+    gradients = [dx, exact_sum(terms, checks.shape_of(alpha), result)]
+    plan = planning.plan(gradients, (*values, True, None), True, order="K", target=target)
+    return lambda values: plan((*values[:-1], True, None))
 
 
 @cache

@@ -13,17 +13,19 @@ from .. import dtypes
 from ..annotations import Array, Operand, Shape, Target
 from ..arrays.device_array import broadcast, is_array, view
 from ..arrays.kinds import is_lazy
-from ..calls import checks, jobs, plans, sums
+from ..calls import checks, jobs, plans
 from ..calls.steps import Steps
 from ..containers import lazy, protocols
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
 from ..dispatch import Op
+from ..fusion import elementwise, planning
+from ..fusion.gradient import exact_sum
+from ..fusion.graph import broadcast as broadcast_node
 from ..fusion.pullbacks import through_graph
+from ..fusion.replay import Sample, given
 from ..kernels import matrix
-from ..lanes import Lanes
-from ..lanes import where as choose
-from ..lanes.row import Program, Row
+from ..lanes.row import Program
 from ..targets.job import Input, Job, Output, Plan, Values
 from ..targets.walk import LONG, type_of
 
@@ -116,14 +118,18 @@ def _plan_gradient(shapes: Sequence[tuple[int, ...]], target: Target, values: Va
     full, dtype = _full_shape(dy, cond, shapes), dtypes.native(type_of(dy))
     if dtype.kind == "c":
         return partial(_by_parts, (*shapes, target))
-    results = [(shape, dtype if shape == full else dtypes.sum_type(dtype)) for shape in shapes]
-    inputs = Input(0, dtype), Input(1, jobs.BOOL)
-    return sums.plan(Program(_branches), inputs, results, full, dtype, values, target)
-
-
-def _branches(row: Row) -> tuple[Lanes, Lanes]:
-    dy, is_x = row.read(0), row.read(1) != 0
-    return choose(is_x, dy, 0), choose(is_x, 0, dy)
+    upstream, is_x = (
+        broadcast_node(given(0, Sample.of(dy)).as_array(), full),
+        given(1, Sample.of(cond)),
+    )
+    branches = elementwise.where(is_x, upstream, False), elementwise.where(is_x, False, upstream)
+    gradients = [
+        terms if shape == full else exact_sum(terms, shape, dtypes.sum_type(dtype))
+        for terms, shape in zip(branches, shapes, strict=True)
+    ]
+    model = np.broadcast_to(False, full)  # it has any size that neither operand has
+    plan = planning.plan(gradients, (dy, cond, model, True, None), True, order="K", target=target)
+    return lambda values: plan((*values[:2], model, True, None))
 
 
 def _by_parts(settings: tuple[Any, ...], values: Values) -> tuple[Any, ...]:
