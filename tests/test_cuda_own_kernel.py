@@ -1,5 +1,7 @@
 """An op inside a user's own `@cuda.jit` kernel."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -31,3 +33,11 @@ def in_a_kernel(op, x):
 def test_it_keeps_its_bound(name, dtype):
     x = samples(name, dtype, 1000)
     assert ulp_error(name, x, in_a_kernel(OPS[name], x)).max() <= bound(name)
+
+
+@pytest.mark.emulated
+def test_the_assembler_may_fuse_none_of_its_products(gpu):
+    with gpu.recording() as record:
+        in_a_kernel(OPS["gelu_tanh"], np.float32([1, 2]))
+    (launch,) = record.launches
+    assert {*re.findall(r"\bmul\S*f32", launch.ptx)} == {"mul.rn.f32"}

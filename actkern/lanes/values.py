@@ -225,6 +225,11 @@ class Lanes(Registers):
         return self._emit("sub", other)
 
     def __mul__(self, other: Lanes | float) -> Lanes:
+        # Only our own GPU kernels, which note their capability, forbid fusing a product with a sum.
+        is_in_users_kernel = self.is_on_gpu and not hasattr(self.builder.module, "capability")
+        if is_in_users_kernel and self.dtype.kind == "f":
+            name, kind = f"llvm.nvvm.mul.rn.{self.dtype.char}", llvm_type(self.dtype)
+            return self.map(partial(call_named, self.builder, name, kind), self.like(other))
         return self._emit("mul", other)
 
     def __truediv__(self, other: Lanes | float) -> Lanes:
