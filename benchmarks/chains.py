@@ -6,12 +6,14 @@ any op written in Python can cost. With --gpu the driver is stubbed out, as in `
 
 import argparse
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 import torch
 
 import actkern as act
+from benchmarks.launches import stubbed_driver
 from benchmarks.regression.timing import interleaved_times, print_header, print_row
 
 LENGTH, SIDE = 20, 4
@@ -135,17 +137,18 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=0.5, help="for each row")
     options = parser.parse_args()
     torch.set_num_threads(1)
-    if options.gpu:
-        from benchmarks.launches import stub_the_driver
+    with stubbed_driver() if options.gpu else nullcontext():
+        compare(options.seconds)
 
-        stub_the_driver()
+
+def compare(seconds: float) -> None:
     x, dy = torch.rand(SIDE, SIDE, requires_grad=True), torch.ones(SIDE, SIDE)
     print_header("µs for each op", "actkern", "bare", "× bare")
     for title, links in LINKS.items():
         calls = {
             name: partial(both_passes, link, x, dy) for name, link in zip("ab", links, strict=True)
         }
-        ours, theirs = interleaved_times(calls, seconds=options.seconds).values()
+        ours, theirs = interleaved_times(calls, seconds=seconds).values()
         print_row(title, 1e6 * ours / LENGTH, 1e6 * theirs / LENGTH, ours / theirs)
 
 

@@ -30,31 +30,25 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     if not any(map(_is_foreign, flat)):
         return None
     following = cache(partial(_following, op, settings))
-    route = partial(_route, op, settings, following)
-    foreign = [i for i, v in enumerate(flat) if not is_plain(v)]
+    general: Plan = partial(_route, op, settings, following)
+    foreign = [i for i, value in enumerate(flat) if not is_plain(value)]
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
-    are_tensors = all(type(flat[i]) in ordinary for i in foreign)
-    general: Plan = route
-    if settings[-1] != "cpu" and np.ndarray not in map(type, flat) and foreign[0] < len(values) - 1:
-        if all(is_instance(flat[i], "cupy", "ndarray") for i in foreign):
-            return _repeated(op, settings, foreign, "CuPy", route)
-        on_gpu = cache(partial(_repeated, op, settings, foreign, "PyTorch", route))
-        general = partial(_by_device, foreign[0], on_gpu, route) if are_tensors else route
-    if values[-1] is None and are_tensors:
-        general = torch.plan_for_ordinary(foreign, run, general, lambda values: following()(values))
+    can_repeat = settings[-1] != "cpu" and np.ndarray not in map(type, flat)
+    repeated = partial(_repeated, op, settings, foreign, general)
+    if can_repeat and all(is_instance(flat[i], "cupy", "ndarray") for i in foreign):
+        return repeated()
+    if all(type(flat[i]) in ordinary for i in foreign):
+        on_gpu = cache(repeated) if can_repeat else lambda: general
+        quick = torch.plan_for_ordinary(foreign, run, general, following, on_gpu)
+        return autocast.obeying(op, values, settings, quick)
     return autocast.obeying(op, values, settings, general)
 
 
-def _by_device(position: int, on_gpu: Callable[[], Plan], on_host: Plan, values: Values) -> Any:
-    return (on_gpu() if values[position].is_cuda else on_host)(values)
+def _repeated(op: Any, settings: Settings, positions: list[int], general: Plan) -> Plan:
+    from .repeated import plan_repeated  # here, so that the CPU never pays for it
 
-
-def _repeated(op: Any, settings: Settings, positions: list[int], owner: str, general: Plan) -> Plan:
-    from ..targets.cuda import owners  # here, so that the CPU never pays for it
-    from .repeated import plan_repeated
-
-    return plan_repeated(op, settings, positions, getattr(owners, owner), general)
+    return plan_repeated(op, settings, positions, general)
 
 
 def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:

@@ -13,6 +13,7 @@ from ..arrays.device_array import DeviceArray, dense_strides
 from .job import Plan, Values, spread_out
 from .walk import Walk
 
+MOST_WORDS = 512  # of a GPU kernel's arguments, which is the driver's limit
 NO_MEMORY = 2**60  # addresses from here on belong to nothing
 ROOM = 2**48  # bytes of that for each slot
 
@@ -76,7 +77,26 @@ class Derive(NamedTuple):
     slots: tuple[int, ...]
 
 
-Step = Constant | Size | Allocate | Launch | Call | Derive
+class Expect(NamedTuple):
+    """Ends the plan, which then gives None, unless a function gives this value."""
+
+    function: Callable[..., Any]
+    slots: tuple[int, ...]
+    value: Any
+
+
+class Pack(NamedTuple):
+    """Lays out a GPU kernel's arguments, and gives the address of an array of their addresses.
+
+    That memory lasts until the next such step.
+    """
+
+    words: tuple[int, ...]
+    # A word to replace, the slot of a Python number, and its type there: int64, float32 or float64.
+    fields: tuple[tuple[int, int, np.dtype], ...]
+
+
+Step = Constant | Size | Allocate | Launch | Call | Derive | Expect | Pack
 
 
 class Listing(NamedTuple):
@@ -116,7 +136,7 @@ def count_made(step: Step) -> int:
     """Gives the number of slots that a step fills."""
     if isinstance(step, Call):
         return step.results
-    return 0 if isinstance(step, Launch) else 1
+    return 0 if isinstance(step, Launch | Expect) else 1
 
 
 def listing_of(plan: Plan) -> Listing | None:

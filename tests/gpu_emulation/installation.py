@@ -68,16 +68,16 @@ def _remember_ptx_of_cubins(gpu: GPU) -> None:
 
 def _explain_failed_launches(driver: Driver) -> None:
     """Raise the emulator's own exception, since only a status code can pass through C."""
-    start = launcher.start
+    check = launcher.check
 
-    @wraps(start)
-    def explained(*arguments):
-        driver.failure.error = None
+    @wraps(check)
+    def explained(outcome):
+        error, driver.failure.error = getattr(driver.failure, "error", None), None
         try:
-            return start(*arguments)
+            return check(outcome)
         except Exception as status:
-            if driver.failure.error is None:
+            if error is None:
                 raise
-            raise driver.failure.error from status
+            raise error from status
 
-    launcher.start = explained
+    launcher.check = explained

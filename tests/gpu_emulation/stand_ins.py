@@ -142,11 +142,23 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
     on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
 
+    guards, TensorGuards = torch._C._dynamo.guards, torch._C._dynamo.guards.TensorGuards
+
+    class Device(Scope):
+        setting = Setting()
+
     class Stream(Scope):
         setting = Setting()
 
         def __init__(self) -> None:
             super().__init__(gpu.new_stream())
+
+    class GuardsWithDevice:
+        def __init__(self, tensor, **sizes) -> None:
+            self.rest, self.device = TensorGuards(tensor, **sizes), device_of(tensor)
+
+        def check(self, tensor) -> bool:
+            return self.rest.check(tensor) and device_of(tensor) == self.device
 
     def device_of(tensor) -> torch.device:
         if tensor.layout != torch.strided:
@@ -154,7 +166,8 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         allocation = gpu.memory.find(tensor.untyped_storage().data_ptr())
         return torch.device("cuda", allocation.device) if allocation else torch.device("cpu")
 
-    def allocate(shape, steps, *, dtype, device):
+    def allocate(shape, steps, dtype, device=None):
+        device = Device.setting.now if device is None else device
         index = getattr(device, "index", device)
         count = empty_strided(shape, steps, dtype=dtype).untyped_storage().nbytes()
         memory = gpu.buffer(max(count, dtype.itemsize), index, "torch", Stream.setting.now)
@@ -190,7 +203,10 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     }
     for name, member in members.items():
         patch.setattr(Tensor, name, member, raising=False)
-    patch.setattr(torch, "empty_strided", allocate)
+    patch.setattr(guards, "_empty_strided_cuda", allocate)
+    patch.setattr(guards, "TensorGuards", GuardsWithDevice)
+    patch.setattr(torch.cuda, "device", Device)
+    patch.setattr(torch._C, "_cuda_getDevice", lambda: Device.setting.now, False)
     for name in ("sparse_coo_tensor", "sparse_compressed_tensor"):
         make = getattr(torch, name)
         patch.setattr(torch, name, lambda *a, device=None, make=make, **k: make(*a, **k))

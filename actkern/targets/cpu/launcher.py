@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from llvmlite import ir
 
+from ...dtypes import FLOAT32, FLOAT64
 from ...lanes import Lanes, where
 from ...lanes.control import (
     WORD,
@@ -24,19 +25,34 @@ from ...lanes.control import (
     leave,
     load,
     on_stack,
+    store,
     when,
 )
-from ...lanes.values import call_named
+from ...lanes.values import INDEX, call_named
 from ..job import Count, Index, Stride
-from ..steps import Allocate, Call, Constant, Launch, Listing, Size, Step, count_made
+from ..steps import (
+    MOST_WORDS,
+    Allocate,
+    Call,
+    Constant,
+    Expect,
+    Launch,
+    Listing,
+    Pack,
+    Size,
+    Step,
+    count_made,
+)
 from ..walk import Place, Walk
 from .objects import HEADER, Object, spread_out
 from .pieces import RUN, Table
 
 WORTH_UNLOCKING = 5_000  # nanoseconds of work
 MOST_AXES = 65
+EQUAL = 2  # Python's number for that comparison
 NOWHERE, UNIT = -1, -2  # for a dimension: there is none, or the stride is 1
-WHOLE = -1  # for a function's result: it fills one slot, and is not a tuple to be spread out
+# What becomes of a function's result, unless it is a tuple that fills so many slots.
+KEPT, COMPARED = -1, -2
 
 
 class Action(IntEnum):
@@ -45,6 +61,7 @@ class Action(IntEnum):
     CONSTANT = 2
     SIZE = 3
     CALL = 4
+    PACK = 5
 
 
 class Kind(IntEnum):
@@ -75,8 +92,7 @@ class Writer:
 
     def recipe(self, listing: Listing) -> list[int]:
         slots = listing.given + sum(map(count_made, listing.steps))
-        calls = [step for step in listing.steps if hasattr(step, "function")]
-        most_arguments = max((len(step.slots) for step in calls), default=0)  # type: ignore[union-attr]
+        most_arguments = max((len(getattr(step, "slots", ())) for step in listing.steps), default=0)
         words = [slots, max(slots, most_arguments), len(listing.steps)]
         for step in listing.steps:
             words += self.step(step)
@@ -96,13 +112,20 @@ class Writer:
             return [Action.CONSTANT, self.held(step.value)]
         if isinstance(step, Size):
             return [Action.SIZE, *step]
+        if isinstance(step, Pack):
+            words = [Action.PACK, len(step.words), *step.words, len(step.fields)]
+            for word, slot, dtype in step.fields:
+                words += [word, slot, dtype.num]
+            return words
         if isinstance(step, Allocate):
             words = [Action.ALLOCATE, self.held(step.dtype), step.dtype.itemsize, len(step.shape)]
             for size in step.shape:
                 words += size if isinstance(size, Size) else (NOWHERE, size)
             return [*words, *step.outermost_first[::-1], step.is_zeroed]
-        results = step.results if isinstance(step, Call) else WHOLE
-        return [Action.CALL, self.held(step.function), len(step.slots), *step.slots, results]
+        words = [Action.CALL, self.held(step.function), len(step.slots), *step.slots]
+        if isinstance(step, Expect):
+            return [*words, COMPARED, self.held(step.value)]
+        return [*words, step.results if isinstance(step, Call) else KEPT]
 
     def launch(self, walk: Walk) -> list[int]:
         number = {axis: i for i, axis in enumerate(sorted(walk.shape))}
@@ -173,6 +196,7 @@ class Runner:
             Action.CONSTANT: lambda: self.share(self.next()),
             Action.SIZE: lambda: self.fill(call("PyLong_FromLongLong", self.next_size())),
             Action.CALL: self.call_python,
+            Action.PACK: self.pack,
         }
         with self.items():
             action = self.next()
@@ -224,12 +248,35 @@ class Runner:
             self.spare[i] = self.objects[self.next()]
         result = call("PyObject_Vectorcall", function, self.spare.address, count, 0)
         self.fill(result)
-        results = self.next()
-        with when(results != WHOLE):
+        use = self.next()
+        with when(use == COMPARED):
+            self.expect(result, self.next())
+        with when(use != KEPT):
             self.count.add(-1)
-            with counting(0, results) as i:
+            with counting(0, use) as i:
                 self.share(Object(result).items[i])
             call("Py_DecRef", result)
+
+    def expect(self, value: Lanes, expected: Lanes) -> None:
+        is_equal = call("PyObject_RichCompareBool", value, expected, EQUAL).astype("i4")
+        self.fail_if(is_equal < 0)
+        with when(is_equal == 0, likely=False):
+            self.release()
+            call("Py_IncRef", self.known("None"))
+            leave(self.known("None"))
+
+    def pack(self) -> None:
+        words, pointers = (Words(on_stack(self.builder, 8 * MOST_WORDS)) for _ in range(2))
+        with self.items() as i:
+            words[i], pointers[i] = self.next(), words.at(i)
+        with self.items():
+            word, number, dtype = self.next(), self.objects[self.next()], self.next()
+            with when(dtype == INDEX.num):
+                words[word] = call("PyLong_AsLongLong", number)
+            for kind in (FLOAT32, FLOAT64):
+                with when(dtype == kind.num):
+                    store(words.at(word), load(number + HEADER, FLOAT64).astype(kind))
+        self.fill(call("PyLong_FromLongLong", pointers.address))
 
     def launch(self) -> None:
         with self.items() as axis:

@@ -34,7 +34,7 @@ class Device:
         raise NotImplementedError
 
     def allocator(self, layout: Layout) -> Callable[[], Any]:
-        """Gives what makes such an array of the library's. That must not depend on the stream."""
+        """Gives what makes such an array of the library's, while this device is `current`."""
         raise NotImplementedError
 
     def address_reader(self) -> Callable[[Any], int]:
@@ -45,10 +45,6 @@ class Device:
         """Will the memory that a call allocates still be its own when a graph replays it?"""
         return False
 
-    def present_stream(self) -> int:
-        """Gives the stream that the library would use now."""
-        return self.stream
-
     def adopt(self, array: Any, layout: Layout) -> DeviceArray:
         """Takes an array that an `allocator` has made."""
         return DeviceArray(self, array, self.address_reader()(array), *layout)
@@ -57,7 +53,8 @@ class Device:
         if not self.can_capture(has_temporaries=True):
             refuse_capture(self.NO_POOL, self.stream)
         layout = Layout(shape, strides, dtype)
-        return self.adopt(self.allocator(layout)(), layout)
+        with self.current():
+            return self.adopt(self.allocator(layout)(), layout)
 
     def streams_of_results(self) -> set[int]:
         """Any other that the owner will take a result to be ready on."""
@@ -65,10 +62,10 @@ class Device:
 
     def current(self) -> AbstractContextManager[Any]:
         """Within it, the driver's calls go to this GPU."""
-        return nullcontext() if self.is_current() else numba_cuda().gpus[self.gpu]
+        return nullcontext() if Device.is_current(self) else numba_cuda().gpus[self.gpu]
 
     def is_current(self) -> bool:
-        return int(check(driver().cuCtxGetCurrent())) == _primary_context(self.gpu)
+        return current_context() == primary_context(self.gpu)
 
     def make_wait(self, stream: int, earlier: int) -> None:
         """The host does not wait."""
@@ -142,10 +139,16 @@ def refuse_capture(reason: str, stream: int) -> None:
         raise RuntimeError(f"a CUDA graph cannot capture this actkern call, because {reason}")
 
 
+def current_context() -> int:
+    """Gives the context that this thread's calls to the driver go to, or 0."""
+    status, context = driver().cuCtxGetCurrent()
+    return 0 if status else int(context)
+
+
 @cache
-def _primary_context(gpu: int) -> int:
+def primary_context(gpu: int) -> int:
     with numba_cuda().gpus[gpu]:
-        return int(check(driver().cuCtxGetCurrent()))
+        return current_context()
 
 
 def has_gaps(array: np.ndarray) -> bool:

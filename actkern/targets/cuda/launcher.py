@@ -1,9 +1,6 @@
 """Binds steps to the very layouts of one call on a GPU. All that is left is to call the driver."""
 
-import ctypes
-import struct
-import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +11,19 @@ from ...dtypes import FLOAT32, FLOAT64
 from ...lanes.values import INDEX
 from ..cpu import runtime
 from ..job import Job, Plan, Values
-from ..steps import Allocate, Call, Constant, Derive, Launch, Layout, Listing, Step, samples_of
+from ..steps import (
+    MOST_WORDS,
+    Allocate,
+    Call,
+    Constant,
+    Derive,
+    Launch,
+    Layout,
+    Listing,
+    Pack,
+    Step,
+    samples_of,
+)
 from ..walk import Walk
 from . import elementwise, rows
 from .device import BYTE, Device, clear, refuse_capture
@@ -22,13 +31,15 @@ from .grid import Geometry
 from .runtime import check, driver
 from .thread import VECTOR_BYTES
 
-MOST_WORDS = 512  # the driver's limit
-
 
 class Bound(NamedTuple):
-    """`run` takes a call's values, and then a tuple of the stream and each array's address."""
+    """Its calls take a call's values, and then the stream and the address of each array.
 
-    run: Plan  # it passes the call's arrays through, and gives new ones as their library's
+    They pass the call's own arrays through untouched, and give new ones as their library's.
+    """
+
+    calls: Listing
+    run: Plan
     layouts: list[Layout | None]  # of each result that is a new array
 
 
@@ -87,9 +98,9 @@ class _Binder:
             self.calls.insert(0, Call(partial(refuse_capture, self.device.NO_POOL), (self.stream,)))
         results = tuple(self.places[slot] for slot in listing.results)
         calls = Listing(self.first, tuple(self.calls), results, listing.gives_tuple)
-        return Bound(runtime.plan(calls), layouts)
+        return Bound(calls, runtime.plan(calls), layouts)
 
-    def add(self, step: Constant | Derive) -> int:
+    def add(self, step: Constant | Derive | Pack) -> int:
         self.calls.append(step)
         self.count += 1
         return self.count - 1
@@ -107,61 +118,36 @@ class _Binder:
             raise ValueError("a GPU kernel cannot take so many arrays of so many dimensions")
         if not grid.blocks:
             return
-        # For each word: its code for `struct`, and the place of its value.
-        fields = {word: ("q", self.addresses[slot]) for word, slot in grid.addresses}
+        fields = [(word, self.addresses[slot], INDEX) for word, slot in grid.addresses]
         for word, slot, dtype in grid.numbers:
-            fields[word] = self.number(slot, dtype)
-        codes, places, word = "", [], 0
-        while word < len(grid.words):
-            code, place = fields.get(word) or ("q", self.add(Constant(grid.words[word])))
-            codes += code
-            places.append(place)
-            word += struct.calcsize(code) // 8
+            fields += self.number(word, slot, dtype)
         endings: list[tuple[int, ...]] = [()]
         if grid.scratch is not None:
             _, scratch = self.allocate(Layout((grid.scratch,), (1,), BYTE))
-            phases = (*range(grid.kernel.phases - 1), -1)
-            endings = [(scratch, self.add(Constant(phase))) for phase in phases]
-            codes += "qq"
-        pack = struct.Struct(codes).pack_into
-        launch = partial(start, grid.kernel.handle(), grid.blocks, grid.kernel.block, pack)
-        self.calls += [Call(launch, (self.stream, *places, *ending)) for ending in endings]
+            fields.append((len(grid.words), scratch, INDEX))
+            endings = [(0, phase) for phase in (*range(grid.kernel.phases - 1), -1)]
+        sizes = grid.blocks, 1, 1, grid.kernel.block, 1, 1
+        start = partial(driver().cuLaunchKernel, grid.kernel.handle(), *sizes, 0)
+        no_extra = self.add(Constant(0))
+        for ending in endings:
+            arguments = self.add(Pack((*grid.words, *ending), tuple(fields)))
+            outcome = self.add(Derive(start, (self.stream, arguments, no_extra)))
+            self.calls.append(Call(check, (outcome,)))
 
-    def number(self, slot: int, dtype: np.dtype) -> tuple[str, int]:
-        """Gives the field of a number that the kernel takes in this type."""
+    def number(self, word: int, slot: int, dtype: np.dtype) -> list[tuple[int, int, np.dtype]]:
+        """Gives the fields of a number that the kernel takes in this type, from that word on."""
         sample, place = self.samples[slot], self.places[slot]
         if type(sample) is int and dtype == INDEX:
-            return "q", place
-        if isinstance(sample, float) and dtype == FLOAT64:
-            return "d", place
-        convert: Callable[[Any], bytes] = partial(_as_bytes, dtype)
-        if isinstance(sample, float) and dtype == FLOAT32:
-            convert = _as_float32  # at a tenth of the cost
-        return f"{max(dtype.itemsize, 8)}s", self.add(Derive(convert, (place,)))
+            return [(word, place, INDEX)]
+        if isinstance(sample, float) and dtype in (FLOAT32, FLOAT64):
+            return [(word, place, dtype)]
+        starts = range(0, dtype.itemsize, INDEX.itemsize)
+        parts = [self.add(Derive(partial(_bits, dtype, start), (place,))) for start in starts]
+        return [(word + i, part, INDEX) for i, part in enumerate(parts)]
 
 
-def _as_float32(number: float) -> bytes:
-    return bytes(ctypes.c_float(number))
-
-
-def _as_bytes(dtype: np.dtype, number: Any) -> bytes:
+def _bits(dtype: np.dtype, start: int, number: Any) -> int:
+    """Gives the word that begins at this byte of a number, once that is cast to `dtype`."""
     with np.errstate(all="ignore"):
-        return np.asarray(number).astype(dtype).tobytes()
-
-
-class _Arguments(threading.local):
-    def __init__(self) -> None:
-        self.words = (ctypes.c_int64 * MOST_WORDS)()
-        first = ctypes.addressof(self.words)
-        self.pointers = (ctypes.c_void_p * MOST_WORDS)(*range(first, first + 8 * MOST_WORDS, 8))
-        self.address = ctypes.addressof(self.pointers)
-
-
-_arguments = _Arguments()
-
-
-def start(handle: int, blocks: int, threads: int, pack: Any, stream: int, *words: Any) -> None:
-    """Launches a kernel, and does not wait."""
-    pack(_arguments.words, 0, *words)
-    pointers = _arguments.address
-    check(driver().cuLaunchKernel(handle, blocks, 1, 1, threads, 1, 1, 0, stream, pointers, 0))
+        data = np.asarray(number).astype(dtype).tobytes()
+    return int.from_bytes(data[start : start + 8].ljust(8, b"\0"), "little", signed=True)

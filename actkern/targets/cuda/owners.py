@@ -1,7 +1,8 @@
 """The libraries whose GPU arrays a call takes. Work goes on their streams and uses their pools."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
@@ -12,13 +13,9 @@ import numpy as np
 from ...arrays import tensors
 from ...arrays.device_array import DeviceArray, dense_strides
 from ...arrays.kinds import is_instance
-from ..steps import Layout
+from ..steps import Expect, Layout
 from .device import Device
 from .runtime import check, driver, numba_cuda
-from .thread import VECTOR_BYTES
-
-# Of an array: all that a launch depends on, or None if it needs a closer look; and its address.
-Glance = Callable[[Any], tuple[Any, int]]
 
 
 @dataclass
@@ -68,23 +65,23 @@ class CuPy(Device):
     def address_reader(self) -> Callable[[Any], int]:
         return attrgetter("data.ptr")
 
+    def stream_reader(self) -> Callable[[], int]:
+        """Gives what finds the stream that the library would use at that moment."""
+        current, gpu = sys.modules["cupy"].cuda.get_current_stream, self.gpu
+        return lambda: current(gpu).ptr
+
+    def guards(self, arrays: Mapping[int, Any]) -> list[Expect]:
+        """Gives steps that expect arrays like these, in type, layout and device, in these slots."""
+        describe = attrgetter("dtype", "shape", "strides", "device.id")
+        return [Expect(describe, (slot,), describe(array)) for slot, array in arrays.items()]
+
     def can_capture(self, has_temporaries: bool) -> bool:
         return not has_temporaries  # its pool would hand them out again; the caller holds a result
 
-    def present_stream(self) -> int:
-        return sys.modules["cupy"].cuda.get_current_stream(self.gpu).ptr
-
-    @staticmethod
-    def glancer() -> Glance:
-        def glance(array: Any) -> tuple[Any, int]:
-            address = array.data.ptr
-            layout = array.dtype, array.shape, array.strides, array.device.id
-            return (layout, address % VECTOR_BYTES) if address else None, address
-
-        return glance
-
 
 class PyTorch(Device):
+    """It allocates and checks tensors as `torch.compile` does, in a third of the usual time."""
+
     def borrow(self, op: str, array: Any) -> DeviceArray:
         array, dtype = tensors.resolved(op, array), tensors.numpy_type(op, array.dtype)
         strides = [step * dtype.itemsize for step in array.stride()]
@@ -93,39 +90,37 @@ class PyTorch(Device):
     def allocator(self, layout: Layout) -> Callable[[], Any]:
         shape, strides, dtype = layout
         steps = tuple(stride // dtype.itemsize for stride in strides)
-        empty = sys.modules["torch"].empty_strided
-        return partial(empty, shape, steps, dtype=tensors.torch_type(dtype), device=self.gpu)
+        empty = sys.modules["torch"]._C._dynamo.guards._empty_strided_cuda
+        return partial(empty, shape, steps, tensors.torch_type(dtype))
 
     def address_reader(self) -> Callable[[Any], int]:
         return sys.modules["torch"].Tensor.data_ptr
 
+    def stream_reader(self) -> Callable[[], int]:
+        return partial(sys.modules["torch"]._C._cuda_getCurrentRawStream, self.gpu)
+
+    def guards(self, arrays: Mapping[int, Any]) -> list[Expect]:
+        """These also compare all that makes a tensor special, such as being lazily negated."""
+        core = sys.modules["torch"]._C
+        # PyTorch's current device, where it allocates, need not be that of the driver's context.
+        steps = [Expect(core._cuda_getDevice, (), self.gpu)]
+        for slot, tensor in arrays.items():
+            guard = core._dynamo.guards.TensorGuards(
+                tensor, dynamic_dims_sizes=None, dynamic_dims_strides=None
+            )
+            steps.append(Expect(guard.check, (slot,), True))
+        return steps
+
     def can_capture(self, has_temporaries: bool) -> bool:
         return True
 
-    def present_stream(self) -> int:
-        return sys.modules["torch"]._C._cuda_getCurrentRawStream(self.gpu)
+    def is_current(self) -> bool:
+        return sys.modules["torch"]._C._cuda_getDevice() == self.gpu and super().is_current()
 
-    @staticmethod
-    def glancer() -> Glance:
-        is_watched, needs_grad = tensors.watcher(), sys.modules["torch"].is_grad_enabled
-
-        def glance(tensor: Any) -> tuple[Any, int]:
-            try:
-                address, steps = tensor.data_ptr(), tensor.stride()
-            except RuntimeError:  # it is sparse, or wrapped by a transform
-                return None, 0
-            is_odd = tensor.is_neg() or tensor.is_conj() or is_watched() or not address
-            if is_odd or (tensor.requires_grad and needs_grad()) or not tensor.is_cuda:
-                return None, 0
-            return (
-                tensor.dtype,
-                tensor.shape,
-                steps,
-                tensor.get_device(),
-                address % VECTOR_BYTES,
-            ), address
-
-        return glance
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        with sys.modules["torch"].cuda.device(self.gpu), super().current():
+            yield
 
 
 def visitor() -> Device:
@@ -133,10 +128,10 @@ def visitor() -> Device:
     return Numba(numba_cuda().current_context().device.id)
 
 
-def owner_of(array: Any) -> Device:
+def owner_of(array: Any) -> Any:
     if tensors.is_tensor(array) or is_instance(array, "cupy", "ndarray"):
         device = PyTorch(array.get_device()) if tensors.is_tensor(array) else CuPy(array.device.id)
-        device.stream = device.present_stream()
+        device.stream = device.stream_reader()()
         return device
     interface, gpu = array.__cuda_array_interface__, visitor().gpu
     if address := interface["data"][0]:
