@@ -1,4 +1,6 @@
-"""A stand-in for libcuda. Work is done at once, in the order it is asked for."""
+"""A stand-in for libcuda. Work is done at once, in the order it is asked for, unless a graph
+is capturing it.
+"""
 
 import ctypes
 import inspect
@@ -27,6 +29,7 @@ ERRORS = {
     "MISALIGNED_ADDRESS": 716,
     "LAUNCH_FAILED": 719,
     "NOT_SUPPORTED": 801,
+    "STREAM_CAPTURE_UNSUPPORTED": 900,
     "UNKNOWN": 999,
 }
 FAULTS = {"misaligned": "MISALIGNED_ADDRESS", "out-of-bounds": "ILLEGAL_ADDRESS"}
@@ -118,6 +121,10 @@ class Driver:
         place = self.gpu.memory.describe(address)
         raise DriverError("INVALID_VALUE", f"{size} bytes {place} are not device memory")
 
+    def _refuse_capture(self, is_refused: bool) -> None:
+        if is_refused:
+            raise DriverError("STREAM_CAPTURE_UNSUPPORTED", "a graph is being captured")
+
     def _put_text(self, address: int, text: str) -> None:
         buffer = ctypes.create_string_buffer(text.encode())
         self._kept_alive.append(buffer)
@@ -175,6 +182,7 @@ class Driver:
         put(out, self._device(), c_int)
 
     def cuCtxSynchronize(self):
+        self._refuse_capture(self.gpu.graph is not None)
         self.gpu.note(Synchronization("device", self._device()))
 
     def cuCtxGetStreamPriorityRange(self, least, greatest):
@@ -188,6 +196,7 @@ class Driver:
         put(total, TOTAL_MEMORY)
 
     def cuMemAlloc(self, out, size):
+        # It is allowed under capture, as in the relaxed mode that CuPy uses.
         if not 0 < size <= TOTAL_MEMORY:
             raise DriverError("OUT_OF_MEMORY" if size else "INVALID_VALUE", f"{size} bytes")
         put(out, self.gpu.allocate(size, self._device()).address)
@@ -226,10 +235,14 @@ class Driver:
     def _copy(self, direction: str, target: int, source: int, size: int, stream: int | None):
         self._device_of_stream(stream or 0)
         on_device = {"to_device": [target], "to_host": [source], "on_device": [target, source]}
-        if size:
+
+        def copy() -> None:
             for address in on_device[direction]:
                 self._allocation(address, size)
             ctypes.memmove(target, source, size)
+
+        if size:
+            self.gpu.submit(stream, copy)
         self.gpu.note(Copy(direction, size, stream))
 
     def cuMemcpyHtoD(self, target, source, size):
@@ -257,7 +270,7 @@ class Driver:
 
     def cuMemsetD8Async(self, address, byte: ctypes.c_uint8, size, stream):
         self._device_of_stream(stream)
-        self.cuMemsetD8(address, byte, size)
+        self.gpu.submit(stream, lambda: self.cuMemsetD8(address, byte, size))
 
     # Streams and events
 
@@ -273,17 +286,21 @@ class Driver:
         put(out, self._device_of_stream(stream), c_int)
 
     def cuStreamIsCapturing(self, stream, out):
-        put(out, 0, c_int)
+        self._device_of_stream(stream)
+        put(out, int(self.gpu.is_capturing(stream)), c_int)
 
     def cuStreamQuery(self, stream):
         self._device_of_stream(stream)
 
     def cuStreamSynchronize(self, stream):
         self._device_of_stream(stream)
+        self._refuse_capture(self.gpu.is_capturing(stream))
         self.gpu.note(Synchronization("stream", stream))
 
     def cuStreamWaitEvent(self, stream, event):
         self._device_of_stream(stream)
+        if self.gpu.is_capturing(self._events[event][0]):
+            self.gpu.graph.streams.add(stream)
         self.gpu.note(StreamWait(stream, self._events[event][0]))
 
     def cuEventCreate(self, out):
@@ -377,4 +394,5 @@ class Driver:
         ]
         bits = tuple(int.from_bytes(argument, "little") for argument in arguments)
         gpu.note(Launch(name, loaded.ptx, grid, block, stream, device, bits))
-        loaded.run(grid, block, shared, arguments, gpu.memory, device, gpu.runs_backwards)
+        launch = grid, block, shared, arguments, gpu.memory, device, gpu.runs_backwards
+        gpu.submit(stream, lambda: loaded.run(*launch))

@@ -64,6 +64,19 @@ class Record(list[Event]):
     stream_waits = property(lambda self: self._only(StreamWait))
 
 
+@dataclass
+class Graph:
+    """The work that was captured. As on a real GPU, it holds addresses and not what is there."""
+
+    streams: set[int]  # the first, and any that were made to wait for it
+    work: list[Callable[[], None]] = field(default_factory=list)
+    pool: list[np.ndarray] = field(default_factory=list)  # PyTorch keeps a graph's memory for it
+
+    def replay(self) -> None:
+        for work in self.work:
+            work()
+
+
 class GPU:
     def __init__(self, capabilities: tuple[tuple[int, int], ...], multiprocessors: int) -> None:
         self.capabilities, self.multiprocessors = capabilities, multiprocessors
@@ -72,6 +85,7 @@ class GPU:
         self.stream_devices: dict[int, int] = {}
         self.rewrite: Callable[[str], str] = str
         self.runs_backwards = False
+        self.graph: Graph | None = None
         self._records: dict[int, Record] = {}
         self._handles = count(0x10000, 0x100)
 
@@ -103,6 +117,24 @@ class GPU:
         finally:
             self.runs_backwards = previous
 
+    @contextmanager
+    def capturing(self, stream: int) -> Iterator[Graph]:
+        """Meanwhile, the stream's work is not done but put in a graph."""
+        self.graph = Graph({stream})
+        try:
+            yield self.graph
+        finally:
+            self.graph = None
+
+    def is_capturing(self, stream: int | None) -> bool:
+        return self.graph is not None and stream in self.graph.streams
+
+    def submit(self, stream: int | None, work: Callable[[], None]) -> None:
+        if self.is_capturing(stream):
+            self.graph.work.append(work)
+        else:
+            work()
+
     def note(self, event: Event) -> None:
         for record in self._records.copy().values():
             record.append(event)
@@ -128,4 +160,6 @@ class GPU:
         # Through a memoryview, or NumPy would make views refer to the array underneath this one.
         contents = np.frombuffer(memoryview(self.memory.contents(allocation)), np.uint8)
         weakref.finalize(contents, self.memory.free, allocation.address)
+        if owner == "torch" and self.is_capturing(stream):
+            self.graph.pool.append(contents)
         return contents

@@ -1,4 +1,4 @@
-"""As much of CuPy, and of PyTorch's CUDA side, as actkern touches, over the emulator's memory.
+"""As much of CuPy, JAX and PyTorch's CUDA side as actkern touches, over the emulator's memory.
 
 They follow those libraries' documented behaviour, but are no proof of it: only a real GPU is.
 """
@@ -46,6 +46,11 @@ class Scope:
         self.setting.stack.pop()
 
 
+def refuse_capture(gpu: GPU, stream: int) -> None:
+    if gpu.is_capturing(stream):
+        raise RuntimeError("a copy to the host is not permitted while a graph is being captured")
+
+
 def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     class Device(Scope):
         setting = Setting()
@@ -90,6 +95,7 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             return len(self._host)
 
         def get(self) -> np.ndarray:
+            refuse_capture(gpu, Stream.setting.now)
             return self._host.copy()
 
         def copy(self) -> "ndarray":
@@ -179,6 +185,12 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         steps = tensor.contiguous().stride()
         return allocate(tensor.shape, steps, dtype=tensor.dtype, device=device).copy_(tensor)
 
+    def cpu(tensor):
+        if not tensor.is_cuda:
+            return tensor
+        refuse_capture(gpu, Stream.setting.now)
+        return on_cpu["clone"](tensor)
+
     def numpy(tensor):
         if tensor.is_cuda:
             raise TypeError("a CUDA tensor is never converted implicitly")
@@ -197,7 +209,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         "is_cpu": property(lambda tensor: device_of(tensor).type == "cpu"),
         "get_device": lambda tensor: device_of(tensor).index,
         "to": to,
-        "cpu": lambda tensor: on_cpu["clone"](tensor) if tensor.is_cuda else tensor,
+        "cpu": cpu,
         "clone": lambda t: to(t, t.device) if t.is_cuda else on_cpu["clone"](t),
         "numpy": numpy,
     }
@@ -216,3 +228,56 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     patch.setattr(torch._C, "_to_dlpack", to_dlpack)
     plans.PLANS.clear()  # those for tensors hold on to the real `_to_dlpack`
     return torch
+
+
+def install_jax(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
+    """An array cannot be changed, is in C order, and gets its values only once it is waited for."""
+    devices = [SimpleNamespace(local_hardware_id=i) for i in range(len(gpu.capabilities))]
+
+    class Array:
+        def __init__(self, source: np.ndarray, device) -> None:
+            memory = gpu.buffer(source.nbytes, device.local_hardware_id, "jax", 0)
+            self._host, self._pending = np.ndarray(source.shape, source.dtype, memory), source
+            self.device, self.shape, self.dtype = device, source.shape, source.dtype
+
+        def block_until_ready(self) -> "Array":
+            if self._pending is not None:
+                if self._pending.base is not None and not gpu.memory.find(
+                    self._pending.ctypes.data
+                ):
+                    raise RuntimeError("the memory to be copied has been freed")
+                self._host[...], self._pending = self._pending, None
+            return self
+
+        def view(self, dtype) -> "Array":
+            return Array(np.asarray(self).view(dtype).copy(), self.device)
+
+        def __array__(self, dtype=None, copy=None) -> np.ndarray:
+            return np.array(self.block_until_ready()._host, dtype)
+
+        def __array_namespace__(self, api_version=None):
+            return jax.numpy
+
+        @property
+        def __cuda_array_interface__(self) -> dict:
+            address = self._host.ctypes.data if self._host.size else 0
+            return self._host.__array_interface__ | {"data": (address, True), "version": 2}
+
+    def array(source, copy=True) -> Array:
+        interface = source.__cuda_array_interface__
+        assert interface.get("strides") is None
+        shown = np.asarray(SimpleNamespace(__array_interface__=interface | {"version": 3}))
+        return Array(shown, devices[gpu.memory.find(interface["data"][0]).device])
+
+    def zeros(shape, dtype, *, device) -> Array:
+        return Array(np.zeros(shape, dtype), device)
+
+    jax = ModuleType("jax")
+    vars(jax).update(
+        Array=Array,
+        numpy=SimpleNamespace(array=array, zeros=zeros),
+        local_devices=lambda: devices,
+        device_put=lambda values, device=devices[0]: Array(values.copy(), device),
+    )
+    patch.setitem(sys.modules, "jax", jax)
+    return jax

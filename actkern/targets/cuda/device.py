@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -17,8 +17,9 @@ from .runtime import check, driver, numba_cuda
 Shape = tuple[int, ...]
 BYTE = np.dtype("u1")
 LEGACY_STREAM = (0, 1)  # its two handles
-UPLOAD = "it copies from the host; pass lists and NumPy arrays as arrays on the GPU"
-DOWNLOAD = "it waits for the GPU, to look at values on the host"
+UPLOAD = "it copies from the host; put each list on the GPU first"
+DOWNLOAD = "it waits for the GPU, or looks at values on the host"
+NO_POOL = "it needs memory of its own, which only PyTorch keeps for a graph"
 
 
 @dataclass
@@ -27,8 +28,7 @@ class Device:
 
     gpu: int
     stream: int = 0
-
-    NO_POOL = "it needs new memory, which only PyTorch keeps for a graph; pass out=, or tensors"
+    adopted: int = field(default=0, init=False)  # how many new arrays this call has seen
 
     def borrow(self, op: str, array: Any) -> DeviceArray:
         raise NotImplementedError
@@ -47,11 +47,16 @@ class Device:
 
     def adopt(self, array: Any, layout: Layout) -> DeviceArray:
         """Takes an array that an `allocator` has made."""
+        self.adopted += 1
         return DeviceArray(self, array, self.address_reader()(array), *layout)
+
+    def handed_over(self, result: DeviceArray) -> Any:
+        """Gives a call's result as the caller is to have it."""
+        return result.native
 
     def empty(self, shape: Shape, strides: Shape, dtype: np.dtype) -> DeviceArray:
         if not self.can_capture(has_temporaries=True):
-            refuse_capture(self.NO_POOL, self.stream)
+            refuse_capture(NO_POOL, self.stream)
         layout = Layout(shape, strides, dtype)
         with self.current():
             return self.adopt(self.allocator(layout)(), layout)
@@ -126,6 +131,7 @@ class Device:
         self.synchronize()
 
     def synchronize(self) -> None:
+        refuse_capture(DOWNLOAD, self.stream)
         check(driver().cuStreamSynchronize(self.stream))
 
 

@@ -26,7 +26,7 @@ from ..steps import (
 )
 from ..walk import Walk
 from . import elementwise, rows
-from .device import BYTE, Device, clear, refuse_capture
+from .device import BYTE, NO_POOL, Device, clear, refuse_capture
 from .grid import Geometry
 from .runtime import check, driver
 from .thread import VECTOR_BYTES
@@ -95,7 +95,7 @@ class _Binder:
         layouts = [self.layouts.get(slot) for slot in listing.results]
         has_temporaries = self.allocations > len(self.layouts.keys() & listing.results)
         if self.allocations and not self.device.can_capture(has_temporaries):
-            self.calls.insert(0, Call(partial(refuse_capture, self.device.NO_POOL), (self.stream,)))
+            self.calls.insert(0, Call(partial(refuse_capture, NO_POOL), (self.stream,)))
         results = tuple(self.places[slot] for slot in listing.results)
         calls = Listing(self.first, tuple(self.calls), results, listing.gives_tuple)
         return Bound(calls, runtime.plan(calls), layouts)

@@ -6,10 +6,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from operator import attrgetter
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from ... import dtypes
 from ...arrays import tensors
 from ...arrays.device_array import DeviceArray, dense_strides
 from ...arrays.kinds import is_instance
@@ -47,6 +49,29 @@ class Numba(Device):
     def streams_of_results(self) -> set[int]:
         # Another library may destroy its stream while a result lives, so that gets the default.
         return {0} if self.stream and not self.queue else set()
+
+
+class Jax(Numba):
+    """JAX shows neither its streams nor its pool, so a call waits, and JAX copies the results."""
+
+    def borrow(self, op: str, array: Any) -> DeviceArray:
+        return super().borrow(op, array.block_until_ready())
+
+    def handed_over(self, result: DeviceArray) -> Any:
+        """The result must be in C order, and ready."""
+        jax = sys.modules["jax"]
+        if not result.size:
+            place = next(gpu for gpu in jax.local_devices() if gpu.local_hardware_id == self.gpu)
+            return jax.numpy.zeros(result.shape, result.dtype, device=place)
+        is_bfloat16 = dtypes.is_bfloat16(result.dtype)  # the interface has no name for that
+        interface = {
+            "shape": result.shape,
+            "typestr": "<u2" if is_bfloat16 else result.dtype.str,
+            "data": (result.address, False),
+            "version": 2,
+        }
+        copy = jax.numpy.array(SimpleNamespace(__cuda_array_interface__=interface), copy=True)
+        return (copy.view(result.dtype) if is_bfloat16 else copy).block_until_ready()
 
 
 class CuPy(Device):
@@ -133,6 +158,8 @@ def owner_of(array: Any) -> Any:
         device = PyTorch(array.get_device()) if tensors.is_tensor(array) else CuPy(array.device.id)
         device.stream = device.stream_reader()()
         return device
+    if is_instance(array, "jax", "Array"):
+        return Jax(array.device.local_hardware_id)
     interface, gpu = array.__cuda_array_interface__, visitor().gpu
     if address := interface["data"][0]:
         ordinal = driver().CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
