@@ -41,6 +41,8 @@ WITH_GRADIENTS = [
     for name, op in REGISTRY.items()
     if getattr(op.rules.definition or op.rules.row_definition, "gradient", None)
 ]
+# The routes part above the targets, so a few elementwise ops will do.
+ON_A_GPU_TOO = ["relu", "gelu", "swiglu", "log_softmax", *ROW_CALLS]
 
 
 def direct(name, dy, x, others, keywords):
@@ -85,11 +87,14 @@ def assert_agree(found, expected, route):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize("name", WITH_GRADIENTS)
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [(name, "cpu") for name in WITH_GRADIENTS]
+    + [pytest.param(name, "cuda", marks=pytest.mark.cuda) for name in ON_A_GPU_TOO],
+    indirect=["target"],
+)
 def test_every_route_gives_the_same(name, target):
     op, (dy, x, others, keywords) = REGISTRY[name], case(name)
-    if target == "cuda" and op.rules.definition and name not in ("relu", "gelu", "swiglu"):
-        pytest.skip("the routes part above the targets, so a few elementwise ops will do")
     y, dx = op(x, *others, **keywords), direct(name, dy, x, others, keywords)
     arrays = {key: value for key, value in keywords.items() if isinstance(value, np.ndarray)}
     settings = {key: value for key, value in keywords.items() if key not in arrays}
