@@ -3,12 +3,15 @@
 import os
 import random
 
+import ml_dtypes
 import numpy as np
 import pytest
 from scipy import special
 
 import actkern as act
+from tests.harness import assert_same_bits
 from tests.optional import torch
+from tests.same_result import KINDS, assert_same_result, outcome
 
 FIRST, COUNT = (int(os.environ.get(name, n)) for name, n in (("FIRST_SEED", 0), ("SEEDS", 16)))
 SEEDS = range(FIRST, FIRST + COUNT)
@@ -101,3 +104,107 @@ def test_gradients(seed):
     found = act.bwd(defined(source, known), (0, 1, 2))(dy, *arguments)
     for slope, want in zip(found, expected, strict=True):
         np.testing.assert_allclose(slope, want.numpy(), 1e-9, 1e-10, err_msg=source, strict=True)
+
+
+def chained(draw, patterns, count):
+    """The lines of a formula in which each value comes of the one before, and their names."""
+    names, lines = ["a", "b"], ["def formula(a, b):"]
+    for i in range(count):
+        pattern, operands = draw.choice(patterns), [names[-1], draw.choice(names)]
+        if pattern.count("{}") == 2:
+            draw.shuffle(operands)
+        lines.append(f"v{i} = " + pattern.format(*operands))
+        names.append(f"v{i}")
+    return lines, names
+
+
+ON_CONTAINERS = (
+    *(
+        "{} + {}",
+        "{} - {}",
+        "{} * {}",
+        "{} / {}",
+        "2 - {}",
+        "{} * 0.5",
+        "-{}",
+        "abs({})",
+        "{} ** 2",
+    ),
+    *(
+        "({} > 0) * {}",
+        "{} // 2",
+        "{} * xp.float64(2)",
+        "xp.tanh({})",
+        "xp.log({})",
+        "act.relu({})",
+    ),
+    *("xp.maximum({}, {})", "xp.where(a > 0, {}, {})", "xp.asarray({})", "{}.clip(0, 2)"),
+    *("{} - {}.mean()", "{} * b.var()", "{} + a.sum(axis=0)", "xp.isnan({}) + 1"),
+)
+
+
+@pytest.mark.cpu_only
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind != "csr_matrix"])
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 4])
+def test_containers(seed, kind):
+    draw, rng = random.Random(f"{seed} {kind}"), np.random.default_rng(seed)
+    expected = None
+    while expected is None:
+        lines, names = chained(draw, ON_CONTAINERS, draw.randint(1, 3))
+        source = "\n    ".join([*lines, f"return {names[-1]}, {draw.choice(names[2:])}"])
+        formula = defined(source, {"act": act})
+        types = [draw.choice(("f4", "f8", "i4"))] * 3 + ["f4", "i8"]
+        a, b = (KINDS[kind](rng.integers(-8, 8, (3, 3)) / 2, draw.choice(types)) for _ in "ab")
+        expected = outcome(formula, a, b)
+    assert_same_result(act.fuse(formula)(a, b), expected, source)
+
+
+# NumPy rounds each of these correctly, so a decision that they feed has one right answer.
+ROUNDED = (
+    "{} + {}",
+    "{} - {}",
+    "{} * {}",
+    "{} / {}",
+    "{} * 0.1",
+    "{} + 0.3",
+    "{} * 900",
+    "abs({})",
+)
+DECISIONS = (
+    *("{} > {}", "{} == {}", "xp.isfinite({})", "xp.floor({})", "xp.rint({})", "xp.sign({})"),
+    *("xp.where({}, 1, 0)", "{}.astype(bool)", "xp.logical_not({})", "xp.round({}, 1) < 0.7"),
+    *("xp.where(abs({0}) < 999, {0}, 0).astype('i4')", "{}.astype('f4') >= 0.5"),
+)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
+def test_decisions_on_16_bit_floats(seed):
+    draw, rng = random.Random(seed), np.random.default_rng(seed)
+    # With bfloat16, NumPy widens what meets a Python float.
+    dtype, patterns = (np.float16, ROUNDED) if seed % 4 else (ml_dtypes.bfloat16, ROUNDED[:4])
+    lines, names = chained(draw, patterns, draw.randint(2, 5))
+    decisions = draw.sample(DECISIONS if seed % 4 else DECISIONS[:9], 4)
+    results = (pattern.format(names[-1], draw.choice(names)) for pattern in decisions)
+    source = "\n    ".join([*lines, "return " + ", ".join(results)])
+    a, b = (rng.normal(size=(2, 500)) * 10.0 ** rng.integers(-4, 4, (2, 500))).astype(dtype)
+    formula = defined(source, {})
+    for y, want in zip(act.fuse(formula)(a, b), formula(a, b), strict=True):
+        assert_same_bits(y + y.dtype.type(0), want + want.dtype.type(0))  # less the sign of 0
+
+
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 4])
+def test_a_result_that_is_not_used_adds_nothing(seed):
+    draw, rng = random.Random(seed), np.random.default_rng(seed)
+    lines, names = chained(draw, SMOOTH, draw.randint(2, 5))
+    wild = draw.choice(("xp.sqrt({} * 0)", "xp.log(-abs({}))", "1 / ({} * 0)")).format(names[-1])
+    source = "\n    ".join([*lines, f"return {wild}, {names[-1]} + a * b"])
+    arguments, dy = rng.normal(size=(2, 9)), rng.normal(size=9)
+    leaves = [torch.tensor(x, requires_grad=True) for x in arguments]
+    y = defined(source, {}, torch, torch.special)(*leaves)[1]
+    expected = torch.autograd.grad(y, leaves, torch.tensor(dy))
+    fused = act.fuse(defined(source, {}))
+    direct = act.bwd(fused, (0, 1))((None, dy), *arguments)
+    followed = torch.autograd.grad(fused(*leaves)[1], leaves, torch.tensor(dy))
+    np.testing.assert_allclose([direct, followed], [expected] * 2, 1e-9, 1e-10, err_msg=source)

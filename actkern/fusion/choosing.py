@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
@@ -172,11 +172,16 @@ class Chooser:
 
         def run(values: Values) -> Any:
             given = [values[i] if i in read else None for i in range(count)] + passed
-            if has_function:
-                return fused_run(values) if agreement.holds(given) else plain_run(values)
-            if operation := agreement.misread(given):
-                reason = "this means something else on such arrays; pass NumPy's for a gradient"
-                raise at_line(TypeError(reason), tape.name, tape.path, operation.line)
+            if not has_function:
+                if operation := agreement.misread(given):
+                    reason = "this means something else on such arrays; pass NumPy's for a gradient"
+                    raise at_line(TypeError(reason), tape.name, tape.path, operation.line)
+            elif not agreement.holds(given):
+                return plain_run(values)
+            elif agreement.is_of_operators and values[-1] is None:
+                with suppress(TypeError, ValueError):  # as for a dense result, which SciPy can give
+                    return fused_run(values)
+                return plain_run(values)
             return fused_run(values)
 
         return run

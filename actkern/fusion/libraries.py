@@ -44,6 +44,7 @@ class Agreement:
         self._operations = [op for op in self._tape.operations if op.function != "result"]
         self._names = {operation.name for operation in self._operations}
         self._operators = {op.name for op in self._operations if op.is_operator}
+        self.is_of_operators = all(op.is_operator for op in self._operations)
         self._types: dict[tuple[Sample, ...], set[np.dtype]] = {}
         count = len(self._tape.arguments)
         self._sources = [  # of each result, in the order in which they are written
