@@ -21,8 +21,6 @@ def call{signature}:
         op_.refuse(unknown_)
     values_ = {values},
     settings_ = {settings},
-"""
-RUN = """
     try:
         plan_ = plans_.PLANS[op_, plans_.fingerprint(values_, settings_), settings_]
     except (KeyError, TypeError):
@@ -51,19 +49,6 @@ def _compiled(source: str) -> CodeType:
 
 def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callable[..., Any]:
     """The caller must make the op its global ``op_``."""
-    return _defined(name, signature, arguments, RUN)
-
-
-def binder(op: Any, signature: Signature) -> Callable[..., Any]:
-    """Gives a function that only returns the values and the settings of a call of the op."""
-    function = _defined(op.__name__, signature, op.rules.arguments, "    return values_, settings_")
-    function.__globals__["op_"] = op
-    return function
-
-
-def _defined(
-    name: str, signature: Signature, arguments: tuple[str, ...], ending: str
-) -> Callable[..., Any]:
     (has_mask, settings), declared = Keywords.of(signature, arguments), signature.parameters
     target = "choice_.default_target.get()"
     if "target" in declared and "target" not in arguments:
@@ -77,7 +62,7 @@ def _defined(
         settings=", ".join([*settings, target]),
     )
     namespace: dict[str, Any] = {"plans_": plans, "choice_": choice, "__name__": __name__}
-    exec(_compiled(source + ending), namespace)
+    exec(_compiled(source), namespace)
     function = namespace["call"]
     # A copy, since Python and Dynamo keep notes on a function's code.
     function.__code__ = function.__code__.replace(co_qualname=name)

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
+from ..arrays.kinds import is_plain
 from ..arrays.tensors import is_tensor
 from ..calls import checks, plans
 from ..calls.jobs import as_result, as_tuple, is_huge
 from ..containers.dynamo import formula_plan
+from ..containers.tables import is_table
 from ..containers.torch import to_numpy
 from ..definition import Argument, Role
 from ..dispatch import Op, Rules
@@ -86,9 +88,15 @@ class Chooser:
         self._settings = settings
         self._count = len(fused.arguments)
         arguments = values[: self._count]
-        self._questions = Questions({i for i, x in enumerate(arguments) if is_setting(x)})
+        self._questions = Questions()
+        for position, (own, value) in enumerate(zip(fused.arguments, arguments, strict=True)):
+            if is_setting(value) or own.name in fused.setting_names:
+                self._questions.values.add(position)
+        self._has_containers = any(map(has_own_rules, arguments))
         tensor_places = [i for i, x in enumerate(arguments) if is_tensor(x)]
-        self._describe_tensors = tensors.describer(tensor_places) if tensor_places else None
+        self._tensors = tensors.Describer(tensor_places) if tensor_places else None
+        self._varying: list[int] = []  # the positions of the settings that each call looks at
+        self._typed: list[int] = []  # and of the arguments whose types it does
         self._epoch = -1  # of the surroundings in which the runs hold
         self._runs: dict[Hashable, Plan] = {}  # by the answers to the questions
         self._only: Plan | None = None  # the run, if there is nothing to ask
@@ -109,15 +117,20 @@ class Chooser:
         return recorder.returned(fused.body(recorder, arguments))
 
     def _answers(self, values: Values) -> tuple[Any, ...]:
-        questions = self._questions
-        answers = [self._describe_tensors(values)] if self._describe_tensors else []
-        for position in questions.values:
+        answers = self._tensors.facts(values) if self._tensors else []
+        for position in self._varying:
             answers.append(repr(values[position]))
-        for position in range(self._count) if questions.types else ():
-            if position not in questions.values:
-                sample = Sample.of(values[position])
-                answers += sample.dtype, sample.shape if questions.sizes else len(sample.shape)
+        for position in self._typed:
+            sample = Sample.of(values[position])
+            answers += sample.dtype, sample.shape if self._questions.sizes else len(sample.shape)
         return tuple(answers)
+
+    def _note_questions(self, arguments: Values) -> None:
+        compiled_in = self._questions.values
+        # The fingerprint already tells None, True and False apart.
+        self._varying = [i for i in compiled_in if not isinstance(arguments[i], bool | None)]
+        if self._questions.types:
+            self._typed = [i for i in range(self._count) if i not in compiled_in]
 
     def _choose(self, values: Values) -> Plan:
         fused, arguments = self._fused, values[: self._count]
@@ -127,7 +140,7 @@ class Chooser:
         try:
             tape, numbers = fused.traced(arguments, self._questions)
         except (TypeError, ValueError) as refusal:
-            has_library = any(is_tensor(x) or has_own_rules(x) for x in arguments)
+            has_library = self._has_containers or self._tensors
             if not (has_library and fused.has_function and fused.is_repeatable(arguments)):
                 raise
             return self._undecorated(fused.undecorated, partial(_raise, refusal))
@@ -135,6 +148,7 @@ class Chooser:
         if is_pure:
             if len(self._runs) >= MOST_VERSIONS:
                 self._runs.clear()
+            self._note_questions(arguments)
             answers = self._answers(values)
             self._runs[answers] = run
             self._only = None if answers else run
@@ -142,12 +156,13 @@ class Chooser:
 
     def planned(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
         """Gives the run of a tape that has just been traced."""
-        fused, arguments = self._fused, values[: self._count]
+        fused = self._fused
         if fused.follows_numpy:
             return self._of_version(*version_for(fused, tape, numbers), values)
-        if any(map(has_own_rules, arguments)):
+        if self._has_containers:
             return self._on_containers(tape, numbers, values)
-        if self._describe_tensors:
+        if self._tensors:
+            self._tensors.note(tape, values)
             return self._on_tensors(tape, numbers, values)
         return self._of_version(*version_for(fused, tape, numbers), values)
 
@@ -167,22 +182,35 @@ class Chooser:
     def _on_containers(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
         version, passed = version_for(self._fused, tape, numbers)
         agreement, count, read = agreement_of(version), self._count, version.formula.read
-        has_function, fused_run = self._fused.has_function, self._of_version(version, passed, None)
+        fused_run = self._of_version(version, passed, None)
+
+        def arguments(values: Values) -> list[Any]:
+            return [values[i] if i in read else None for i in range(count)] + passed
+
+        if not self._fused.has_function:
+            if operation := agreement.misread(arguments(values)):
+                reason = "this means something else on such arrays; pass NumPy's for a gradient"
+                raise at_line(TypeError(reason), tape.name, tape.path, operation.line)
+            return fused_run
+        agrees = agreement.rule_for(arguments(values))
         plain_run = self._undecorated(self._repeater(tape, numbers, values), fused_run)
+        _, out, options = version.spelled_out((*arguments(values), *values[count:]), self._settings)
+        are_tables = {is_table(value) for value in arguments(values) if not is_plain(value)}
+        is_direct = are_tables == {True} and out is None and not options
+        may_fall_back = agreement.is_of_operators and values[-1] is None
 
         def run(values: Values) -> Any:
-            given = [values[i] if i in read else None for i in range(count)] + passed
-            if not has_function:
-                if operation := agreement.misread(given):
-                    reason = "this means something else on such arrays; pass NumPy's for a gradient"
-                    raise at_line(TypeError(reason), tape.name, tape.path, operation.line)
-            elif not agreement.holds(given):
+            given = arguments(values)
+            if not agrees(given):
                 return plain_run(values)
-            elif agreement.is_of_operators and values[-1] is None:
-                with suppress(TypeError, ValueError):  # as for a dense result, which SciPy can give
-                    return fused_run(values)
-                return plain_run(values)
-            return fused_run(values)
+            if is_direct:  # routing would only find out again what they are
+                return version.formula.on_containers(version, tuple(given), None, options)
+            try:
+                return fused_run(values)
+            except (TypeError, ValueError):  # as for a dense result, which SciPy's operators give
+                if not may_fall_back:
+                    raise
+            return plain_run(values)
 
         return run
 

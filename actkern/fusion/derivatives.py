@@ -1,28 +1,23 @@
 """The gradient of a formula, which is another formula."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache, partial
-from inspect import Parameter, Signature
+from functools import cache, lru_cache
+from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
 from ..annotations import Array
 from ..calls import checks
-from ..calls.entry import binder
-from ..calls.plans import Settings
-from ..containers.bound import Arguments, Options
+from ..calls.jobs import as_tuple
 from ..definition import Argument, Role
 from ..dispatch import Op
-from ..jit.numbers import define
-from ..targets.job import Values
-from .choosing import MOST_VERSIONS
 from .formula import Version
 from .fused import Fused, fuse
+from .playback import with_arguments
 from .recorder import Recorder
 from .surroundings import KEPT
 
 Argnums = int | tuple[int, ...]
-KEYWORDS = ("out", "where", "dtype", "casting", "order", "target")  # of every formula
 
 
 def bwd(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Array]:
@@ -34,8 +29,6 @@ def bwd(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[..., Array]:
     >>> bwd(lambda x, scale: scale * x**2, argnums=(0, 1))(1.0, np.array([1.0, 3.0]), 0.5)
     (array([1., 3.]), np.float64(10.0))
     """
-    if isinstance(f, Op):
-        return _of_op(f, _checked(argnums), Backward)
     return _derived(_as_fused(f), _checked(argnums), Backward)
 
 
@@ -45,8 +38,6 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...,
     >>> value_and_grad(lambda x: (x**2).sum())(np.array([1.0, 3.0]))
     (np.float64(10.0), array([2., 6.]))
     """
-    if isinstance(f, Op):
-        return _of_op(f, _checked(argnums), ValueAndGradient)
     return _derived(_as_fused(f), _checked(argnums), ValueAndGradient)
 
 
@@ -58,8 +49,8 @@ class Kept(list[Fused]):
 
 
 def _as_fused(f: Callable[..., Any]) -> Fused:
-    if not isinstance(f, FunctionType):
-        return fuse(f)
+    if type(f) is not FunctionType:
+        return _call_of(f) if isinstance(f, Op) else fuse(f)
     kept = vars(f).get(KEPT)
     if not kept or kept[0].formula is not f:  # `functools.wraps` copies the attribute
         kept = vars(f)[KEPT] = Kept([fuse(f)])
@@ -70,13 +61,6 @@ def _checked(argnums: Any) -> Argnums:
     if isinstance(argnums, tuple | list):
         return tuple(checks.as_integer("argnums", "each", number) for number in argnums)
     return checks.as_integer("argnums", "it", argnums)
-
-
-def _positions(argnums: Argnums, name: str, count: int) -> tuple[int, ...]:
-    wanted = argnums if isinstance(argnums, tuple) else (argnums,)
-    if not wanted or not all(-count <= number < count for number in wanted):
-        raise ValueError(f"argnums={argnums}, but {name} has {count} arguments")
-    return tuple(number % count for number in wanted)
 
 
 def _derived(fused: Fused, argnums: Argnums, kind: Any) -> Any:
@@ -92,9 +76,14 @@ class Gradient(Fused):
 
     def __init__(self, forward: Fused, argnums: Argnums, seeds: int) -> None:
         self._forward, self._seeds = forward, seeds
-        self._wanted = _positions(argnums, forward.__name__, len(forward.arguments))
+        counted, wanted = forward.differentiable(), as_tuple(argnums)
+        if not wanted or not all(-len(counted) <= number < len(counted) for number in wanted):
+            name = forward.__name__
+            raise ValueError(f"argnums={argnums}, but {name} has {len(counted)} arguments")
+        self._wanted = [counted[number] for number in wanted]
+        self.follows_numpy, self.setting_names = forward.follows_numpy, forward.setting_names
         self._is_one = type(argnums) is not tuple and seeds > 0
-        super().__init__(forward.formula, forward.follows_numpy)
+        super().__init__(forward.formula)
 
     def own_arguments(self) -> tuple[Argument, ...]:
         own = self._forward.own_arguments()
@@ -134,7 +123,8 @@ class Derived:
 
     def __reduce__(self) -> Any:
         make = bwd if type(self) is Backward else value_and_grad
-        return make, (self._forward, self._argnums)
+        f = self._forward.op if isinstance(self._forward, CallOf) else self._forward
+        return make, (f, self._argnums)
 
 
 class Backward(Derived):
@@ -149,70 +139,34 @@ class ValueAndGradient(Derived):
         return value, tuple(slopes) if type(self._argnums) is tuple else slopes[0]
 
 
-class OfOp:
-    """The gradient of an op, which takes that op's own signature, settings included."""
+class CallOf(Fused):
+    """A formula that only calls an op, and takes that op's operands and settings."""
 
-    def __init__(self, op: Op, argnums: Argnums, kind: type[Derived]) -> None:
-        self._op, self._kind, self.__name__ = op, kind, op.__name__
-        wanted = _positions(argnums, op.__name__, len(op.rules.arguments))
-        self._argnums = wanted if type(argnums) is tuple else wanted[0]
-        self._seeds = 1 if kind is Backward else 0
-        self._bind = binder(op, _signature_of_gradient(op))
-        self._gradients: dict[str, Callable[..., Any]] = {}  # by the text of the settings
+    follows_numpy = True
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        op, seeds = self._op, arguments[: self._seeds]
-        out = keywords.pop("out", None)
-        values, settings = self._bind(*arguments[self._seeds :], **keywords)
-        gradient = self._gradients.get(repr(settings)) or self._gradient(values, settings)
-        *given, by_position = values
-        if len(given) == len(op.rules.arguments):  # it has no mask
-            given.append(True)
-        out = by_position if out is None else out
+    def __init__(self, op: Op) -> None:
+        declared, operands = op.__signature__.parameters, op.rules.arguments
         if op.rules.definition is None:
-            return gradient(*seeds, *given, out=out)
-        # An activation's mask, like its dtype, is about the result and so is the gradient's.
-        return gradient(*seeds, *given[:-1], True, out=out, where=given[-1])
+            names = [name for name in declared if name not in ("out", "target")]
+        else:  # its other keywords are about the result, so they are the gradient's
+            names = [name for name in declared if name in (*operands, "approximate")]
+        # An activation's parameters may come by position, in the order that `argnums` counts.
+        by_position = operands if op.rules.definition and not isinstance(op, Version) else ()
+        arguments = []
+        for name in names:
+            is_keyword = declared[name].kind is Parameter.KEYWORD_ONLY and name not in by_position
+            # False means "none", and unlike a string it needs no look in each call.
+            default = False if name == "approximate" else declared[name].default
+            arguments.append(Argument(name, Role.OPERAND, default, is_keyword))
+        passed = ", ".join(f"{name}={name}" for name in names)
+        formula = with_arguments(arguments, f"return op_({passed})", op_=op)
+        formula.__name__ = op.__name__
+        self.op, self.setting_names = op, {*names} - {*operands, "where"}
+        super().__init__(formula)
 
-    def __reduce__(self) -> Any:
-        return bwd if self._kind is Backward else value_and_grad, (self._op, self._argnums)
-
-    def _gradient(self, values: Values, settings: Settings) -> Callable[..., Any]:
-        op, own = self._op, dict(self._op.spelled_out(values, settings)[2])
-        own.pop("where", None)
-        names = ("target",) if op.rules.definition is None else KEYWORDS
-        keywords = {name: own.pop(name) for name in names if name in own}
-        if len(self._gradients) >= MOST_VERSIONS:
-            self._gradients.clear()
-        derived: Any = self._kind(_call_of(op, own), self._argnums)
-        gradient = partial(derived, **keywords)
-        self._gradients[repr(settings)] = gradient
-        return gradient
-
-
-@lru_cache(maxsize=256)
-def _of_op(op: Op, argnums: Argnums, kind: type[Derived]) -> OfOp:
-    return OfOp(op, argnums, kind)
+    def differentiable(self) -> list[int]:
+        names = [argument.name for argument in self.arguments]
+        return [names.index(name) for name in self.op.rules.arguments]
 
 
-def _signature_of_gradient(op: Op) -> Signature:
-    """An activation's parameters may come by position, in the order that `argnums` counts."""
-    if op.rules.definition is None or isinstance(op, Version):
-        return op.__signature__
-    declared = dict(op.__signature__.parameters)
-    own = [declared.pop(name) for name in op.rules.arguments]
-    by_position = [parameter.replace(kind=Parameter.POSITIONAL_OR_KEYWORD) for parameter in own]
-    return Signature([*by_position, *declared.values()])
-
-
-def _call_of(op: Op, settings: Options) -> Fused:
-    """Gives a formula of the op's arguments and then its mask, which calls the op."""
-
-    def apply(arguments: Arguments, mask: Any) -> Any:
-        return op.apply(arguments, None, settings if mask is True else {**settings, "where": mask})
-
-    names = [f"{name}_" if name in KEYWORDS else name for name in op.rules.arguments]
-    call = f"return apply_(({', '.join(names)},), mask_)"
-    formula: Any = define("formula", [*names, "mask_"], call, apply_=apply)
-    formula.__name__ = op.__name__
-    return Fused(formula, follows_numpy=True)
+_call_of = lru_cache(maxsize=256)(CallOf)

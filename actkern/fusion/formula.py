@@ -37,7 +37,8 @@ def signature_of(arguments: Sequence[Argument]) -> Signature:
 def version_of(tape: Tape, numbers: Sequence[Any]) -> "Version":
     """Gives the op for a tape. A number that is None is passed with each call, last."""
     # By their text, since 0.0 and -0.0, or 1 and True, compare equal.
-    text = repr(([(type(number), number) for number in numbers], tape.arguments))
+    values = (*numbers, *[argument.default for argument in tape.arguments])
+    text = repr([(type(value), value) for value in values])
     return _shared(Formula(tape, tuple(numbers), text))
 
 

@@ -2,7 +2,7 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from functools import partial, reduce, update_wrapper
 from types import FunctionType, MethodType
@@ -53,11 +53,12 @@ class Fused:
     __name__: str
     __qualname__: str
     has_function = True  # `formula` gives its results, which it does not for a gradient
+    follows_numpy = False  # then no other library's rules apply, as none do to an op
+    setting_names: Set[str] = frozenset()  # of arguments that are always compiled in
 
-    def __init__(self, formula: FunctionType, follows_numpy: bool = False) -> None:
-        """If it `follows_numpy`, no other library's rules apply, as none do to an op."""
+    def __init__(self, formula: FunctionType) -> None:
         update_wrapper(self, formula, updated=())
-        self.formula, self.follows_numpy = formula, follows_numpy
+        self.formula = formula
         self.epoch = 0  # it counts the changes to the surroundings
         self.derived: dict[Any, Any] = {}  # its gradients, so that asking again plans nothing
         self._declared: Sequence[Any] = ()
@@ -81,6 +82,10 @@ class Fused:
 
     def own_arguments(self) -> tuple[Argument, ...]:
         return arguments_of(self.formula)
+
+    def differentiable(self) -> list[int]:
+        """Lists the positions of the arguments that `argnums` counts."""
+        return [*range(len(self.arguments))]
 
     def body(self, recorder: Recorder, values: Sequence[Any]) -> Any:
         """Runs the formula on stand-ins."""

@@ -13,7 +13,6 @@ from .. import dtypes
 from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_scalar, is_sparse
 from ..arrays.tensors import is_tensor
 from ..calls.jobs import BOOL
-from ..containers import tables
 from ..containers.lazy import is_dask
 from .formula import Formula, Version
 from .replay import Sample
@@ -28,7 +27,8 @@ def has_own_rules(value: Any) -> bool:
     if is_tensor(value):
         override = type(value).__torch_function__
         return type(value).__name__ != "Tensor" and hasattr(override, "__func__")
-    return is_sparse(value) or (not is_on_gpu(value) and is_container(value))
+    is_cupys = is_on_gpu(value) and not is_instance(value, "jax", "Array")
+    return is_sparse(value) or (is_container(value) and not is_cupys)
 
 
 @lru_cache(maxsize=256)
@@ -45,31 +45,36 @@ class Agreement:
         self._names = {operation.name for operation in self._operations}
         self._operators = {op.name for op in self._operations if op.is_operator}
         self.is_of_operators = all(op.is_operator for op in self._operations)
-        self._types: dict[tuple[Sample, ...], set[np.dtype]] = {}
+        self._types: dict[tuple[Any, ...], set[np.dtype]] = {}
         count = len(self._tape.arguments)
         self._sources = [  # of each result, in the order in which they are written
             [slot for slot in self._tape.used([result]) if 0 <= slot < count]
             for result in self._tape.results
         ]
 
-    def holds(self, arguments: Sequence[Any]) -> bool:
-        """An argument that the formula does not read is None."""
+    def rule_for(self, arguments: Sequence[Any]) -> Callable[[Sequence[Any]], bool]:
+        """Gives the test for any arguments of these classes. One that is never read is None."""
         places = [i for i, value in enumerate(arguments) if has_own_rules(value)]
         containers = [arguments[i] for i in places]
         if not containers:
-            return True
+            return _always
         if any(map(is_sparse, containers)):
-            return self._formula.is_elementwise and self.misread(arguments) is None
+            is_alike = self._formula.is_elementwise and self.misread(arguments) is None
+            return _always if is_alike else _never
         if {*places} - {slot for sources in self._sources for slot in sources}:
-            return False
-        if all(map(_is_dask_of_arrays, containers)):
+            return _never
+        if all(map(is_dask, containers)):
             are_lazy = all({*sources} & {*places} for sources in self._sources)
-            return are_lazy and self.misread(arguments) is None
+            if not are_lazy or self.misread(arguments):
+                return _never
+            return lambda arguments: all(_is_dask_of_arrays(arguments[i]) for i in places)
         kind = type(containers[0])
         rule = RULES.get((kind.__module__.partition(".")[0], kind.__name__))
         if rule is None or any(type(container) is not kind for container in containers):
-            return False
-        return self._is_of_ufuncs and rule(self, arguments, places)
+            return _never
+        if not self._is_of_ufuncs:
+            return lambda arguments: is_on_gpu(arguments[places[0]])  # as a JAX array may be
+        return lambda arguments: rule(self, arguments, places)
 
     def misread(self, arguments: Sequence[Any]) -> Operation | None:
         """Finds an operation whose very values would be wrong: a product of matrices, or one that
@@ -94,11 +99,12 @@ class Agreement:
     def _of_pandas(self, arguments: Sequence[Any], places: list[int]) -> bool:
         first, *others = (arguments[i] for i in places)
         for other in others:
-            if not all(a.equals(b) for a, b in zip(first.axes, other.axes, strict=True)):
+            if not all(a is b or a.equals(b) for a, b in zip(first.axes, other.axes, strict=True)):
                 return False
         types = {}
         for i in places:
-            dtype, *more = {*tables.column_types(arguments[i])} or {None}
+            # By blocks, since `DataFrame.dtypes` takes longer than a small call does.
+            dtype, *more = {block.dtype for block in arguments[i]._mgr.blocks} or {None}
             if more or not isinstance(dtype, np.dtype):
                 return False
             types[i] = dtype
@@ -141,6 +147,8 @@ class Agreement:
 
     def _of_jax(self, arguments: Sequence[Any], places: list[int]) -> bool:
         """NumPy's own functions give NumPy's arrays."""
+        if is_on_gpu(arguments[places[0]]):  # which NumPy's functions cannot take
+            return True
         ufuncs = [op for op in self._operations if type(op.function) is np.ufunc]
         if not all(op.is_operator and op.name in ARITHMETIC for op in ufuncs):
             return False
@@ -169,13 +177,14 @@ class Agreement:
         self, arguments: Sequence[Any], types: dict[int, np.dtype], or_bool: bool = True
     ) -> bool:
         """Is every value float32, or every value float64? Then no rule of promotion matters."""
-        samples = tuple(
-            Sample(types[i], (1,)) if i in types else _without_size(value)
-            for i, value in enumerate(arguments)
-        )
-        if samples not in self._types:
-            self._types[samples] = self._types_of_values(samples)
-        found = self._types[samples] - {BOOL} if or_bool else self._types[samples]
+        key = tuple([types[i] if i in types else _kind_of(x) for i, x in enumerate(arguments)])
+        if key not in self._types:
+            samples = [
+                Sample(types[i], (1,)) if i in types else _without_size(value)
+                for i, value in enumerate(arguments)
+            ]
+            self._types[key] = self._types_of_values(samples)
+        found = self._types[key] - {BOOL} if or_bool else self._types[key]
         return found in ({dtypes.FLOAT32}, {dtypes.FLOAT64})
 
     def _types_of_values(self, samples: Sequence[Sample]) -> set[np.dtype]:
@@ -199,6 +208,21 @@ RULES: dict[tuple[str, str], Callable[[Agreement, Sequence[Any], list[int]], boo
     ("numpy", "MaskedArray"): Agreement._of_masked,
     ("jaxlib", "ArrayImpl"): Agreement._of_jax,
 }
+
+
+def _always(arguments: Sequence[Any]) -> bool:
+    return True
+
+
+def _never(arguments: Sequence[Any]) -> bool:
+    return False
+
+
+def _kind_of(value: Any) -> Any:
+    """Gives a dtype, or for a Python number a name, since `float` would equal float64."""
+    return (
+        type(value).__name__ if value is None or dtypes.is_weak(value) else Sample.of(value).dtype
+    )
 
 
 def _without_size(value: Any) -> Sample:

@@ -4,6 +4,7 @@ import sys
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import CodeType
 from typing import Any, NoReturn
 
@@ -19,6 +20,8 @@ from .replay import Replay, Sample
 from .substitutes import Substitutes
 from .symbols import Symbol
 from .tape import LONGEST, Operand, Operation, Spelling
+
+PROTOCOLS = {"__array__", "__array_ufunc__", "__cuda_array_interface__", "shape", "__buffer__"}
 
 
 @dataclass
@@ -189,12 +192,20 @@ class Recorder:
 
 def is_setting(value: Any) -> bool:
     """Is it always compiled in? So is anything else that no kernel could read."""
+    if type(value) is np.ndarray:
+        return False
     if isinstance(value, int | float | complex | list | tuple | range):
         return type(value) is bool or is_huge(value)
-    protocols = ("__array__", "__array_ufunc__", "__cuda_array_interface__", "shape", "__buffer__")
-    is_data = any(hasattr(type(value), name) or name in vars_of(value) for name in protocols)
-    return isinstance(value, str | np.dtype) or not (is_data or isinstance(value, memoryview))
+    is_data = _has_protocol(weakref.ref(type(value))) or not PROTOCOLS.isdisjoint(
+        _attributes_of(value)
+    )
+    return isinstance(value, str | np.dtype) or not is_data
 
 
-def vars_of(value: Any) -> Any:
+@lru_cache(maxsize=256)
+def _has_protocol(kind: weakref.ref[type]) -> bool:
+    return kind() is memoryview or any(hasattr(kind(), name) for name in PROTOCOLS)
+
+
+def _attributes_of(value: Any) -> Any:
     return () if isinstance(value, type) else getattr(value, "__dict__", ())

@@ -5,7 +5,7 @@ function could not take the tensors at all, the tape keeps NumPy's meaning.
 """
 
 import sys
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -58,21 +58,38 @@ class NotFusedError(Exception):
     """The undecorated function gives something that no kernel does."""
 
 
-def describer(positions: Sequence[int]) -> Callable[[Sequence[Any]], Hashable]:
-    """Gives a quick function of a call's values, which changes if their translation might."""
-    torch = sys.modules["torch"]
-    is_autocast_on, is_grad_on = torch._C._is_any_autocast_enabled, torch.is_grad_enabled
+class Describer:
+    """Tells, quickly, all that the translations of some tapes depend on in a call's tensors."""
 
-    def describe(values: Sequence[Any]) -> Hashable:
-        facts = [torch.get_default_dtype()]
-        for position in positions:
+    def __init__(self, positions: Sequence[int]) -> None:
+        torch = sys.modules["torch"]
+        self._positions, self._default_float = positions, torch.get_default_dtype
+        self._is_autocast_on = torch._C._is_any_autocast_enabled
+        self._is_read_by_numpy = False
+
+    def note(self, tape: Tape, values: Sequence[Any]) -> None:
+        """Only if NumPy meets a tensor does it matter whether it can read that."""
+        has_arrays = any(
+            not is_tensor(x) and np.ndim(x) for x in map(values.__getitem__, tape.read())
+        )
+        self._is_read_by_numpy |= has_arrays or any(map(_is_numpys, tape.operations))
+
+    def facts(self, values: Sequence[Any]) -> list[Any]:
+        facts = [self._default_float()]
+        for position in self._positions:
             x = values[position]
-            facts += x.dtype, x.ndim, x.is_cpu, x.layout, x.requires_grad and is_grad_on()
-        if is_autocast_on():
-            facts.append(autocast.in_force(values[positions[0]]))
-        return tuple(facts)
+            facts += x.dtype, x.ndim
+            if self._is_read_by_numpy:
+                facts += x.is_cpu, x.layout, x.requires_grad and needs_grad(x)
+        if self._is_autocast_on():
+            facts.append(autocast.in_force(values[self._positions[0]]))
+        return facts
 
-    return describe
+
+def _is_numpys(operation: Operation) -> bool:
+    if operation.spelling:
+        return not operation.spelling.name.startswith(".")
+    return type(operation.function) is np.ufunc and not operation.is_operator
 
 
 def translated(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Translation | None:
@@ -161,7 +178,7 @@ class Translator:
             return self._operator(operation)
         if operation.spelling and operation.spelling.name.startswith("."):
             return self._method(operation)
-        if operation.spelling or type(operation.function) is np.ufunc:
+        if _is_numpys(operation):
             return self._of_numpy(operation)
         if ("is_out", True) in operation.options:
             raise CannotTakeError
