@@ -1,36 +1,50 @@
 """Lets PyTorch's autograd follow a call. It is imported when a tensor first requires grad."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import torch
 
 from ..arrays.kinds import is_scalar
-from ..arrays.tensors import check_followable
+from ..arrays.tensors import check_followable, needs_grad
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values
 
 
 class Route:
-    """What autograd does with the calls that have one plan, and want the same gradients."""
+    """What autograd does with the calls that have one plan, and want the same gradients.
+
+    Its pickers rearrange tuples, which is all that is left to do in each call.
+    """
 
     def __init__(
         self, op: Any, values: Values, settings: Settings, wanted: tuple[int, ...]
     ) -> None:
-        passes = op.passes(values, settings, wanted)
-        self.forward, self.backward = passes.forward.runner(settings), passes.backward
-        self.results, self.wanted, self.saved = op.rules.results, wanted, passes.saved
-        self.gives_statistics = passes.forward.rules.results > self.results
-        # These two list places in `saved`. Autograd notices if a saved tensor is changed, but it
-        # would not notice a list or another library's array, so those are copied.
-        self.tensors: list[int] = []
-        self.copied: list[int] = []
-        for place, position in enumerate(self.saved):
-            if position >= len(values) or isinstance(values[position], torch.Tensor):
-                self.tensors.append(place)
-            elif not is_scalar(values[position]):
-                self.copied.append(place)
+        passes, results = op.passes(values, settings, wanted), op.rules.results
+        self.forward, self.backward = passes.forward.planned(values, settings), passes.backward
+        self.has_several = results > 1
+        self.gives_statistics = passes.forward.rules.results > results
+
+        tensors = [i for i in passes.saved if i >= len(values) or torch.is_tensor(values[i])]
+        others = [i for i in passes.saved if i not in tensors]
+        self.pick_tensors, self.pick_others = _picker(tensors), _picker(others)
+        # Autograd notices if a saved tensor is changed, but not a list or another library's array.
+        self.copies_others = not all(is_scalar(values[i]) for i in others)
+        # This takes the dys, the tensors and the others, and orders them for `backward`.
+        places = [results + [*tensors, *others].index(position) for position in passes.saved]
+        self.arrange = _picker([*range(results), *places])
+        # This takes None and then the gradients, and gives one for each input of `Actkern`.
+        numbers = {position: number for number, position in enumerate(wanted, 1)}
+        self.spread = _picker([0, *(numbers.get(i, 0) for i in range(len(values)))])
+
+
+def _picker(positions: Sequence[int]) -> Callable[[Values], Values]:
+    """Gives what makes a tuple of the items at these positions, however few they are."""
+    if len(positions) > 1:
+        return itemgetter(*positions)
+    return itemgetter(slice(positions[0], positions[0] + 1) if positions else slice(0))
 
 
 class Actkern(torch.autograd.Function):
@@ -39,38 +53,26 @@ class Actkern(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, route: Route, *values: Any) -> Any:
         y = route.forward(values)
-        at_hand = values + y if type(y) is tuple else (*values, y)
-        saved = [at_hand[position] for position in route.saved]
-        context.save_for_backward(*[saved[place] for place in route.tensors])
-        for place in route.tensors:
-            saved[place] = None
-        for place in route.copied:
-            saved[place] = deepcopy(saved[place])
-        context.state = route, saved
-        if route.results > 1:
+        at_hand = values + (y if type(y) is tuple else (y,))
+        context.save_for_backward(*route.pick_tensors(at_hand))
+        others = route.pick_others(at_hand)
+        context.state = route, deepcopy(others) if route.copies_others else others
+        if route.has_several:
             context.set_materialize_grads(False)  # a result that is not used has no dy
         return y[0] if route.gives_statistics else y
 
     @staticmethod
     def backward(context: Any, *dys: Any) -> Any:
-        if torch.is_grad_enabled():
+        if _is_recording():
             raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
-        route, saved = context.state
-        gradients = [None] * len(context.needs_input_grad)
-        if route.results > 1 and all(dy is None for dy in dys):
-            return tuple(gradients)
-        saved = saved.copy()
-        for place, tensor in zip(route.tensors, context.saved_tensors, strict=True):
-            saved[place] = tensor
-        slopes = route.backward((*dys, *saved))
-        if type(slopes) is tuple:
-            for position, slope in zip(route.wanted, slopes, strict=True):
-                gradients[1 + position] = slope
-        else:
-            gradients[1 + route.wanted[0]] = slopes
-        return tuple(gradients)
+        route, others = context.state
+        if route.has_several and all(dy is None for dy in dys):
+            return (None,) * len(context.needs_input_grad)
+        slopes = route.backward(route.arrange(dys + context.saved_tensors + others))
+        return route.spread((None, *slopes) if type(slopes) is tuple else (None, slopes))
 
 
+_is_recording = torch.is_grad_enabled
 # Beyond this, `Function.apply` only serves torch.func, and takes as long as a small kernel.
 _apply: Callable[..., Any] = super(torch.autograd.Function, Actkern).apply
 
@@ -78,28 +80,28 @@ _apply: Callable[..., Any] = super(torch.autograd.Function, Actkern).apply
 def following(op: Any, settings: Settings, with_sparse: Plan) -> Plan:
     """Plans the calls that have one fingerprint, and in which some tensor requires grad."""
     name, routes = op.__name__, dict[tuple[Any, ...], Route]()
-    is_transformed, strided = torch._C._are_functorch_transforms_active, torch.strided
-    tensors: list[int] = []
+    is_transformed = torch._C._are_functorch_transforms_active
+    describe = attrgetter("requires_grad", "layout")
+    pick_tensors: Any = None
 
     def plan(values: Values) -> Any:
-        if not tensors:
+        nonlocal pick_tensors
+        if pick_tensors is None:
             if values[-1] is not None:
                 raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
-            tensors[:] = [i for i, value in enumerate(values) if isinstance(value, torch.Tensor)]
-        needs = []
-        for position in tensors:
-            tensor = values[position]
-            if tensor.layout is not strided:
-                return with_sparse(values)
-            needs.append(tensor.requires_grad)
-        route = routes.get(tuple(needs))
+            pick_tensors = _picker([i for i, value in enumerate(values) if torch.is_tensor(value)])
+        tensors = pick_tensors(values)
+        key = tuple(map(describe, tensors))
+        route = routes.get(key)
         if route is None:
-            wanted = tuple(position for position in tensors if values[position].requires_grad)
-            route = routes[tuple(needs)] = Route(op, values, settings, wanted)
+            if any(tensor.layout is not torch.strided for tensor in tensors):
+                return with_sparse(values)
+            wanted = tuple(i for i, value in enumerate(values) if needs_grad(value))
+            route = routes[key] = Route(op, values, settings, wanted)
         if not is_transformed():
             return _apply(route, *values)
-        for position in tensors:
-            check_followable(name, values[position])
+        for tensor in tensors:
+            check_followable(name, tensor)
         return Actkern.apply(route, *values)
 
     return plan

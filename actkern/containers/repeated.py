@@ -36,15 +36,18 @@ def plan_repeated(
     latest: Plan | None = None
 
     def run(values: Values) -> Any:
-        nonlocal latest
         result = latest and latest(values)
-        if result is not None:
-            return result
+        if result is None:
+            result = search(values)
+        return general(values) if result is NEEDS_PYTHON else result
+
+    def search(values: Values) -> Any:
+        nonlocal latest
         flat = spread_out(values)
         try:
             key = token, *[flat[position].shape for position in positions]
         except RuntimeError:  # a nested tensor has none
-            return general(values)
+            return NEEDS_PYTHON
         known = plans.PLANS.get(key, [])
         for repeat in known:
             result = repeat(values)
@@ -52,7 +55,7 @@ def plan_repeated(
                 latest = repeat
                 return result
         result = general(values)
-        if learned := _learn(op, settings, values, positions, general):
+        if learned := _learn(op, settings, values, positions):
             plans.keep(key, [learned, *known][:MOST_ALIKE])
         return result
 
@@ -60,9 +63,9 @@ def plan_repeated(
 
 
 def _learn(
-    op: Any, settings: plans.Settings, values: Values, positions: Sequence[int], general: Plan
+    op: Any, settings: plans.Settings, values: Values, positions: Sequence[int]
 ) -> Plan | None:
-    """Gives what repeats a call that has just been made. For any other call that gives None."""
+    """Gives the plan that repeats a call that has just been made, and gives None for any other."""
     flat, first_out = [*spread_out(values)], len(values) - 1
     natives = {position: flat[position] for position in positions}
     if any(is_sparse(native) or not is_on_gpu(native) for native in natives.values()):

@@ -112,8 +112,15 @@ def plan_for_ordinary(
                 return general(values)
             views[position] = array
         result = run(tuple(views))
-        # Asked first, since an exception from PyTorch would take 40 microseconds.
-        is_usual = type(result) is ndarray and result.dtype.kind != "V"
-        return wrap(result) if is_usual else from_numpy(result)
+        # The type is asked first, since an exception from PyTorch would take 40 microseconds.
+        if type(result) is ndarray and result.dtype.kind != "V":
+            return wrap(result)
+        if type(result) is not tuple:
+            return from_numpy(result)
+        results = []
+        for part in result:
+            is_usual = type(part) is ndarray and part.dtype.kind != "V"
+            results.append(wrap(part) if is_usual else from_numpy(part))
+        return tuple(results)
 
     return plan

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from actkern.calls import plans
+from actkern.targets.cuda.runtime import numba_cuda
 
 from .gpu import GPU
 
@@ -52,6 +53,8 @@ def refuse_capture(gpu: GPU, stream: int) -> None:
 
 
 def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
+    numba_cuda().current_context()  # CUDA's runtime leaves a context current
+
     class Device(Scope):
         setting = Setting()
 
@@ -145,6 +148,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     """Real CPU tensors, which claim to be on a GPU when their memory is the emulator's."""
     import torch
 
+    numba_cuda().current_context()  # CUDA's runtime leaves a context current
     Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
     on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
 
