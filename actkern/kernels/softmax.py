@@ -156,7 +156,11 @@ class Backward:
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         raise NotImplementedError
 
-    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        """Gives two terms that set the dominant element apart, and then the usual `term`."""
+        raise NotImplementedError
+
+    def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
         raise NotImplementedError
 
     def dy(self) -> Lanes:
@@ -183,17 +187,23 @@ class Backward:
         def masked_total() -> list[Lanes]:
             return [row.sum(lambda: self.term(self.dy(), self.y()))]
 
+        is_huge = ~(abs(amended(row, is_odd, masked_total, [total])[0]) < LIFT)
+        shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
+
+        def careful_sums() -> list[Lanes]:
+            return row.reduce(lambda: self.careful_terms(self.dy() * shrink, self.y()), *[SUM] * 3)
+
+        needs_care, zero = is_odd | (largest > self.dominant), total.like(0)
+        sums = amended(row, needs_care, careful_sums, (zero, zero, total))
+
         def finish(is_careful: bool) -> None:
-            if not is_careful:
+            if is_careful:
+                self._write(lambda dy, y: self.careful(dy * shrink, y, sums, largest), grow, True)
+            else:
                 needs_mask = row.has("scale") or not masks_itself
                 self._write(lambda dy, y: self.usual(dy, y, total), 1, needs_mask)
-                return
-            is_huge = ~(abs(amended(row, is_odd, masked_total, [total])[0]) < LIFT)
-            shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
-            gradient = self.careful(shrink, largest)
-            self._write(lambda dy, y: gradient(dy * shrink, y), grow, True)
 
-        row.branch(is_odd | (largest > self.dominant), finish)
+        row.branch(needs_care, finish)
 
     def _write(self, gradient: Gradient, grow: Lanes | float, needs_mask: bool) -> None:
         """The `gradient` is for ``scale * x``, and is still to be multiplied by `grow`."""
@@ -224,23 +234,16 @@ class SoftmaxBackward(Backward):
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         return fma(y, dy - total, 0)  # the 0 gives a masked element +0
 
-    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
-        """With the others' share and their mean apart, the dominant element needs no 1 - y."""
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        product = self.term(dy, y)
+        return where(y > DOMINANT, 0, y), where(y > DOMINANT, 0, product), product
 
-        def terms() -> tuple[Lanes, ...]:
-            y = self.y()
-            product = self.term(self.dy() * shrink, y)
-            return where(y > DOMINANT, 0, y), where(y > DOMINANT, 0, product), product
-
-        share, part, mean = self.row.reduce(terms, SUM, SUM, SUM)
-        source = self.row.inputs["y"]
+    def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
+        """With the others' share and their part of the mean, a dominant element needs no 1 - y."""
+        (share, part, mean), source = sums, self.row.inputs["y"]
         rounding = max(epsilon(source.stored), epsilon(source.dtype))
         is_whole = abs(share + largest - 1) <= 4 * rounding
-
-        def gradient(dy: Lanes, y: Lanes) -> Lanes:
-            return fma(y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0)
-
-        return gradient
+        return fma(y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0)
 
 
 class LogSoftmaxBackward(Backward):
@@ -252,23 +255,18 @@ class LogSoftmaxBackward(Backward):
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         return fma(-exp(y), total, dy)
 
-    def careful(self, shrink: Lanes, largest: Lanes) -> Gradient:
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+        dy = self.term(dy, y)
+        return where(y > self.dominant, 0, dy), where(y > self.dominant, dy, 0), dy
+
+    def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
         """With the others' dy apart, the dominant element needs no 1 - e^y."""
+        others, own, total = sums
 
-        def terms() -> tuple[Lanes, ...]:
-            y = self.y()
-            dy = self.term(self.dy() * shrink, y)
-            return where(y > self.dominant, 0, dy), where(y > self.dominant, dy, 0), dy
+        def if_dominant() -> Lanes:
+            return fma(-dy, negative_expm1(y), -exp(y) * (others + (own - dy)))
 
-        others, own, total = self.row.reduce(terms, SUM, SUM, SUM)
-
-        def gradient(dy: Lanes, y: Lanes) -> Lanes:
-            def if_dominant() -> Lanes:
-                return fma(-dy, negative_expm1(y), -exp(y) * (others + (own - dy)))
-
-            return rarely((y > self.dominant) & (y <= 0), if_dominant, self.usual(dy, y, total))
-
-        return gradient
+        return rarely((y > self.dominant) & (y <= 0), if_dominant, self.usual(dy, y, total))
 
 
 def softmax_bwd(row: Row) -> None:
