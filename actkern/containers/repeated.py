@@ -23,6 +23,7 @@ from ..targets.job import Plan, Values, spread_out
 from ..targets.steps import Call, Constant, Derive, Expect, Listing, Step
 
 MOST_ALIKE = 16  # calls that are remembered, of those whose arrays have the same shapes
+NEEDS_PYTHON = object()  # a repeat gives this for a call that only the general plan can make
 
 
 def plan_repeated(
@@ -82,11 +83,9 @@ def _learn(
     planned = getattr(op.planned((*flat[:first_out], out), settings), "__self__", None)
 
     steps: list[Step] = device.guards(natives)
-    if (
-        type(planned) is not OnGPU
-    ):  # it needs Python between its steps, and need not be looked into again
-        is_alike = runtime.plan(Listing(len(flat), (*steps, Constant(True)), (len(flat),), False))
-        return lambda values: is_alike(values) and general(values)
+    if type(planned) is not OnGPU:
+        steps.append(Constant(NEEDS_PYTHON))
+        return runtime.plan(Listing(len(flat), tuple(steps), (len(flat),), gives_tuple=False))
     steps.append(Expect(current_context, (), primary_context(device.gpu)))
     steps.append(Derive(device.stream_reader(), ()))
     steps += [Derive(device.address_reader(), (slot,)) for slot in positions]
