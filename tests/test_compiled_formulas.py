@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 
 import actkern as act
-from tests.harness import run_python
 from tests.optional import torch
 from tests.torch_calls import assert_identical, compare, compiling, tensor
 
@@ -55,7 +54,7 @@ def test_a_changing_argument_compiles_twice_unless_it_decides():
     scaled = act.fuse(lambda x, k, n: x * k + n)
     calls = [(tensor(3, grad=True), 1 / n, n) for n in range(2, 8)]
     assert compare(lambda *values: scaled(*values), *calls) == 2
-    chosen = act.fuse(lambda x, k, axis: x.sum(axis) if k > 0.3 else x.mean(axis))
+    chosen = act.fuse(lambda x, k, axis: x.sum(axis) * math.log(k))
     calls = [(tensor(2, 3, grad=True), 1 / n, n % 2) for n in range(2, 7)]
     compare(lambda *values: chosen(*values), *calls)
 
@@ -138,7 +137,7 @@ def test_a_method():
             return act.tanh(x) * self.gain
 
     first, second, x = Scaled(), Scaled(), tensor(3)
-    step = compiled(lambda module, x: module(x) + 0, fullgraph=False)
+    step = compiled(lambda module, x: module(x) + 0)
     for second.gain in (3.0, 4.0):
         for module in (first, second):
             torch.testing.assert_close(step(module, x), x.tanh() * module.gain)
@@ -154,6 +153,13 @@ def test_a_result_that_is_not_used_contributes_nothing(is_returned):
     assert x.grad.tolist() == [3, 3]
 
 
+def test_gradients_that_are_called_directly():
+    slope, both = act.bwd(lambda x: x * act.tanh(x)), act.value_and_grad(lambda x: (x * x).sum())
+    compare(lambda x: (slope(2 * x, x), both(x)), [tensor(3)], [tensor(4)])
+    of_op = act.bwd(act.softmax)
+    compare(lambda x: of_op(2 * x, x, axis=0) + 1, [tensor(3, 2)], [tensor(4, 2)], fullgraph=False)
+
+
 def test_out():
     step = act.fuse(lambda p, v: (p - v, v / 2))
     p, v = torch.ones(2), torch.ones(2)
@@ -161,11 +167,12 @@ def test_out():
     assert (p.tolist(), v.tolist()) == ([0, 0], [0.5, 0.5])
 
 
-def test_inductors_disk_cache_serves_no_other_formula(tmp_path):
-    code = """
-        import torch
-        formula = act.fuse(lambda x: x * {0})
-        print(torch.compile(lambda x: formula(x), fullgraph=True)(torch.ones(1)).item())
-    """
-    for number in (2.0, 3.0):
-        assert run_python(code.format(number), TORCHINDUCTOR_CACHE_DIR=tmp_path) == str(number)
+def test_inductors_disk_cache_serves_no_other_formula():
+    from torch._dynamo.utils import counters
+
+    for function in (act.tanh, act.sin, act.tanh):
+        formula = act.fuse(lambda x, function=function: 2 * function(x))
+        hits, x = counters["inductor"]["fxgraph_cache_hit"], tensor(3)
+        step = compiled(lambda x, formula=formula: formula(x), backend="inductor")
+        assert_identical(step(x), 2 * function(x))
+    assert counters["inductor"]["fxgraph_cache_hit"] > hits

@@ -46,6 +46,8 @@ def test_an_exported_program_computes_and_differentiates(strict):
         for form in (module, decomposed, compiled):
             assert_identical(form(x), model(x))
         assert_identical(gradients(module(x), [x]), gradients(model(x), [x]))
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        gradients(decomposed(x), [x])
 
 
 def test_a_saved_program_opens_in_another_process(tmp_path):

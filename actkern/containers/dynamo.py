@@ -3,6 +3,7 @@
 """
 
 import sys
+from functools import partial
 from typing import Any
 
 from ..arrays.kinds import is_instance
@@ -27,6 +28,12 @@ def under_dynamo(token: str, arguments: Any, keywords: Any) -> Any:
     return tracing.traced(token, arguments, keywords)
 
 
+def bound_under_dynamo(formula: Any, instance: Any, owner: Any = None) -> Any:
+    """Binds a formula that is a method by a `partial`, since Dynamo cannot make a method."""
+    is_method = instance is not None and formula.arguments[0].name == "self"
+    return partial(formula, instance) if is_method else formula
+
+
 def is_exporting() -> bool:
     """Tells whether PyTorch is tracing without Dynamo, on fake tensors, as `torch.export` does."""
     torch = sys.modules.get("torch")
@@ -37,10 +44,10 @@ def formula_plan(entry: Any, values: Values, settings: Settings, eager: Plan) ->
     """Wraps the `eager` plan of a formula, if its tensors are those of an export."""
     if not any(is_instance(x, "torch._subclasses", "FakeTensor") for x in values):
         return eager
-    from ..graphs import public_op  # here, since it registers the custom ops
+    from ..graphs import public_op, stored  # here, since it registers the custom ops
 
     def plan(values: Values) -> Any:
-        call = public_op.Call(entry, *entry.spelled_out(values, settings))
+        call = stored.Call(entry, *entry.spelled_out(values, settings))
         results = public_op.record_formula(entry.fused, call) if is_exporting() else None
         return eager(values) if results is None else results
 
@@ -49,6 +56,6 @@ def formula_plan(entry: Any, values: Values, settings: Settings, eager: Plan) ->
 
 def exported(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
     """Adds a call to the graph that is being exported."""
-    from ..graphs import public_op  # here, since it registers the custom ops
+    from ..graphs import public_op, stored  # here, since it registers the custom ops
 
-    return public_op.record(public_op.Call(op, arguments, out, options))
+    return public_op.record(stored.Call(op, arguments, out, options))

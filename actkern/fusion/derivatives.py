@@ -1,7 +1,7 @@
 """The gradient of a formula, which is another formula."""
 
 from collections.abc import Callable, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from inspect import Parameter
 from types import FunctionType
 from typing import Any
@@ -118,8 +118,13 @@ class Gradient(Fused):
 class Derived:
     def __init__(self, forward: Fused, argnums: Argnums) -> None:
         self._forward, self._argnums, self.__name__ = forward, argnums, forward.__name__
-        self._with_seeds = cache(lambda seeds: Gradient(forward, argnums, seeds))
-        self._with_seeds(int(type(self) is Backward))
+        self._by_seeds: dict[int, Gradient] = {}  # Dynamo would look through a `cache`
+        self._with_seeds(1 if type(self) is Backward else 0)
+
+    def _with_seeds(self, seeds: int) -> Gradient:
+        if seeds not in self._by_seeds:
+            self._by_seeds[seeds] = Gradient(self._forward, self._argnums, seeds)
+        return self._by_seeds[seeds]
 
     def __reduce__(self) -> Any:
         make = bwd if type(self) is Backward else value_and_grad

@@ -14,7 +14,7 @@ import numpy as np
 from ..annotations import Array
 from ..arrays.kinds import is_scalar
 from ..calls.entry import CALLABLES
-from ..containers.dynamo import under_dynamo
+from ..containers.dynamo import bound_under_dynamo, under_dynamo
 from ..definition import Argument, Role
 from ..dispatch import Op
 from ..targets.choice import default_target
@@ -152,6 +152,8 @@ class Fused:
     def __get__(self, instance: Any, owner: Any = None) -> Any:
         is_method = instance is not None and self.arguments[0].name == "self"
         return MethodType(self, instance) if is_method else self
+
+    __get__._torchdynamo_inline = bound_under_dynamo  # type: ignore[attr-defined]
 
     def __reduce__(self) -> Any:
         """A formula that has settings or effects, or reads shapes, pickles as any function does."""

@@ -94,7 +94,7 @@ def settle_first(fused: Fused, samples: Samples) -> Settled | None:
     """Gives None if only an eager call can give the result, or say what is wrong."""
     fused.as_op()
     values = samples.values()
-    if fused.is_repeatable(values) and not fused.is_pure(values):
+    if _is_repeatable(fused, values) and not fused.is_pure(values):
         with suppress(Exception):  # only a run shows whether it calls code that might act
             fused.traced(values, _questions(values))
     return settle(fused, samples)
@@ -103,7 +103,7 @@ def settle_first(fused: Fused, samples: Samples) -> Settled | None:
 def settle(fused: Fused, samples: Samples) -> Settled | None:
     """Does the same for a call that has been settled before."""
     values = samples.values()
-    if not fused.is_repeatable(values):
+    if not _is_repeatable(fused, values):
         return None
     settled, reads_sizes = _settle(fused, values, ())
     if reads_sizes and samples.extents:
@@ -139,6 +139,11 @@ def _settle(fused: Fused, own: list[Any], extents: tuple[int, ...]) -> tuple[Set
     ), questions.sizes
 
 
+def _is_repeatable(fused: Fused, values: Sequence[Any]) -> bool:
+    """A module can be called, but the first run shows whether the body does so."""
+    return fused.is_repeatable([object() if isinstance(x, torch.nn.Module) else x for x in values])
+
+
 def _questions(values: Sequence[Any]) -> Questions:
     return Questions({i for i, value in enumerate(values) if is_setting(value)})
 
@@ -161,5 +166,5 @@ def _described(value: Any) -> Any:
 
 
 def _without_memory(tensor: Described) -> Tensor:
-    one = torch.zeros((), dtype=tensor.dtype, device=tensor.device)
+    one = torch.empty((), dtype=tensor.dtype, device=tensor.device)
     return one.expand(tensor.shape).requires_grad_(tensor.requires_grad)

@@ -22,7 +22,7 @@ torch.library.define("actkern::call", "(Tensor[] tensors, SymInt[] integers, str
 @torch.library.impl("actkern::call", "CompositeImplicitAutograd")
 def _call(tensors: Sequence[Tensor], integers: Sequence[Any], text: str) -> list[Tensor]:
     """An exported program that is run, and not compiled, makes the eager call itself."""
-    call, inputs = stored.decode(text), Inputs([*tensors], [*integers])
+    call, inputs = stored.decode(text), Inputs(tensors, integers)
     if watcher()() or any(type(tensor) not in ORDINARY for tensor in tensors):
         return lowered.lower(text, inputs)
     return [*as_tuple(call.op.run(*call.filled(inputs).with_new_out().gathered()))]

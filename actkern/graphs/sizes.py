@@ -45,7 +45,7 @@ def candidates(every_size: Sequence[Any]) -> Iterator[Sizes]:
             if len({hints[number] for number in merged} - {None}) <= 1:
                 yield tuple(sorted([merged, *(group for group in groups if group not in pair)]))
 
-    level = {tuple((number,) for number in range(len(sizes)))}
+    level: set[tuple[Group, ...]] = {tuple((number,) for number in range(len(sizes)))}
     while level:
         for groups in sorted(level):
             yield Sizes(sizes, groups)

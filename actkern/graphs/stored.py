@@ -5,7 +5,7 @@ Exported programs hold this text, so every later release must read it.
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -24,12 +24,11 @@ from ..targets.job import Values
 VERSION = 1
 
 
-@dataclass
-class Inputs:
+class Inputs(NamedTuple):
     """Holds what may change between two runs of a graph."""
 
-    tensors: list[Any] = field(default_factory=list)
-    integers: list[Any] = field(default_factory=list)
+    tensors: Any
+    integers: Any
 
 
 @dataclass(frozen=True)
@@ -92,7 +91,7 @@ class Call(NamedTuple):
 
 def encode(call: Call) -> tuple[Inputs, str]:
     """Takes a call apart. Its tensors may be fake, and its numbers symbolic."""
-    inputs, declared = Inputs(), call.op.__signature__.parameters
+    inputs, declared = Inputs([], []), call.op.__signature__.parameters
 
     def write(name: str, value: Any) -> Any:
         is_setting = name not in call.op.rules.arguments
@@ -116,7 +115,7 @@ def encode(call: Call) -> tuple[Inputs, str]:
 def with_option(text: str, name: str, value: Any) -> str:
     """Gives the text of the same call with one more constant option."""
     data = json.loads(text)
-    data["options"][name] = _write(value, Inputs(), may_vary=False)
+    data["options"][name] = _write(value, Inputs([], []), may_vary=False)
     return json.dumps(data)
 
 

@@ -44,7 +44,8 @@ class Watch:
             return numbers
         now, numbers = self._settled_now(fused), None
         if now is not None and now.agrees_with(self.settled):
-            numbers = tuple(from_numpy(np.array(number)) for number in now.numbers)
+            # Each has a dimension, or Dynamo would take it for a float and try to compile it in.
+            numbers = tuple(from_numpy(np.array([number])) for number in now.numbers)
         self._latest = fused.epoch, numbers
         return numbers
 
