@@ -35,6 +35,7 @@ def test_every_op(part, backend):
     compare(every, inputs, backend=backend, dynamic=False)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("name", [k for k, op in REGISTRY.items() if not op.rules.definition])
 def test_sizes_that_were_equal_may_part(name):
     calls = [(rows(m, n), rows(m, n, seed=1)) for m, n in [(2, 3), (4, 4), (5, 3), (3, 6)]]

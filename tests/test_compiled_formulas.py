@@ -113,6 +113,37 @@ def test_a_setting_that_the_compiled_function_changes(holder, monkeypatch):
     assert [step(torch.ones(1)).item() for _ in range(3)] == [2, 3, 4]
 
 
+@pytest.mark.parametrize("library", ["numpy", "torch"])
+def test_an_array_that_the_compiled_function_changes(library):
+    count = np.zeros(1) if library == "numpy" else torch.zeros(1)
+    formula = act.fuse(lambda x: x * float(count[0]))
+
+    def step(x):
+        count[0] += 1
+        return formula(x)
+
+    step = compiled(step, fullgraph=False)
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
+def test_a_property_is_read_once_in_each_call():
+    class Counting(torch.nn.Module):
+        calls = 0
+
+        @property
+        def turn(self):
+            self.calls += 1
+            return self.calls
+
+        @act.fuse
+        def forward(self, x):
+            return x * self.turn
+
+    module = Counting()
+    step = compiled(lambda x: module(x) + 0, fullgraph=False)
+    assert [step(torch.ones(1)).item() for _ in range(3)] == [1, 2, 3]
+
+
 def test_what_else_the_body_does_happens_once_in_each_call():
     draws, x = [], torch.ones(1, requires_grad=True)
 

@@ -57,6 +57,10 @@ class Surroundings:
             return False
         return True
 
+    def objects(self) -> list[Any]:
+        """Gives what the watched names were bound to."""
+        return [seen for _, seen in self._watched]
+
     def _follow(self, function: FunctionType, line: int | None) -> None:
         if function in self._followed:
             return

@@ -3,18 +3,21 @@
 import weakref
 from collections.abc import Sequence
 from contextlib import suppress
-from inspect import Parameter
+from inspect import Parameter, getattr_static
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import Module
 
 from ..definition import Argument, Role
 from ..fusion.choosing import version_for
 from ..fusion.formula import Version
 from ..fusion.fused import Fused
 from ..fusion.recorder import Questions, Recorder, is_setting
+from ..fusion.surroundings import cannot_change
 from ..fusion.tensors import translated
 from ..fusion.tracing import Subject, trace
 from . import sizes
@@ -80,7 +83,8 @@ class Settled(NamedTuple):
             values.append(first)
         for position in self.compiled_in:
             values[position] = sizes.fixed(values[position])
-        arguments = [x if i in self.version.formula.read else None for i, x in enumerate(values)]
+        read = self.version.formula.read  # type: ignore[attr-defined]
+        arguments = [value if i in read else None for i, value in enumerate(values)]
         if carriers is None:
             arguments += self.numbers
         else:
@@ -140,8 +144,37 @@ def _settle(fused: Fused, own: list[Any], extents: tuple[int, ...]) -> tuple[Set
 
 
 def _is_repeatable(fused: Fused, values: Sequence[Any]) -> bool:
-    """A module can be called, but the first run shows whether the body does so."""
-    return fused.is_repeatable([object() if isinstance(x, torch.nn.Module) else x for x in values])
+    """Tells whether the body may run ahead of the graph, and more than once."""
+    # A module can be called, but the first run shows whether the body does so.
+    if not fused.is_repeatable([object() if isinstance(x, Module) else x for x in values]):
+        return False
+    if fused.is_pure(values):
+        return True
+    names = {name for code in fused.surroundings.known for name in code.co_names}
+    owners = [x for x in values if isinstance(x, Module)]
+    return _is_plain_data([*fused.surroundings.objects(), *owners], names)
+
+
+def _is_plain_data(pending: list[Any], names: set[str]) -> bool:
+    """Looks through items, and attributes with these names, for an array or a property.
+
+    The graph may write to an array before the call, and a property may have an effect.
+    """
+    seen: set[int] = set()
+    while pending:
+        value = pending.pop()
+        if id(value) in seen or cannot_change(value) or isinstance(value, ModuleType):
+            continue
+        seen.add(id(value))
+        if isinstance(value, np.ndarray | Tensor | property):
+            return False
+        if isinstance(value, dict):
+            pending += value.values()
+        elif isinstance(value, list | tuple):
+            pending += value
+        else:
+            pending += [getattr_static(value, name, None) for name in names]
+    return True
 
 
 def _questions(values: Sequence[Any]) -> Questions:

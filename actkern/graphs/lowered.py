@@ -27,7 +27,7 @@ def lower(text: str, inputs: Inputs) -> list[Tensor]:
     is_followed = torch.is_grad_enabled()
     wanted = [i for i, tensor in enumerate(inputs.tensors) if is_followed and tensor.requires_grad]
     if not wanted:
-        rest = inputs.integers, text, [], *layouts.pack(layouts.of_results(call, call.op))
+        rest: Any = inputs.integers, text, [], *layouts.pack(layouts.of_results(call, call.op))
         if torch.compiler.is_exporting():
             return decomposed(inputs.tensors, *rest)
         op = forward_with_host if _are_mixed(inputs.tensors) else forward

@@ -36,7 +36,7 @@ def traced(token: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> An
 
 def _traced_op(token: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     keywords = _with_named_type(keywords)
-    if not _fit_a_graph([*arguments, *keywords.values()], (np.ndarray,)):
+    if not _fit_a_graph(arguments, keywords, (np.ndarray,)):
         return None
     arguments = [_as_tensor(value) for value in arguments]
     keywords = {name: _as_tensor(value) for name, value in keywords.items()}
@@ -47,7 +47,7 @@ def _traced_formula(token: str, arguments: Sequence[Any], keywords: dict[str, An
     owner = None
     if arguments and isinstance(arguments[0], torch.nn.Module):
         owner, arguments = arguments[0], [None, *arguments[1:]]
-    if not _fit_a_graph([*arguments, *keywords.values()], ()):
+    if not _fit_a_graph(arguments, keywords, ()):
         return None
     # Only a function in the graph sees fake tensors, and only a constant one can answer Dynamo.
     ticket = _new_ticket()
@@ -66,12 +66,16 @@ def _traced_formula(token: str, arguments: Sequence[Any], keywords: dict[str, An
     return results.numpy() if as_arrays else results
 
 
-def _fit_a_graph(values: Sequence[Any], also: tuple[type, ...]) -> bool:
-    leaves = _leaves(values)
-    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+def _fit_a_graph(
+    arguments: Sequence[Any], keywords: dict[str, Any], arrays: tuple[type, ...]
+) -> bool:
+    """They must be dense tensors, at least one, or constants, or of the types in `arrays`."""
+    values = [*arguments, *[value for name, value in keywords.items() if name != "out"]]
+    values += _leaves([keywords.get("out")])
+    tensors = [value for value in values if isinstance(value, Tensor)]
+    others = _leaves([value for value in values if not isinstance(value, (Tensor, *arrays))])
     is_dense = all(tensor.layout == torch.strided for tensor in tensors)
-    is_known = all(isinstance(leaf, (Tensor, *CONSTANTS, *also)) for leaf in leaves)
-    return len(tensors) > 0 and is_dense and is_known
+    return len(tensors) > 0 and is_dense and all(isinstance(leaf, CONSTANTS) for leaf in others)
 
 
 def _with_named_type(keywords: dict[str, Any]) -> dict[str, Any]:
