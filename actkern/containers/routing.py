@@ -38,7 +38,7 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
     repeated = partial(_repeated, op, settings, foreign, general)
     if can_repeat and all(is_instance(flat[i], "cupy", "ndarray") for i in foreign):
         return repeated()
-    if all(type(flat[i]) in ordinary for i in foreign):
+    if foreign[0] < len(values) - 1 and all(type(flat[i]) in ordinary for i in foreign):
         on_gpu = cache(repeated) if can_repeat else lambda: general
         quick = torch.plan_for_ordinary(foreign, run, general, following, on_gpu)
         return autocast.obeying(op, values, settings, quick)

@@ -36,9 +36,9 @@ def to_numpy(op: str, value: Any) -> Any:
 
 def from_numpy(result: Any) -> Any:
     """Gives a result, or each of a tuple of them, as a tensor over the same memory."""
-    torch = sys.modules["torch"]
     if type(result) is tuple:
-        return tuple([from_numpy(part) for part in result])
+        return tuple(map(from_numpy, result))
+    torch = sys.modules["torch"]
     if type(result) is not np.ndarray:
         if not isinstance(result, np.generic):
             return result  # another library's
@@ -82,26 +82,31 @@ def plan_for_ordinary(
     capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
     known_types, first, ndarray = dict[Any, np.dtype](), positions[0], np.ndarray
 
-    def plan(values: Values) -> Any:
-        out = values[-1]
-        flat = values if out is None else spread_out(values)
+    def with_grad(values: Values) -> Any:
+        return following()(values) if values[-1] is None else general(values)
+
+    def elsewhere(values: Values) -> Any:
         if needs_grad():
+            flat = spread_out(values)
             for position in positions:
                 if flat[position].requires_grad:
-                    return following()(values) if out is None else general(values)
-        if is_watched():
+                    return with_grad(values)
+        return general(values) if is_watched() else on_gpu()(values)
+
+    def plan(values: Values) -> Any:
+        if values[first].is_cuda:
+            return elsewhere(values)
+        out, views = values[-1], [*values]
+        if type(out) is tuple:
             return general(values)
-        if flat[first].is_cuda:
-            return on_gpu()(values)
-        if out is not None:
-            return general(values)
-        views = [*values]
         for position in positions:
             tensor = values[position]
+            if tensor.requires_grad and needs_grad():
+                return with_grad(values)
+            if tensor.is_neg():
+                return general(values)
             try:
-                array = (
-                    None if tensor.is_neg() else view(capsule(tensor), known_types[tensor.dtype])
-                )
+                views[position] = array = view(capsule(tensor), known_types[tensor.dtype])
             except KeyError:
                 array, dtype = None, tensors.known_type(tensor.dtype)
                 if dtype is not None and dtype.kind != "c":
@@ -110,17 +115,14 @@ def plan_for_ordinary(
                 array = None
             if array is None:
                 return general(values)
-            views[position] = array
+        if is_watched():
+            return general(values)
         result = run(tuple(views))
+        if out is not None:
+            tensors.note_written(out)
+            return out
         # The type is asked first, since an exception from PyTorch would take 40 microseconds.
-        if type(result) is ndarray and result.dtype.kind != "V":
-            return wrap(result)
-        if type(result) is not tuple:
-            return from_numpy(result)
-        results = []
-        for part in result:
-            is_usual = type(part) is ndarray and part.dtype.kind != "V"
-            results.append(wrap(part) if is_usual else from_numpy(part))
-        return tuple(results)
+        is_usual = type(result) is ndarray and result.dtype.kind != "V"
+        return wrap(result) if is_usual else from_numpy(result)
 
     return plan
