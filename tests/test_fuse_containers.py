@@ -182,4 +182,8 @@ def test_a_tensors_type_is_never_answered_wrongly():
     def formula(x):
         return x * (2 if x.dtype == torch.float32 else 3)
 
-    assert act.fuse(formula)(torch.ones(1)).item() == 2
+    single, x = torch.float32, torch.ones(1)
+    assert act.fuse(formula)(x).item() == 2
+    assert act.fuse(lambda x: x * (x.dtype == single) + (x.dtype == np.float32))(x).item() == 1
+    nudged = act.fuse(lambda x: x + np.finfo(x.dtype).eps)
+    assert [nudged(x).item(), nudged(x).item()] == [1 + 2**-23] * 2

@@ -1,5 +1,7 @@
 """`bwd` and `value_and_grad`, against PyTorch in float64."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from scipy import special
@@ -126,3 +128,25 @@ def test_a_gradient_within_a_formula_and_on_a_table():
 def test_errors(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_an_op_takes_its_own_keywords():
+    labels, is_seen = np.arange(len(X)) % 5, torch.ones(X.shape, dtype=bool).tril()
+    found = act.bwd(act.softmax)(X, X, causal="upper_left", scale=2.0)
+    twin = by_torch(lambda x: (2 * x).masked_fill(~is_seen, -np.inf).softmax(1), X, X)
+    assert_close([found], twin)
+    for axis in (0, (0, 1)):
+        twin = by_torch(lambda x, axis=axis: x - x.logsumexp(axis, keepdim=True), X, X)
+        assert_close([act.bwd(act.log_softmax)(X, X, axis)], twin)
+    loss = partial(torch.nn.functional.cross_entropy, reduction="sum", label_smoothing=0.1)
+    found = act.bwd(act.cross_entropy)(1, X, labels, reduction="sum", label_smoothing=0.1)
+    assert_close([found], by_torch(lambda x: loss(x, torch.tensor(labels)), 1, X))
+    out = np.empty_like(X)
+    assert act.bwd(act.gelu)(1, X, approximate="tanh", out=out) is out
+    assert_same_bits(out, act.gelu_tanh_bwd(1, X))
+    assert_same_bits(act.bwd(act.eltwise)(1, "tanh", X), act.tanh_bwd(1, X))
+
+
+def test_a_dy_of_none_contributes_nothing():
+    backward, x = act.bwd(lambda x: (np.sqrt(x), 2 * x)), np.array([-1.0, 0])
+    assert_same_bits([backward((None, 1), x), backward((None, None), x)], [[2.0, 2], [0, 0]])

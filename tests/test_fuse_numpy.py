@@ -283,3 +283,30 @@ def pooled(x, axis=-1):
 def test_pickles():
     check(standardised, X, ROW, fused=pickle.loads(pickle.dumps(act.fuse(standardised))))
     assert pickle.loads(pickle.dumps(pooled)) is pooled
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.int64, np.uint64])
+def test_an_integer_of_any_size_is_compared_by_its_value(dtype):
+    def formula(a, n):
+        return a < 2**63, a <= -(2**63) - 1, a == 2**64, a > -1, a != n, n > a
+
+    limits, fused = np.iinfo(dtype), act.fuse(formula)
+    for n in (-1, 2**63):
+        check(formula, np.array([limits.min, 0, limits.max], dtype), n, fused=fused)
+
+
+def test_where_chooses_between_bools():
+    check(lambda x: (np.where(x > 0, x < 1, True), act.where(x > 1, False, x < 0)), ROW)
+
+
+def test_a_scalar_has_the_axes_that_numpy_allows_it():
+    check(lambda x: x.sum().max(axis=-1), ROW)
+    for formula in (lambda x: x.sum().sum(axis=1), lambda x: x.max().mean(axis=0)):
+        with pytest.raises(np.exceptions.AxisError, match="line"):
+            act.fuse(formula)(ROW)
+
+
+def test_16_bit_values_are_rounded_for_decisions_alone():
+    h = np.float16([300, 0.1, 0.7])
+    check(lambda h: ((h * 10).astype(int), np.full_like(h, (h * 10).min(), int), h * h < inf), h)
+    assert_same_bits(act.fuse(lambda h: np.where(h * h > 0, h * h / h, 0))(h), h)

@@ -97,6 +97,7 @@ class Chooser:
         self._tensors = tensors.Describer(tensor_places) if tensor_places else None
         self._varying: list[int] = []  # the positions of the settings that each call looks at
         self._typed: list[int] = []  # and of the arguments whose types it does
+        self._ask: Callable[[Values], tuple[Any, ...]] = self._answers
         self._epoch = -1  # of the surroundings in which the runs hold
         self._runs: dict[Hashable, Plan] = {}  # by the answers to the questions
         self._only: Plan | None = None  # the run, if there is nothing to ask
@@ -104,7 +105,7 @@ class Chooser:
     def run(self, values: Values) -> Any:
         if self._epoch != self._fused.epoch:
             self._epoch, self._runs, self._only = self._fused.epoch, {}, None
-        run = self._only or self._runs.get(self._answers(values)) or self._choose(values)
+        run = self._only or self._runs.get(self._ask(values)) or self._choose(values)
         return run(values)
 
     def inline(self, values: Values) -> Any:
@@ -117,7 +118,7 @@ class Chooser:
         return recorder.returned(fused.body(recorder, arguments))
 
     def _answers(self, values: Values) -> tuple[Any, ...]:
-        answers = self._tensors.facts(values) if self._tensors else []
+        answers: list[Any] = [self._tensors.facts(values)] if self._tensors else []
         for position in self._varying:
             answers.append(repr(values[position]))
         for position in self._typed:
@@ -131,6 +132,10 @@ class Chooser:
         self._varying = [i for i in compiled_in if not isinstance(arguments[i], bool | None)]
         if self._questions.types:
             self._typed = [i for i in range(self._count) if i not in compiled_in]
+        if self._tensors and not (self._varying or self._typed):
+            self._ask = self._tensors.facts
+        else:
+            self._ask = self._answers
 
     def _choose(self, values: Values) -> Plan:
         fused, arguments = self._fused, values[: self._count]
@@ -149,7 +154,7 @@ class Chooser:
             if len(self._runs) >= MOST_VERSIONS:
                 self._runs.clear()
             self._note_questions(arguments)
-            answers = self._answers(values)
+            answers = self._ask(values)
             self._runs[answers] = run
             self._only = None if answers else run
         return run
@@ -175,9 +180,22 @@ class Chooser:
             return run
         if chosen.as_arrays and values[-1] is None:
             run = partial(_with_arrays, run, chosen.as_arrays)
-        if translation is None:
-            return self._undecorated(self._repeater(tape, numbers, values), run)
+        # A stand-in's dtype is NumPy's, where the undecorated function would see PyTorch's.
+        is_misinformed = chosen.follows_pytorch and self._questions.dtypes
+        if translation is None or (is_misinformed and fused.is_repeatable(values[: self._count])):
+            return self._undecorated_if_able(self._repeater(tape, numbers, values), run)
         return run
+
+    def _undecorated_if_able(self, function: Callable[..., Any], fused_run: Plan) -> Plan:
+        """Once the function has failed to take the tensors, it is not tried again."""
+
+        def give_up(values: Values) -> Any:
+            nonlocal run
+            run = fused_run
+            return run(values)
+
+        run = self._undecorated(function, give_up)
+        return lambda values: run(values)
 
     def _on_containers(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
         version, passed = version_for(self._fused, tape, numbers)
@@ -218,7 +236,7 @@ class Chooser:
         """Calls a version with the numbers, and with None for each argument that it never reads."""
         count = self._count
         unread = [i for i in range(count) if i not in version.formula.read]
-        if values is not None and not (passed or unread):
+        if values and not passed and all(isinstance(values[i], bool | None) for i in unread):
             return version.planned(values, self._settings)
         run = version.runner(self._settings)
 

@@ -126,8 +126,11 @@ class Fused:
             self.surroundings.reached,
             None if values is None else partial(self._compute_stored, values),
         )
-        tape, numbers, entered = trace(subject, values, questions)
-        self._calls_unseen_code |= not entered <= self.surroundings.known
+        try:
+            tape, numbers, _ = trace(subject, values, questions)
+        finally:
+            self._calls_unseen_code |= not questions.entered <= self.surroundings.known
+            questions.entered.clear()
         return tape, numbers
 
     def current(self) -> Version:

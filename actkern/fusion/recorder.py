@@ -31,6 +31,8 @@ class Questions:
     values: set[int] = field(default_factory=set)  # the positions of those that are compiled in
     types: bool = False
     sizes: bool = False
+    dtypes: bool = False
+    entered: set[CodeType] = field(default_factory=set)  # the functions that it was seen to call
 
 
 class NeedsValues(BaseException):
@@ -55,7 +57,7 @@ class Recorder:
         # With its line, if that is known. It stands even if the formula has caught it.
         self.refusal: tuple[Exception, int | None] | None = None
         self.values, self._code, self._arguments = values, code, arguments
-        self._questions, self._may_rerun, self._root = questions, may_rerun, sys._getframe(1)
+        self.questions, self._may_rerun, self._root = questions, may_rerun, sys._getframe(1)
         self._replay: Replay | None = None
         self._latest: Sequence[int] = ()  # the ids of the last operation's operands
 
@@ -63,7 +65,7 @@ class Recorder:
         if self.values is None:
             return Symbol(self, position)
         value = self.values[position]
-        if position in self._questions.values:
+        if position in self.questions.values:
             return value
         if not dtypes.is_weak(value):
             return Symbol(self, position)
@@ -150,8 +152,8 @@ class Recorder:
     def typed(self, symbol: Symbol, with_sizes: bool = False) -> Node:
         if self.values is None:
             self.refuse("it reads a type or a shape, which only a call from Python can tell")
-        self._questions.types = True
-        self._questions.sizes |= with_sizes
+        self.questions.types = True
+        self.questions.sizes |= with_sizes
         if self._replay is None:
             data = (0 if is_setting(value) else value for value in self.values)
             self._replay = Replay([*map(Sample.of, data)])
@@ -162,13 +164,14 @@ class Recorder:
         """It is NumPy's, so it would not equal the `torch.float32` that it stands for."""
         if "torch" in sys._getframe(2).f_code.co_names:
             self.refuse("the type of a tensor cannot be fused; pass it as a setting")
+        self.questions.dtypes = True
         return self.typed(symbol).dtype
 
     def need(self, symbol: Symbol, otherwise: str, is_possible: bool = True) -> NoReturn:
         """Asks for the Python numbers that it comes of."""
         if not (symbol.sources and is_possible):
             self.refuse(otherwise)
-        self._questions.values |= symbol.sources
+        self.questions.values |= symbol.sources
         raise NeedsValues
 
     def refuse(

@@ -139,11 +139,11 @@ def _applied(operation: Operation, nodes: Sequence[Any], rounds: bool) -> Node:
 
 def _deciding(operation: Operation) -> int:
     """Counts its first operands in which the last bit can change the result altogether."""
-    if operation.name in DECISIONS:
-        return len(operation.operands)
     dtype = dict(operation.options).get("dtype")
     is_cast = type(operation.function) is str and dtype is not None and not dtypes.is_float(dtype)
-    return 1 if is_cast or operation.name == "where" else 0
+    if is_cast or operation.name in DECISIONS:
+        return len(operation.operands)
+    return 1 if operation.name == "where" else 0
 
 
 def _rounded(x: Node) -> Node:

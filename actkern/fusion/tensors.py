@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 from enum import Enum, auto
 from functools import lru_cache, reduce
+from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,7 @@ class Translation(NamedTuple):
     tape: Tape
     numbers: list[Any]
     as_arrays: tuple[int, ...] = ()  # the results that are NumPy's, as that of `np.where` is
+    follows_pytorch: bool = False
 
 
 class Circumstances(NamedTuple):
@@ -63,27 +65,31 @@ class Describer:
 
     def __init__(self, positions: Sequence[int]) -> None:
         torch = sys.modules["torch"]
-        self._positions, self._default_float = positions, torch.get_default_dtype
+        self._default_float, self._is_grad_on = torch.get_default_dtype, torch.is_grad_enabled
         self._is_autocast_on = torch._C._is_any_autocast_enabled
-        self._is_read_by_numpy = False
+        self._first = positions[0]
+        is_one = len(positions) == 1  # for which `itemgetter` would give no tuple
+        self._pick = (
+            itemgetter(slice(self._first, self._first + 1)) if is_one else itemgetter(*positions)
+        )
+        self._look = attrgetter("dtype", "ndim")
 
     def note(self, tape: Tape, values: Sequence[Any]) -> None:
         """Only if NumPy meets a tensor does it matter whether it can read that."""
         has_arrays = any(
             not is_tensor(x) and np.ndim(x) for x in map(values.__getitem__, tape.read())
         )
-        self._is_read_by_numpy |= has_arrays or any(map(_is_numpys, tape.operations))
+        if has_arrays or any(map(_is_numpys, tape.operations)):
+            self._look = attrgetter("dtype", "ndim", "is_cpu", "layout", "requires_grad")
 
-    def facts(self, values: Sequence[Any]) -> list[Any]:
-        facts = [self._default_float()]
-        for position in self._positions:
-            x = values[position]
-            facts += x.dtype, x.ndim
-            if self._is_read_by_numpy:
-                facts += x.is_cpu, x.layout, x.requires_grad and needs_grad(x)
-        if self._is_autocast_on():
-            facts.append(autocast.in_force(values[self._positions[0]]))
-        return facts
+    def facts(self, values: Sequence[Any]) -> tuple[Any, ...]:
+        state = self._is_autocast_on() and autocast.in_force(values[self._first])
+        return (
+            state,
+            self._default_float(),
+            self._is_grad_on(),
+            *map(self._look, self._pick(values)),
+        )
 
 
 def _is_numpys(operation: Operation) -> bool:
@@ -163,7 +169,7 @@ class Translator:
         if self._pairs.intersection(tape.results):
             raise NotFusedError
         as_arrays = (i for i, slot in enumerate(tape.results) if slot not in self._tensors)
-        return Translation(tape, self._numbers, tuple(as_arrays))
+        return Translation(tape, self._numbers, tuple(as_arrays), follows_pytorch=True)
 
     def _translate(self, operation: Operation) -> int:
         if self._pairs.intersection(operation.slots):

@@ -58,7 +58,7 @@ def _trace_pure(subject: Subject, recorder: Recorder) -> Trace:
 
 def _trace_impure(subject: Subject, recorder: Recorder) -> Trace:
     """The body may call anything and store anything, so each function is seen as it is entered."""
-    entered = set[CodeType]()
+    entered = recorder.questions.entered
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
