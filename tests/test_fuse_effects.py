@@ -14,6 +14,7 @@ import pytest
 from scipy import special
 
 import actkern as act
+from actkern.calls import plans
 from actkern.targets.cpu import compiler
 from tests.harness import assert_same_bits
 from tests.optional import torch
@@ -57,6 +58,12 @@ def test_a_nonlocal_a_list_and_an_attribute():
         return [f(X, terms).tolist() for terms in (1, 2, 2)], steps, log, state
 
     assert history(act.fuse) == history(lambda f: f)
+
+
+def test_a_list_that_is_passed_can_grow():
+    log, noting = [], act.fuse(lambda x, log: log.append(x.sum()) or x * len(log))
+    assert_same_bits([noting(X, log), noting(-X, log)], [X, -2 * X])
+    assert log == [3.5, -3.5]
 
 
 def test_each_call_draws_once():
@@ -133,11 +140,14 @@ class Judge:
     def is_array(self, value):
         return type(value) is np.ndarray
 
+    def is_scalar(self, value):
+        return value.__class__ is float
+
     def has_no_shape(self, *values):
         return not hasattr(values[0], "shape")
 
 
-@pytest.mark.parametrize("test", ["is_float", "is_array", "has_no_shape"])
+@pytest.mark.parametrize("test", ["is_float", "is_array", "is_scalar", "has_no_shape"])
 def test_a_type_test_in_a_method_is_right_or_refused(test):
     def formula(x, other, judge):
         return x * other if judge(other) else x + other
@@ -205,6 +215,16 @@ def test_a_dropped_formula_frees_what_it_held(use):
     del data
     gc.collect()
     assert held() is None
+
+
+def test_dropped_formulas_leave_no_plans():
+    def count_after(calls):
+        for _ in range(calls):
+            act.fuse(lambda x: x * 3)(X)
+        gc.collect()
+        return len(plans.PLANS)
+
+    assert count_after(1) >= count_after(20)
 
 
 @pytest.mark.cpu_only

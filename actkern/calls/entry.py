@@ -54,7 +54,8 @@ def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callab
     if "target" in declared and "target" not in arguments:
         target += " if target is None else target"
     has_out = "out" in declared and "out" not in arguments
-    values = [*arguments, *["where"] * has_mask, "out" if has_out else "None"]
+    masks = ["where"] if has_mask else []
+    values = [*arguments, *masks, "out" if has_out else "None"]
     bare = [p.replace(annotation=p.empty, default=p.empty) for p in declared.values()]
     source = SOURCE.format(
         signature=Signature([*bare, Parameter("unknown_", Parameter.VAR_KEYWORD)]),

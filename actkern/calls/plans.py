@@ -51,6 +51,13 @@ def keep(key: Hashable, plan: Any) -> Any:
     return plan
 
 
+def forget(subject: Hashable) -> None:
+    """Drops the plans of a subject that will never be called again."""
+    for key in [*PLANS]:
+        if type(key) is tuple and key[0] is subject:
+            PLANS.pop(key, None)
+
+
 def runner(planner: Callable[..., Plan], subject: Hashable, settings: Settings = ()) -> Plan:
     """Runs what is `planned` for whichever values it is given."""
 

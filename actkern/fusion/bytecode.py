@@ -95,6 +95,8 @@ def offence(code: CodeType) -> Offence | None:
         for step, line in body:
             if step.opname == "LOAD_GLOBAL" and step.argval in INSPECTING:
                 return Offence(f"{step.argval}() would see a stand-in, not a number", line)
+            if step.opname in ATTRIBUTE_LOADS and step.argval == "__class__":
+                return Offence(".__class__ would see a stand-in, not a number", line)
     return None
 
 

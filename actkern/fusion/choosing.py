@@ -23,7 +23,7 @@ from . import tensors
 from .formula import Version, signature_of, version_of
 from .libraries import agreement_of, has_own_rules
 from .playback import play
-from .recorder import Questions, is_setting
+from .recorder import Questions
 from .replay import Sample
 from .symbols import Symbol
 from .tape import Tape, at_line
@@ -65,7 +65,7 @@ class Key:
     """Stands for an entry in the cache of plans, which must not keep a dropped formula alive."""
 
     def __init__(self, entry: Entry) -> None:
-        self.entry: Any = weakref.proxy(entry)
+        self.entry: Any = weakref.proxy(entry, lambda _: plans.forget(self))
 
     def refuse(self, unknown: Mapping[str, Any]) -> None:
         self.entry.refuse(unknown)
@@ -90,7 +90,7 @@ class Chooser:
         arguments = values[: self._count]
         self._questions = Questions()
         for position, (own, value) in enumerate(zip(fused.arguments, arguments, strict=True)):
-            if is_setting(value) or own.name in fused.setting_names:
+            if fused.is_setting(value) or own.name in fused.setting_names:
                 self._questions.values.add(position)
         self._has_containers = any(map(has_own_rules, arguments))
         tensor_places = [i for i, x in enumerate(arguments) if is_tensor(x)]
@@ -188,13 +188,14 @@ class Chooser:
 
     def _undecorated_if_able(self, function: Callable[..., Any], fused_run: Plan) -> Plan:
         """Once the function has failed to take the tensors, it is not tried again."""
+        run: Plan
 
         def give_up(values: Values) -> Any:
             nonlocal run
             run = fused_run
             return run(values)
 
-        run = self._undecorated(function, give_up)
+        run = self._undecorated(function, give_up, (*CANNOT_TAKE, ValueError))
         return lambda values: run(values)
 
     def _on_containers(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
@@ -255,7 +256,9 @@ class Chooser:
             return lambda arguments: fused.undecorated(arguments)  # unlike the method, it is weak
         return partial(play, tape, numbers)
 
-    def _undecorated(self, function: Callable[..., Any], otherwise: Plan | None = None) -> Plan:
+    def _undecorated(
+        self, function: Callable[..., Any], otherwise: Plan | None = None, errors: Any = CANNOT_TAKE
+    ) -> Plan:
         """Calls ``function(arguments)``, or `otherwise` if that cannot take them."""
         fused, settings = self._fused, self._settings
 
@@ -265,7 +268,7 @@ class Chooser:
             try:
                 with target(options.pop("target")) if "target" in options else nullcontext():
                     y = function(arguments)
-            except CANNOT_TAKE:
+            except errors:
                 if otherwise is None:
                     raise
             else:

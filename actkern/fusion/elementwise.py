@@ -43,9 +43,9 @@ WHERE = Function("where", lanes.where)
 def apply(ufunc: np.ufunc, *values: Any, is_operator: bool = False, rounds: bool = False) -> Node:
     """If it `rounds`, a Python number loses the precision that a 16-bit operand lacks."""
     name, operands = ufunc.__name__, [*map(as_node, values)]
-    stays_weak = is_operator and all(each.is_weak for each in operands)
+    stays_weak = is_operator and all(x.is_weak for x in operands)
     if name in ("add", "subtract", "multiply", "negative") and all(
-        each.dtype == BOOL for each in operands
+        x.dtype == BOOL for x in operands
     ):
         operands = _counted(operands, name, stays_weak)
     if name == "power" and is_operator and _literal(operands[1]) == "2":
@@ -127,7 +127,7 @@ def around(x: Node, decimals: int = 0) -> Node:
         return apply(np.rint if x.dtype == BOOL else np.positive, x)
     if not decimals:
         return apply(np.rint, x)
-    there, back = (np.multiply, np.divide)[:: 1 if decimals > 0 else -1]
+    there, back = (np.multiply, np.divide) if decimals > 0 else (np.divide, np.multiply)
     factor = 10.0 ** abs(decimals)
     scaled = apply(there, x, factor, rounds=True)
     whole = apply(np.rint, cast(scaled, scaled.dtype, rounds=True))
@@ -139,7 +139,7 @@ def full_like(x: Node, value: Any, dtype: Any = None) -> Node:
 
 
 def _kinds(operands: Sequence[Node]) -> list[Any]:
-    """A dtype for each, or Python's type if it takes its precision from the others."""
+    """Gives a dtype for each, or Python's type if it takes its precision from the others."""
 
     def kind(x: Node) -> Any:
         if x.dtype == BOOL or not x.is_weak:
@@ -150,30 +150,30 @@ def _kinds(operands: Sequence[Node]) -> list[Any]:
 
 
 def _loop(ufunc: np.ufunc, operands: Sequence[Node]) -> list[np.dtype]:
-    """The operands' types and the result's. NumPy is told that bfloat16 is float16."""
+    """Gives the operands' types and the result's. NumPy is told that bfloat16 is float16."""
     kinds = _kinds(operands)
-    halves = [each for each in kinds if type(each) is not type and dtypes.is_16_bit_float(each)]
+    halves = [kind for kind in kinds if type(kind) is not type and dtypes.is_16_bit_float(kind)]
     half = dtypes.promote(halves) if halves else dtypes.FLOAT16
-    known = [dtypes.FLOAT16 if any(each is h for h in halves) else each for each in kinds]
-    if all(each is int for each in known):
-        known = [each.dtype for each in operands]
+    known = [dtypes.FLOAT16 if any(kind is h for h in halves) else kind for kind in kinds]
+    if all(kind is int for kind in known):
+        known = [x.dtype for x in operands]
     try:
         loop = ufunc.resolve_dtypes((*known, None))
     except TypeError:
-        names = " and ".join(str(each.dtype) for each in operands)
+        names = " and ".join(str(x.dtype) for x in operands)
         raise TypeError(f"np.{ufunc.__name__} does not take {names}") from None
-    return [half if each == dtypes.FLOAT16 else dtypes.native(each) for each in loop]
+    return [half if dtype == dtypes.FLOAT16 else dtypes.native(dtype) for dtype in loop]
 
 
 def _counted(truths: Sequence[Node], name: str, are_pythons: bool) -> list[Node]:
     """Python counts its bools. NumPy will not subtract its own, so they join the floats."""
     if are_pythons:
-        return [cast(each, np.dtype(np.int64)) for each in truths]
+        return [cast(truth, np.dtype(np.int64)) for truth in truths]
     if name in ("add", "multiply"):
         return [*truths]
     floats = [x for x in ancestry(truths) if x.kind is Kind.ARGUMENT and x.is_float]
     dtype = common_type(floats) if floats else dtypes.FLOAT32
-    return [cast(each, dtype) for each in truths]
+    return [cast(truth, dtype) for truth in truths]
 
 
 def _comparable(a: Node, b: Node) -> list[Node]:

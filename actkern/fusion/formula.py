@@ -10,6 +10,7 @@ import numpy as np
 
 from ..arrays.kinds import is_container, is_scalar
 from ..calls import checks, elementwise
+from ..calls.jobs import as_tuple
 from ..calls.promotion import named_type
 from ..containers import protocols
 from ..containers.bound import Arguments, Options
@@ -28,9 +29,9 @@ from .tape import Tape
 
 
 def signature_of(arguments: Sequence[Argument]) -> Signature:
-    kinds = Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY
+    kinds = {False: Parameter.POSITIONAL_OR_KEYWORD, True: Parameter.KEYWORD_ONLY}
     return with_ufunc_keywords(
-        [Parameter(each.name, kinds[each.is_keyword], default=each.default) for each in arguments]
+        [Parameter(own.name, kinds[own.is_keyword], default=own.default) for own in arguments]
     )
 
 
@@ -108,11 +109,11 @@ class Formula:
         return results if dtype is None else [cast(y, dtype) for y in results]
 
     def samples(self, values: Sequence[Any]) -> list[Sample]:
-        """Of the arguments, which are checked."""
+        """Checks the arguments, and gives a sample of each."""
         for i, argument in enumerate(self.arguments):
             if values[i] is not None or i in self.read:
                 checks.check_real(self.tape.name, argument.name, values[i])
-        return [Sample.of(0 if each is None else each) for each in values[: len(self.arguments)]]
+        return [Sample.of(0 if x is None else x) for x in values[: len(self.arguments)]]
 
     def plan(self, values: Values, **keywords: Any) -> Plan:
         if len(values) == len(self.arguments) + 1:  # an argument has the name `where`
@@ -122,7 +123,7 @@ class Formula:
         return planning.plan(results, values, self.tape.gives_tuple, **fields)
 
     def job(self, values: Values, **keywords: Any) -> Job:
-        """For `.ufunc`, and for a user's compiled code."""
+        """Gives the one job that `.ufunc` and a user's compiled code run."""
         name, count = self.tape.name, len(self.arguments)
         if not self.is_elementwise:
             raise TypeError(f"{name}: only an elementwise formula can be a ufunc, or be in @njit")
@@ -135,7 +136,7 @@ class Formula:
         """Records its operations again, on another tape."""
         tape, count = self.tape, len(self.tape.arguments)
         passed = iter(arguments[count:])
-        numbers = [next(passed) if each is None else each for each in self.numbers]
+        numbers = [next(passed) if number is None else number for number in self.numbers]
 
         def body(slots: list[Any]) -> Any:
             def value(slot: int | None) -> Any:
@@ -157,13 +158,13 @@ class Formula:
         name, tape = self.tape.name, self.tape
         if self.is_elementwise and not tape.gives_tuple:
             return protocols.delegate_each(op, 1, arguments, out, options)
-        if any(each is not None for each in (out if type(out) is tuple else [out])):
+        if any(array is not None for array in as_tuple(out)):
             raise TypeError(f"{name}: out is possible only with plain arrays and tensors")
         if self.is_elementwise:
             return tuple(self._one(slot, arguments, options) for slot in tape.results)
         if self._is_pointwise_gradient(arguments):
             return protocols.delegate_each(op, len(tape.results), arguments, None, options)
-        foreign = [each for each in arguments if is_container(each) and not is_dask(each)]
+        foreign = [x for x in arguments if is_container(x) and not is_dask(x)]
         if any(map(protocols.overrides, foreign)) or any(map(np.ma.isMaskedArray, foreign)):
             raise TypeError(
                 f"{name}: a formula with reductions or new axes takes NumPy arrays, tensors, "
@@ -173,9 +174,7 @@ class Formula:
             return NotImplemented
         if "where" in options:
             raise TypeError(f"{name}: only an elementwise formula takes where=")
-        given = [
-            each if is_scalar(each) or is_dask(each) else np.asarray(each) for each in arguments
-        ]
+        given = [x if is_scalar(x) or is_dask(x) else np.asarray(x) for x in arguments]
         recipe = blocks.Recipe(op, tuple(self.samples(given)), options.get("dtype"))
         results = blocks.apply(recipe, given, options.get("target"))
         return tuple(results) if tape.gives_tuple else results[0]
@@ -196,7 +195,7 @@ class Formula:
     def _influences(
         self, arguments: Arguments, options: Options, own: Collection[int], others: Collection[int]
     ) -> Iterator[np.ndarray]:
-        """The values that come of the `own` arguments alone, where they meet the `others`."""
+        """Yields what comes of the `own` arguments alone, where it meets the `others`."""
         tape, count = self.tape, len(self.tape.arguments)
         passed = [~i for i, number in enumerate(self.numbers) if number is None]
         slots = [*range(count), *passed]
@@ -225,7 +224,7 @@ class Formula:
         target: str | None = None,
     ) -> tuple[list[Node], dict[str, Any]]:
         name, (*given, mask, out) = self.tape.name, values
-        samples, names = self.samples(given), [each.name for each in self.arguments]
+        samples, names = self.samples(given), [argument.name for argument in self.arguments]
         if self.is_elementwise and not self.tape.gives_tuple:
             checks.common_shape(name, {**dict(zip(names, given, strict=True)), "where": mask})
         elif mask is not True and not self.is_elementwise:
@@ -243,7 +242,7 @@ class Formula:
         return results, {"order": order, "target": target}
 
     def _one(self, slot: int, arguments: Arguments, options: Options) -> Any:
-        """A result, from just the arguments that it comes of."""
+        """Computes a result from just the arguments that it comes of."""
         tape = self.tape._replace(results=(slot,), gives_tuple=False)
         count = len(self.tape.arguments)
         used = {*tape.used([slot])}
@@ -256,7 +255,7 @@ class Formula:
 
     @property
     def _is_gradient(self) -> bool:
-        """Of an elementwise formula."""
+        """Is it the gradient of an elementwise formula?"""
         operations = self.tape.operations
         return all(
             replay.is_elementwise(operation) or operation.function == "gradient"
@@ -272,5 +271,5 @@ class Formula:
         ]
         if not self._is_gradient or not all(0 <= (i or 0) < len(arguments) for i in variables):
             return False
-        shapes = {np.shape(each) for each in arguments if not is_scalar(each)}
+        shapes = {np.shape(x) for x in arguments if not is_scalar(x)}
         return len(shapes) == 1 and not any(is_scalar(arguments[i or 0]) for i in variables)

@@ -17,7 +17,6 @@ from ..calls.entry import CALLABLES
 from ..containers.dynamo import bound_under_dynamo, under_dynamo
 from ..definition import Argument, Role
 from ..dispatch import Op
-from ..targets.choice import default_target
 from .choosing import Chooser, Entry
 from .formula import Version, version_of
 from .playback import function_of
@@ -96,13 +95,19 @@ class Fused:
     def undecorated(self, values: Sequence[Any]) -> Any:
         return self._call_body(self.formula, values)
 
+    def is_setting(self, value: Any) -> bool:
+        """Does the body get it as it is? A list is an array, unless the body might add to it."""
+        return is_setting(value) or (type(value) is list and self.surroundings.grows_lists)
+
     def is_pure(self, values: Sequence[Any]) -> bool:
         """Does its tape hold for as long as the surroundings and the settings are the same?"""
-        return self.surroundings.sees_all and all(map(cannot_change, filter(is_setting, values)))
+        return self.surroundings.sees_all and all(
+            map(cannot_change, filter(self.is_setting, values))
+        )
 
     def is_repeatable(self, values: Sequence[Any]) -> bool:
         """Can the body run once more, with no effect? It may read what can change."""
-        settings = [value for value in values if is_setting(value) and not cannot_change(value)]
+        settings = [x for x in values if self.is_setting(x) and not cannot_change(x)]
         if self.surroundings.sees_all and not settings:
             return True
         may_act = self.surroundings.may_act or self._calls_unseen_code or self._stores_values
@@ -113,7 +118,7 @@ class Fused:
         has_out = self._own_out is not None and isinstance(values[self._own_out], np.ndarray)
         if not (self.has_function and (has_out or self._stores_values)):
             return False
-        return all(isinstance(x, np.ndarray) or is_scalar(x) or is_setting(x) for x in values)
+        return all(isinstance(x, np.ndarray) or is_scalar(x) or self.is_setting(x) for x in values)
 
     def traced(self, values: Sequence[Any] | None, questions: Questions) -> tuple[Tape, list[Any]]:
         """Runs the body once, and gives its tape with the numbers that it read."""
@@ -127,11 +132,10 @@ class Fused:
             None if values is None else partial(self._compute_stored, values),
         )
         try:
-            tape, numbers, _ = trace(subject, values, questions)
+            return trace(subject, values, questions)
         finally:
             self._calls_unseen_code |= not questions.entered <= self.surroundings.known
             questions.entered.clear()
-        return tape, numbers
 
     def current(self) -> Version:
         """Gives the op for the formula as it stands, whatever its arguments."""
@@ -181,9 +185,8 @@ class Fused:
     def _compute_stored(self, values: Sequence[Any], tape: Tape, numbers: list[Any]) -> Any:
         """Computes the values that the body has stored, which are this tape's results."""
         self._stores_values = True
-        defaults = self._entry._settings.values()
-        call = (*values, *[True][: self._entry._has_mask], None)
-        chooser = Chooser(self, call, (*defaults, default_target.get()))
+        call, settings = self._entry.gathered(tuple(values), None, {})
+        chooser = Chooser(self, call, settings)
         return chooser.planned(tape, numbers, call)(call)
 
     def _look_around(self) -> None:

@@ -130,7 +130,7 @@ def as_node(value: Any) -> Node:
 
 
 def extent(count: int) -> Node:
-    """As a Python int."""
+    """Gives the size of a dimension, as a Python int."""
     if count == 1:
         return as_node(1)
     return interned(Node(Kind.EXTENT, count, (), np.dtype(np.int64), is_weak=True))
@@ -147,7 +147,7 @@ def broadcast(x: Node, shape: Shape) -> Node:
 
 
 def common_shape(nodes: Iterable[Node]) -> Shape:
-    shapes = [each.shape for each in nodes]
+    shapes = [x.shape for x in nodes]
     try:
         return np.broadcast_shapes(*shapes)
     except ValueError:
@@ -156,7 +156,7 @@ def common_shape(nodes: Iterable[Node]) -> Shape:
 
 
 def ordered(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> list[Item]:
-    """All that they lead to, each after what is `below` it. Recursion would go too deep."""
+    """Lists all that they lead to, each after what is `below` it. Recursion would go too deep."""
     done: dict[Item, None] = {}
     stack = [(root, False) for root in reversed([*roots])]
     while stack:
@@ -164,9 +164,9 @@ def ordered(roots: Iterable[Item], below: Callable[[Item], Iterable[Item]]) -> l
         if is_opened:
             done[item] = None
         elif item not in done:
-            stack += [(item, True), *((each, False) for each in reversed([*below(item)]))]
+            stack += [(item, True), *((lower, False) for lower in reversed([*below(item)]))]
     return [*done]
 
 
 def ancestry(roots: Iterable[Node]) -> list[Node]:
-    return ordered(roots, lambda each: each.operands)
+    return ordered(roots, lambda x: x.operands)

@@ -41,6 +41,7 @@ class Surroundings:
         self.sees_all = True  # nothing can change unless a watched name is bound anew
         self.writes = False  # it assigns to a global, a nonlocal or an attribute
         self.may_act = False  # it writes, or it calls something that might
+        self.grows_lists = False
         self.need_substitutes = False
         self._opened, self._followed = opened, set[FunctionType]()
         self._watched: list[tuple[Callable[[], Any], Any]] = []
@@ -70,6 +71,7 @@ class Surroundings:
         conduct = bytecode.conduct(code)
         self.known |= conduct.codes
         self.writes |= conduct.writes
+        self.grows_lists |= not conduct.methods.isdisjoint(("append", "extend", "insert"))
         calls_methods = not conduct.methods <= READING_METHODS
         self.may_act |= conduct.writes or conduct.sets_items or conduct.imports or calls_methods
         if conduct.writes or conduct.imports or vars(function).keys() - {KEPT}:

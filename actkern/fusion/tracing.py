@@ -19,6 +19,7 @@ from .tape import Tape, at_line
 # The folder of the package, with a separator after it.
 OURS = str(Path(__file__).parents[1] / "_")[:-1]
 MISTAKES = (TypeError, ValueError, AttributeError, IndexError, OverflowError)
+Trace = tuple[Tape, list[Any]]  # with the numbers that the body read
 
 
 class Subject(NamedTuple):
@@ -31,12 +32,6 @@ class Subject(NamedTuple):
     is_pure: bool  # all that it calls is among the `helpers`, and it can run any number of times
     helpers: Mapping[CodeType, int]  # with the line of the formula that leads to each
     compute: Callable[[Tape, list[Any]], Sequence[Any]] | None  # a tape's results, for this call
-
-
-class Trace(NamedTuple):
-    tape: Tape
-    numbers: list[Any]
-    entered: set[CodeType]  # the functions that an impure body called, but for NumPy's and ours
 
 
 def trace(subject: Subject, values: Sequence[Any] | None, questions: Questions) -> Trace:
@@ -53,12 +48,11 @@ def _trace_pure(subject: Subject, recorder: Recorder) -> Trace:
     for helper, line in subject.helpers.items():
         if offence := bytecode.offence(helper):
             raise _refusal(subject, *_described(subject, helper, offence, line))
-    return Trace(tape, recorder.numbers, set())
+    return tape, recorder.numbers
 
 
 def _trace_impure(subject: Subject, recorder: Recorder) -> Trace:
     """The body may call anything and store anything, so each function is seen as it is entered."""
-    entered = recorder.questions.entered
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         code = frame.f_code
@@ -66,7 +60,7 @@ def _trace_impure(subject: Subject, recorder: Recorder) -> Trace:
             return
         recorder.substitute.write_back()
         if not is_of_library(frame.f_globals):
-            entered.add(code)
+            recorder.questions.entered.add(code)
         offence = bytecode.offence(code)
         if offence and _holds_stand_in(frame.f_locals.values()):
             reason, line = _described(subject, code, offence, recorder.line(outermost=True))
@@ -88,7 +82,7 @@ def _trace_impure(subject: Subject, recorder: Recorder) -> Trace:
     if any(reference() is not None for reference in recorder.symbols):
         reason = "it stores a value where that cannot be filled in; return the value instead"
         raise _refusal(subject, reason, bytecode.last_line(subject.code))
-    return Trace(tape, recorder.numbers, entered)
+    return tape, recorder.numbers
 
 
 def _run(subject: Subject, recorder: Recorder) -> Tape:

@@ -130,7 +130,7 @@ def _settle(fused: Fused, own: list[Any], extents: tuple[int, ...]) -> tuple[Set
     )
     questions = _questions(values)
     try:
-        tape, numbers, _ = trace(subject, values, questions)
+        tape, numbers = trace(subject, values, questions)
     except Exception:  # the eager call raises it again
         return None, False
     translation = translated(tape, numbers, values)

@@ -34,7 +34,7 @@ SLOTS = {"alpha": "alpha", "low": "alpha", "beta": "beta", "high": "beta", "expo
 
 def _expanded(op: Op, arguments: Arguments, options: Options) -> tuple[Op, Arguments, Options]:
     inner, pick = _chosen(op.__name__, options["alg"], arguments)
-    return inner, pick(arguments), {name: each for name, each in options.items() if name != "alg"}
+    return inner, pick(arguments), {key: options[key] for key in options if key != "alg"}
 
 
 def _forwarded(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
@@ -106,10 +106,10 @@ def _chosen(caller: str, alg: str, arguments: Arguments) -> tuple[Op, Callable[[
         raise ValueError(
             f"{caller}: alg={alg!r} is not one of {', '.join(algorithms(is_backward))}"
         )
-    plain, operands = OPS[algorithms(is_backward)[alg]], 1 + is_backward
+    plain, operands = OPS[algorithms(is_backward)[alg]], 2 if is_backward else 1
     places, defaults = [*range(operands)], []
     for name, default in plain.definition.parameters.items():
-        place = operands + (SLOTS[name] == "beta")
+        place = operands + ("alpha", "beta").index(SLOTS[name])
         if arguments[place] is None and default is Parameter.empty:
             raise ValueError(f"{caller}: {plain.__name__} needs {SLOTS[name]}, its {name}")
         if arguments[place] is None:
