@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import actkern as act
-from actkern.containers.autocast import IN_FLOAT32
+from actkern.containers.autocast import IN_FLOAT32, Autocast
 from actkern.dispatch import REGISTRY
 from tests.gpu_libraries import PyTorch
 from tests.optional import torch
@@ -54,8 +54,10 @@ def test_each_op_on_the_cpu(narrow, dtype):
 def test_the_list_for_cuda_is_pytorchs():
     header = (Path(torch.__file__).parent / "include/ATen/autocast_mode.h").read_text()
     lists = re.findall(r"#define AT_FORALL_FP32\w*\(_\)(.*?)\n\n", header, re.DOTALL)
-    listed = set(re.findall(r"_\((\w+)", "".join(lists))) | {"rms_norm"}  # which older ones lack
-    assert IN_FLOAT32["cuda"] == {name for name in REGISTRY if IN_ATEN.get(name, name) in listed}
+    listed = set(re.findall(r"_\((\w+)", "".join(lists)))
+    state = Autocast("cuda", "bfloat16")
+    widened = {name for name in REGISTRY if state.result_type(name, "float16") == "float32"}
+    assert widened == {name for name in REGISTRY if IN_ATEN.get(name, name) in listed}
 
 
 @contextmanager

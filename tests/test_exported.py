@@ -19,12 +19,13 @@ def make_model():
         def __init__(self):
             super().__init__()
             self.weight, self.gain = torch.nn.Parameter(tensor(4)), 3.0
-            self.formula = act.fuse(lambda x, k: (act.tanh(x) * self.gain + k, x.sum(axis=-1)))
+            formula = act.fuse(lambda x, k: (act.tanh(x) * self.gain + k, x.sum(axis=-1)))
+            self.step = lambda x, k: formula(x, k)  # for Dynamo 2.11, as the manual says
 
         def forward(self, x):
             rows = x.shape[0]
             y = act.softmax(act.rms_norm(x, self.weight), scale=1 / rows)
-            y, total = self.formula(act.tril(y, rows - 4), rows)
+            y, total = self.step(act.tril(y, rows - 4), rows)
             return act.prelu(y - 5, [0.1, 0.2, 0.3, 0.4]), total
 
     return Model()

@@ -4,6 +4,7 @@ The type is passed as ``dtype=``, so a 16-bit input is read as it is and never c
 """
 
 import sys
+from functools import cache
 from typing import Any, NamedTuple
 
 from ..arrays.tensors import is_tensor
@@ -33,6 +34,8 @@ class Autocast(NamedTuple):
 
     def result_type(self, op: str, usual: str) -> str | None:
         """Names the type that takes the place of an op's `usual` one, or gives None if it stays."""
+        if op == "rms_norm" and not _lists_rms_norm():
+            return None
         if op in IN_FLOAT32.get(self.device, ()) and usual in ("float16", "bfloat16"):
             return "float32"
         if op in IN_16_BITS and usual in ("float16", "bfloat16", "float32"):
@@ -85,6 +88,13 @@ def _may_affect(op: Any, arguments: Arguments, out: Any, options: Options) -> bo
     """As in PyTorch, a type that the caller chose, by `out` or `dtype`, stands."""
     is_chosen = out is not None or options.get("dtype") is not None
     return op.token in AFFECTED and is_tensor(arguments[0]) and not is_chosen
+
+
+@cache
+def _lists_rms_norm() -> bool:
+    """PyTorch 2.13 has it in the list, and 2.11 does not."""
+    has_kernel = sys.modules["torch"]._C._dispatch_has_kernel_for_dispatch_key
+    return has_kernel("aten::rms_norm", "AutocastCUDA")
 
 
 def _name(dtype: Any) -> str:

@@ -46,7 +46,7 @@ def _traced_op(token: str, arguments: Sequence[Any], keywords: dict[str, Any]) -
 def _traced_formula(token: str, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
     owner = None
     if arguments and isinstance(arguments[0], torch.nn.Module):
-        owner, arguments = arguments[0], [None, *arguments[1:]]
+        owner, arguments = id(arguments[0]), [None, *arguments[1:]]
     if not _fit_a_graph(arguments, keywords, ()):
         return None
     # Only a function in the graph sees fake tensors, and only a constant one can answer Dynamo.
@@ -56,10 +56,10 @@ def _traced_formula(token: str, arguments: Sequence[Any], keywords: dict[str, An
     if name is None:
         return None
     numbers = None
-    if not torch.compiler.is_exporting():
+    if not _is_exporting():
         numbers = [*getattr(watches, name)]
     results = _formula_in_graph(name, token, numbers, *arguments, **keywords)
-    if torch.compiler.is_exporting() or keywords.get("out") is not None:
+    if _is_exporting() or keywords.get("out") is not None:
         return results
     if isinstance(results, tuple):
         return tuple([y.numpy() if i in as_arrays else y for i, y in enumerate(results)])
@@ -110,6 +110,12 @@ def _leave_alone(token: str) -> None:
 
 
 @torch.compiler.assume_constant_result
+def _is_exporting() -> bool:
+    """Asked outside Dynamo, which in PyTorch 2.11 always answers True."""
+    return torch.compiler.is_exporting()
+
+
+@torch.compiler.assume_constant_result
 def _is_formula(token: str) -> bool:
     return isinstance(CALLABLES[token], Fused)
 
@@ -130,11 +136,14 @@ def _describe(ticket: str, token: str, /, *arguments: Any, **keywords: Any) -> N
 
 
 @torch.compiler.assume_constant_result
-def _watch(ticket: str, token: str, owner: Any) -> tuple[str | None, tuple[int, ...]]:
+def _watch(ticket: str, token: str, owner: int | None) -> tuple[str | None, tuple[int, ...]]:
     """Gives the name of the call's watch, if it can have one, and its results that are arrays."""
     samples = _described.pop(ticket)
-    if owner is not None:
-        samples = samples._replace(arguments=(weakref.ref(owner), *samples.arguments[1:]))
+    if owner is not None:  # it is the id of a method's `self`
+        module = watches.traced_object(owner)
+        if module is None:
+            return None, ()
+        samples = samples._replace(arguments=(weakref.ref(module), *samples.arguments[1:]))
     name = watches.start(CALLABLES[token], samples)
     return name, () if name is None else watches.WATCHES[name].settled.as_arrays
 

@@ -69,9 +69,19 @@ def start(fused: Fused, samples: Samples) -> str | None:
     return name
 
 
+def traced_object(identity: int) -> Any:
+    """Gives the object with this id, if it came into the function that Dynamo is tracing."""
+    variable = _side_effects().id_to_variable.get(identity)
+    return variable.value if variable is not None and variable.source else None
+
+
+def _side_effects() -> Any:
+    return InstructionTranslator.current_tx().output.side_effects
+
+
 def _may_read_a_pending_write(fused: Fused) -> bool:
     """Dynamo puts off its writes to Python's objects, so a formula would see the old values."""
-    effects = InstructionTranslator.current_tx().output.side_effects
+    effects = _side_effects()
     codes = fused.surroundings.known
     names = {name for code in codes for name in code.co_names}
     if any(code.co_freevars for code in codes):
