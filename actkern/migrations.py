@@ -1,7 +1,7 @@
 """Opens what earlier releases pickled. All that the package keeps for their sake is here.
 
-They named private functions and classes, which pickle looks up by module and name. `FORMER` puts
-each name back. `tests/stored` has what each release wrote.
+They named private functions and classes, which pickle looks up by module and name. Each is put
+back here. `tests/stored` has what each release wrote.
 """
 
 import sys
@@ -17,15 +17,13 @@ import numpy as np
 
 from .definition import Argument, Default, Role
 from .dispatch import REGISTRY, Op
-from .fusion import fuse
-from .fusion.formula import version_of
-from .fusion.playback import with_arguments
-from .fusion.stored import from_data
-from .fusion.tape import Operation, Rewrite, Tape
 
 
 def _formula_of_0_1(name: str, own: Signature, source: str) -> Op:
     """0.1.0 stored source code, which computed everything in one float type."""
+    from .fusion import fuse
+    from .fusion.playback import with_arguments
+
     declared = [*own.parameters.values()]
     is_operand = [p.default is p.empty and p.kind is not p.KEYWORD_ONLY for p in declared]
 
@@ -62,8 +60,11 @@ def _kernel_of_0_1(private: str) -> Any:
     return lambda *arguments: op.apply(arguments, None, options)
 
 
-def _formula_of_0_2(tape: Tape, numbers: Sequence[Any]) -> Op:
+def _formula_of_0_2(tape: Any, numbers: Sequence[Any]) -> Op:
     """In 0.2.0 a value that came of parameters alone took the precision of the floats it met."""
+    from .fusion.formula import version_of
+    from .fusion.tape import Operation, Rewrite
+
     parameters = {i for i, argument in enumerate(tape.arguments) if not argument.is_operand}
     weak = {~i for i, number in enumerate(numbers) if not isinstance(number, np.generic)}
     rewrite = Rewrite(tape)
@@ -86,7 +87,7 @@ def _formula_of_0_2(tape: Tape, numbers: Sequence[Any]) -> Op:
     return version_of(rewrite.finished(), numbers)
 
 
-def _promoted_in_0_2(operation: Operation) -> list[int]:
+def _promoted_in_0_2(operation: Any) -> list[int]:
     """Gives the positions of the operands that decided the type together."""
     function, positions = operation.function, range(len(operation.operands))
     if operation.name == "where":
@@ -101,7 +102,22 @@ def _promoted_in_0_2(operation: Operation) -> list[int]:
 
 
 def _scaled_of_0_2(name: str) -> Op:
+    from .fusion import from_data
+
     return from_data({"format": 1, "op": "eltwise", "alg": name})
+
+
+def _restore(home: str, **names: Any) -> None:
+    vars(sys.modules.setdefault(f"actkern.{home}", ModuleType(home))).update(names)
+
+
+def restore_formulas() -> None:
+    """`fusion` calls this once it is imported, as it is by any pickle that names its modules."""
+    from .fusion.tape import Operation, Tape
+
+    _restore("fusion.snapshot", snapshot=_formula_of_0_1)
+    _restore("fusion.formula", formula_op=_formula_of_0_2)
+    _restore("fusion.tape", Tape=Tape, Step=Operation)
 
 
 # 0.1.0 named a public function by the module that then defined it.
@@ -109,15 +125,7 @@ HOMES_OF_0_1 = (
     *("by_name", "learned_slope", "normalise", "targets.threads"),
     *("matrix", "matrix.diagonals", "matrix.select", "matrix.triangles"),
 )
-FORMER: dict[str, dict[str, Any]] = {
-    "fusion.snapshot": {"snapshot": _formula_of_0_1},
-    "fusion.formula": {"formula_op": _formula_of_0_2},
-    "fusion.tape": {"Tape": Tape, "Step": Operation},
-    "definition": {"Argument": Argument, "Role": Role, "Default": Default},
-    "ops.by_name": {"_scaled": _scaled_of_0_2},
-}
-
 for _home in HOMES_OF_0_1:
     sys.modules[f"actkern.{_home}"] = sys.modules["actkern"]
-for _home, _names in FORMER.items():
-    vars(sys.modules.setdefault(f"actkern.{_home}", ModuleType(_home))).update(_names)
+_restore("definition", Argument=Argument, Role=Role, Default=Default)
+_restore("ops.by_name", _scaled=_scaled_of_0_2)

@@ -42,7 +42,7 @@ def test_import_compiles_nothing_and_loads_no_library_that_numba_does_not(tmp_pa
     extra = set(run_python(code, ACTKERN_CACHE_DIR=tmp_path).split()) - set(numba_alone.split())
     allowed = {*sys.stdlib_module_names, "actkern", "llvmlite", "numba", "numpy"}
     assert {name for name in extra if name.split(".")[0] not in allowed} == set()
-    assert not any(name.startswith("numba.cuda") for name in extra)
+    assert not any(name.startswith(("numba.cuda", "actkern.fusion")) for name in extra)
     assert not files_in(tmp_path)
 
 

@@ -76,6 +76,18 @@ def test_a_formula_of_the_second_release_gives_what_it_gave(name):
     assert_alike(pickle.loads(pickle.dumps(formula))(*arguments), expected)
 
 
+def test_a_fresh_process_opens_a_formula_before_it_has_made_one():
+    formula = act.fuse(lambda x: x * 3)
+    formula(normal(2))
+    code = f"""
+        import pickle
+        _, calls = pickle.load(open({str(FOLDER / "0.2.0.pickle")!r}, "rb"))
+        print(len(calls))
+    """
+    assert run_python(code) == str(len(pickle.loads(SECOND)[1]))
+    assert run_python(f"import pickle; print(pickle.loads({pickle.dumps(formula)})(2.0))") == "6.0"
+
+
 def test_a_pickle_names_no_private_module():
     _, calls = pickle.loads(SECOND)
     formulas = [formula for name, (formula, *_) in calls.items() if "half" not in name]

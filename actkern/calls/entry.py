@@ -6,7 +6,7 @@ other parameters, and last the target.
 
 from collections.abc import Callable
 from functools import lru_cache
-from inspect import Parameter, Signature
+from inspect import Signature
 from types import CodeType
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
@@ -16,7 +16,7 @@ from . import plans
 
 CALLABLES: WeakValueDictionary[str, Any] = WeakValueDictionary()  # by their tokens
 SOURCE = """
-def call{signature}:
+def call({parameters}, **unknown_):
     if unknown_:
         op_.refuse(unknown_)
     values_ = {values},
@@ -56,9 +56,10 @@ def entry(name: str, signature: Signature, arguments: tuple[str, ...]) -> Callab
     has_out = "out" in declared and "out" not in arguments
     masks = ["where"] if has_mask else []
     values = [*arguments, *masks, "out" if has_out else "None"]
-    bare = [p.replace(annotation=p.empty, default=p.empty) for p in declared.values()]
+    positional = [key for key, p in declared.items() if p.kind is not p.KEYWORD_ONLY]
+    keywords = [key for key in declared if key not in positional]
     source = SOURCE.format(
-        signature=Signature([*bare, Parameter("unknown_", Parameter.VAR_KEYWORD)]),
+        parameters=", ".join([*positional, "*", *keywords] if keywords else positional),
         values=", ".join(values),
         settings=", ".join([*settings, target]),
     )

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import dtypes
 from . import reductions
 from .elementwise import apply, call, cast, full_like, where
 from .graph import Function, Kind, Node, Shape, ancestry, broadcast, reshaped
@@ -60,16 +59,11 @@ def _total(terms: Sequence[Node], x: Node) -> Node:
     by_shape: dict[Shape, list[Node]] = defaultdict(list)
     for term in terms:
         by_shape[term.shape].append(term)
-    parts = (_unbroadcast(reduce(add, alike), x.shape) for alike in by_shape.values())
+    parts = (unbroadcast(reduce(add, alike), x.shape) for alike in by_shape.values())
     return reduce(add, (_firm(part, x) for part in parts))
 
 
-def exact_sum(terms: Node, shape: Shape, dtype: np.dtype) -> Node:
-    """Undoes broadcasting from `shape` in double precision, and rounds once to `dtype`."""
-    return cast(_unbroadcast(cast(terms, dtypes.wide_type(terms.dtype)), shape), dtype)
-
-
-def _unbroadcast(term: Node, shape: Shape) -> Node:
+def unbroadcast(term: Node, shape: Shape) -> Node:
     spread = (a for a in range(-term.ndim, 0) if a < -len(shape) or shape[a] != term.shape[a])
     return reshaped(summed(term, tuple(spread)), shape)
 

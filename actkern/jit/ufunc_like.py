@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from ..definition import Default, Definition
-from .vectorized import make_ufunc
 
 
 class UfuncLike:
@@ -26,6 +25,8 @@ class UfuncLike:
     @property
     def ufunc(self) -> np.ufunc:
         """This is `@vectorize`'s ufunc, for float32 and float64. Its parameters are positional."""
+        from .vectorized import make_ufunc
+
         # Not `cached_property`: in Python 3.11 it holds a lock, which a forked child would inherit.
         return vars(self).get("_ufunc") or vars(self).setdefault("_ufunc", make_ufunc(self))
 

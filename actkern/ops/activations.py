@@ -6,9 +6,15 @@ from ..calls.plans import Settings
 from ..declarations import elementwise_op
 from ..definition import Default, Definition
 from ..dispatch import Op, Passes, register
-from ..fusion.pullbacks import through_graph
 from ..kernels import DEFINITIONS
 from ..targets.job import Values
+
+
+def through_graph(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:
+    """Differentiates the call as a formula. Only then is `fusion` imported."""
+    from .. import fusion
+
+    return fusion.through_graph(op, values, settings, wanted)
 
 
 def _passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:

@@ -15,12 +15,10 @@ from ..containers.bound import Arguments, Options
 from ..declarations import elementwise_op, routine
 from ..definition import Argument, Default, Role
 from ..dispatch import Op
-from ..fusion.pullbacks import through_graph
-from ..fusion.stored import from_data, to_data
 from ..lanes import Lanes
 from ..lanes.row import Program
 from ..targets.job import Plan
-from .activations import OPS
+from .activations import OPS, through_graph
 
 # oneDNN's list is closed: an op that is added to the registry does not join it.
 ACTIVATIONS = (
@@ -135,6 +133,8 @@ def _for_scale(dy: Lanes, *arguments: Lanes, formula: Any) -> Lanes:
 
 @cache
 def _with_scale(name: str) -> Op:
+    from .. import fusion
+
     plain, scale = OPS[name].definition, Argument("scale", Role.PARAMETER, Default(1), True)
     formula, arguments = Program(_times_last, formula=plain.formula), (*plain.arguments, scale)
     slopes = {key: Program(_times_last, formula=f) for key, f in plain.parameter_gradients.items()}
@@ -145,4 +145,4 @@ def _with_scale(name: str) -> Op:
     definition = replace(plain, formula=formula, arguments=arguments, saturates_bytes=True)
     definition.gradient, definition.parameter_gradients = backward, slopes
     op = elementwise_op(definition)
-    return op.pickled_as(from_data, to_data(op))
+    return op.pickled_as(fusion.from_data, fusion.to_data(op))

@@ -17,10 +17,6 @@ from ..containers import lazy, tables
 from ..containers.bound import Arguments, Options
 from ..declarations import elementwise_op, routine
 from ..dispatch import Op
-from ..fusion import own_ops, planning
-from ..fusion.elementwise import cast
-from ..fusion.gradient import exact_sum
-from ..fusion.replay import Sample, given
 from ..kernels.rectifiers import relu, relu_bwd
 from ..sparse.entries import gather
 from ..sparse.libraries import take_apart
@@ -62,14 +58,9 @@ def prelu_bwd(dy: Operand, x: Operand, alpha: Operand, *, target: Target = None)
     result = rows.float_type(NAME, {"dy": dy, "x": x})
     checks.check_real(NAME, "alpha", alpha)
     checks.common_shape(NAME, {"dy": dy, "x": x, "alpha": alpha})
-    values = dy, x, alpha
-    nodes = [given(position, Sample.of(value)) for position, value in enumerate(values)]
-    dx = own_ops.apply(_half(False), nodes, None, 0, dtype=result)
-    wide = [cast(operand, dtypes.FLOAT64) for operand in dx.operands]
-    terms = own_ops.apply(_half(True), wide, None, 0)
-    gradients = [dx, exact_sum(terms, checks.shape_of(alpha), result)]
-    plan = planning.plan(gradients, (*values, True, None), True, order="K", target=target)
-    return lambda values: plan((*values[:-1], True, None))
+    from ..fusion.summed_gradients import plan_prelu  # here, to keep our import quick
+
+    return plan_prelu((dy, x, alpha, None), _half(False), _half(True), result, target)
 
 
 @cache

@@ -19,15 +19,11 @@ from ..containers import lazy, protocols
 from ..containers.bound import Arguments, Options
 from ..declarations import routine
 from ..dispatch import Op
-from ..fusion import elementwise, planning
-from ..fusion.gradient import exact_sum
-from ..fusion.graph import broadcast as broadcast_node
-from ..fusion.pullbacks import through_graph
-from ..fusion.replay import Sample, given
 from ..kernels import matrix
 from ..lanes.row import Program
 from ..targets.job import Input, Job, Output, Plan, Values
 from ..targets.walk import LONG, type_of
+from .activations import through_graph
 
 
 def _of_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
@@ -118,18 +114,9 @@ def _plan_gradient(shapes: Sequence[tuple[int, ...]], target: Target, values: Va
     full, dtype = _full_shape(dy, cond, shapes), dtypes.native(type_of(dy))
     if dtype.kind == "c":
         return partial(_by_parts, (*shapes, target))
-    upstream, is_x = (
-        broadcast_node(given(0, Sample.of(dy)).as_array(), full),
-        given(1, Sample.of(cond)),
-    )
-    branches = elementwise.where(is_x, upstream, False), elementwise.where(is_x, False, upstream)
-    gradients = [
-        terms if shape == full else exact_sum(terms, shape, dtypes.sum_type(dtype))
-        for terms, shape in zip(branches, shapes, strict=True)
-    ]
-    model = np.broadcast_to(False, full)  # it has any size that neither operand has
-    plan = planning.plan(gradients, (dy, cond, model, True, None), True, order="K", target=target)
-    return lambda values: plan((*values[:2], model, True, None))
+    from ..fusion.summed_gradients import plan_where  # here, to keep our import quick
+
+    return plan_where(values, shapes, full, target)
 
 
 def _by_parts(settings: tuple[Any, ...], values: Values) -> tuple[Any, ...]:
