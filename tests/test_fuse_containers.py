@@ -12,7 +12,7 @@ from scipy import special
 import actkern as act
 from actkern.fusion.fused import Fused
 from tests.harness import normal
-from tests.optional import da, pd, torch, xr
+from tests.optional import da, pd, pl, torch, xr
 from tests.same_result import KINDS, assert_same_result, outcome
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -176,6 +176,11 @@ def test_the_default_type_and_autocast_are_read_in_each_call():
     assert loss(logits, counts).dtype == torch.bfloat16
     with torch.autocast("cpu"):
         assert loss(logits, counts).dtype == torch.float32
+
+
+def test_a_columns_type_is_its_librarys():
+    fused = act.fuse(lambda x: x * (2 if x.dtype == pl.Float64 else 3))
+    assert fused(pl.Series([1.0])).to_list() == [2]
 
 
 def test_a_tensors_type_is_never_answered_wrongly():

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from .. import dtypes
+from ..arrays.kinds import is_instance
 from ..calls.jobs import as_tuple, is_huge
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
@@ -160,12 +161,14 @@ class Recorder:
         self._replay.catch_up(self.operations, self.numbers)
         return self._replay.value(symbol.slot)
 
-    def dtype_of(self, symbol: Symbol) -> np.dtype:
-        """It is NumPy's, so it would not equal the `torch.float32` that it stands for."""
+    def dtype_of(self, symbol: Symbol) -> Any:
+        """A tensor's is NumPy's too, which would not equal the `torch.float32` it stands for."""
         if "torch" in sys._getframe(2).f_code.co_names:
             self.refuse("the type of a tensor cannot be fused; pass it as a setting")
-        self.questions.dtypes = True
-        return self.typed(symbol).dtype
+        self.questions.dtypes, dtype = True, self.typed(symbol).dtype
+        value: Any = dict(enumerate(self.values or ())).get(symbol.slot)  # if it is an argument
+        is_column = any(is_instance(value, library, "Series") for library in ("pandas", "polars"))
+        return value.dtype if is_column else dtype
 
     def need(self, symbol: Symbol, otherwise: str, is_possible: bool = True) -> NoReturn:
         """Asks for the Python numbers that it comes of."""
