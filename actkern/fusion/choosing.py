@@ -126,7 +126,9 @@ class Chooser:
             answers += sample.dtype, sample.shape if self._questions.sizes else len(sample.shape)
         return tuple(answers)
 
-    def _note_questions(self, arguments: Values) -> None:
+    def _note_questions(self, tape: Tape, arguments: Values) -> None:
+        if self._tensors:
+            self._tensors.note(tape, arguments)
         compiled_in = self._questions.values
         # The fingerprint already tells None, True and False apart.
         self._varying = [i for i in compiled_in if not isinstance(arguments[i], bool | None)]
@@ -153,7 +155,7 @@ class Chooser:
         if is_pure:
             if len(self._runs) >= MOST_VERSIONS:
                 self._runs.clear()
-            self._note_questions(arguments)
+            self._note_questions(tape, arguments)
             answers = self._ask(values)
             self._runs[answers] = run
             self._only = None if answers else run
@@ -167,7 +169,6 @@ class Chooser:
         if self._has_containers:
             return self._on_containers(tape, numbers, values)
         if self._tensors:
-            self._tensors.note(tape, values)
             return self._on_tensors(tape, numbers, values)
         return self._of_version(*version_for(fused, tape, numbers), values)
 

@@ -5,18 +5,19 @@ function could not take the tensors at all, the tape keeps NumPy's meaning.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum, auto
 from functools import lru_cache, reduce
-from operator import attrgetter, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import dtypes
+from ..arrays.kinds import is_scalar
 from ..arrays.tensors import is_tensor, needs_grad, numpy_type, torch_type
 from ..calls.jobs import BOOL, is_huge
 from ..containers import autocast
+from ..jit.numbers import define
 from .elementwise import COMPARISONS, cast
 from .graph import Node
 from .replay import Replay, Sample
@@ -61,34 +62,38 @@ class NotFusedError(Exception):
 
 
 class Describer:
-    """Tells, quickly, all that the translations of some tapes depend on in a call's tensors."""
+    """Tells all that the translations of some tapes depend on in a call's tensors.
+
+    Every call asks, so `facts` is generated, and reads no more than those tapes need.
+    """
 
     def __init__(self, positions: Sequence[int]) -> None:
-        torch = sys.modules["torch"]
-        self._default_float, self._is_grad_on = torch.get_default_dtype, torch.is_grad_enabled
-        self._is_autocast_on = torch._C._is_any_autocast_enabled
-        self._first = positions[0]
-        is_one = len(positions) == 1  # for which `itemgetter` would give no tuple
-        self._pick = (
-            itemgetter(slice(self._first, self._first + 1)) if is_one else itemgetter(*positions)
-        )
-        self._look = attrgetter("dtype", "ndim")
+        self._positions = positions
+        self._is_read_by_numpy = self._obeys_autocast = False
+        self.facts: Callable[[Sequence[Any]], tuple[Any, ...]] = lambda values: ()
 
     def note(self, tape: Tape, values: Sequence[Any]) -> None:
-        """Only if NumPy meets a tensor does it matter whether it can read that."""
-        has_arrays = any(
-            not is_tensor(x) and np.ndim(x) for x in map(values.__getitem__, tape.read())
-        )
-        if has_arrays or any(map(_is_numpys, tape.operations)):
-            self._look = attrgetter("dtype", "ndim", "is_cpu", "layout", "requires_grad")
-
-    def facts(self, values: Sequence[Any]) -> tuple[Any, ...]:
-        state = self._is_autocast_on() and autocast.in_force(values[self._first])
-        return (
-            state,
-            self._default_float(),
-            self._is_grad_on(),
-            *map(self._look, self._pick(values)),
+        """Makes `facts` cover one more tape."""
+        has_arrays = any(not (is_tensor(values[i]) or is_scalar(values[i])) for i in tape.read())
+        self._is_read_by_numpy |= has_arrays or any(map(_is_numpys, tape.operations))
+        names = {operation.name for operation in tape.operations}
+        self._obeys_autocast |= not names.isdisjoint({*autocast.AFFECTED, "power", "sum"})
+        attributes, facts = ["dtype", "ndim"], ["default_float()"]
+        if self._is_read_by_numpy:
+            attributes += "is_cpu", "layout", "requires_grad"
+            facts.append("is_grad_on()")
+        if self._obeys_autocast:
+            facts.append(f"is_autocast_on() and in_force(values[{self._positions[0]}])")
+        facts += (f"values[{i}].{name}" for i in self._positions for name in attributes)
+        torch = sys.modules["torch"]
+        self.facts = define(
+            "facts",
+            ["values"],
+            f"return {', '.join(facts)}",
+            default_float=torch.get_default_dtype,
+            is_grad_on=torch.is_grad_enabled,
+            is_autocast_on=torch._C._is_any_autocast_enabled,
+            in_force=autocast.in_force,
         )
 
 
