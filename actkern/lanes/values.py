@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 R = TypeVar("R", bound="Registers")
 INDEX = np.dtype(np.int64)  # of positions, counts and addresses
+AMPERE = (8, 0)  # the compute capability of sm_80
 
 
 def widen(element: ir.Type, count: int) -> ir.Type:
@@ -163,6 +164,11 @@ class Lanes(Registers):
     def is_on_gpu(self) -> bool:
         return bool(self.builder.module.triple.startswith("nvptx"))
 
+    @property
+    def gpu_capability(self) -> tuple[int, int]:
+        """The compute capability in a GPU kernel of our own. It is (0, 0) anywhere else."""
+        return getattr(self.builder.module, "capability", (0, 0))
+
     def view(self, dtype: DTypeLike) -> Lanes:
         """The same bits, in lanes of any size."""
         dtype = np.dtype(dtype)
@@ -195,14 +201,17 @@ class Lanes(Registers):
 
         return self.map(emit, *map(self.like, others))
 
-    def ptx(self, instruction: str, dtype: np.dtype) -> Lanes:
-        """Apply a GPU instruction that has one operand and gives a `dtype`."""
-        registers = {"f": "f", "d": "d", "H": "h"}
-        signature = ir.FunctionType(llvm_type(dtype), [llvm_type(self.dtype)])
-        constraints = f"={registers[dtype.char]},{registers[self.dtype.char]}"
-        text = f"{instruction} $0, $1;"
-        result = self.map(lambda x: self.builder.asm(signature, text, constraints, [x], False))
-        return replace(result, dtype=dtype)
+    def ptx(self, instruction: str, dtype: np.dtype, *others: Lanes | float) -> Lanes:
+        """Apply a GPU instruction whose operands have this type, and which gives a `dtype`."""
+        registers, count = {"f": "f", "d": "d", "H": "h", "I": "r"}, 1 + len(others)
+        signature = ir.FunctionType(llvm_type(dtype), [llvm_type(self.dtype)] * count)
+        constraints = f"={registers[dtype.char]}" + f",{registers[self.dtype.char]}" * count
+        text = f"{instruction} {', '.join(f'${i}' for i in range(count + 1))};"
+
+        def emit(*operands: ir.Value) -> ir.Value:
+            return self.builder.asm(signature, text, constraints, operands, False)
+
+        return replace(self.map(emit, *map(self.like, others)), dtype=dtype)
 
     def _cast(self, instruction: str, dtype: np.dtype, width: int) -> Lanes:
         cast, kind = getattr(self.builder, instruction), llvm_type(dtype, width)
@@ -226,7 +235,7 @@ class Lanes(Registers):
 
     def __mul__(self, other: Lanes | float) -> Lanes:
         # Only our own GPU kernels, which note their capability, forbid fusing a product with a sum.
-        is_in_users_kernel = self.is_on_gpu and not hasattr(self.builder.module, "capability")
+        is_in_users_kernel = self.is_on_gpu and self.gpu_capability == (0, 0)
         if is_in_users_kernel and self.dtype.kind == "f":
             name, kind = f"llvm.nvvm.mul.rn.{self.dtype.char}", llvm_type(self.dtype)
             return self.map(partial(call_named, self.builder, name, kind), self.like(other))
