@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import dtypes
+from ..lanes import rough
+from ..lanes.row import Program, Row
 from ..targets.job import Axes, Input, Job, Output, Plan, Source, Values
 from . import checks, rows
 from .row_definition import Given, RowDefinition, Span
@@ -64,6 +66,11 @@ class Variant(NamedTuple):
         return steps.giving(tuple(slots) if len(slots) > 1 else slots[0])
 
 
+def _roughly(row: Row, program: Program) -> None:
+    with rough.allowing(True):
+        program(row)
+
+
 class Rows:
     """A call as its declaration sees it. That may change the `inputs`, and add to the `steps`."""
 
@@ -116,6 +123,8 @@ class Rows:
         program = definition.describe(self, **{n: self._given[n] for n in own if n != "dtype"})
         for name in self._roles:
             self._check_shape(name)
+        if dtypes.is_16_bit_float(self._type_of_result(self._variant.results[0])):
+            program = Program(_roughly, program=program)
         outputs, sums = {}, {}
         for name in self._variant.results:
             span = definition.role(name, self._given).span

@@ -37,6 +37,8 @@ class Inlined:
 class RowOfOne:
     """A pass over it is a single step."""
 
+    has_parts = False
+
     def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
         return [*terms()]
 
@@ -61,6 +63,8 @@ class Inner:
         self.inputs = Operands([Typed(dtype, dtype) for dtype in inlined.dtypes], names.inputs)
         self.outputs, self.sums = Operands([], names.outputs), Operands([], names.sums)
         self.reduce, self.keep, self.seldom = outer.reduce, outer.keep, outer.seldom
+        self.has_parts = outer.has_parts
+        self.in_parts = outer.in_parts if outer.has_parts else None
         self._bodies: list[Callable[[], object]] = []
         self._written: dict[Key, Lanes] = {}
         inlined.program(self)

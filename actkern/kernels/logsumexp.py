@@ -12,6 +12,7 @@ from ..lanes import Lanes, fma, maximum, where
 from ..lanes.row import SUM, Row, Value, amended
 from .math.exponential import exp_beside
 from .math.logarithm import log1p
+from .online import peak_and_sum
 
 DOMINANT = 0.75  # a probability that one element at most can have
 
@@ -30,24 +31,31 @@ class LogSum:
         self.row, self._score = row, score
         is_saved = is_backward and row.has("peak")
         self._has_weights = is_backward and row.has("weights")
-        self.peak = row.read("peak") if is_saved else row.maximum(score)
-        origin = where(self.peak == -inf, 0, self.peak)
-        exponential = exp_beside(origin)
-        self._exponential: Value = lambda: exponential(score())
-        unit = exponential(origin)
+        self._exponential: Value = lambda: self._scaled_exp(score())
         if is_saved:
-            self.rest = row.read("rest")
+            peak, self.rest = row.read("peak"), row.read("rest")
         else:
             if is_backward or row.has("weights"):  # a later pass needs them again
                 self._exponential = row.keep(self._exponential)
-            others, ties = row.reduce(self._terms, SUM, SUM)
-            self.rest = others / unit + maximum(ties - 1, 0)
-        self.excess, self._share = log1p(self.rest), 1 / fma(unit, self.rest, unit)
+            peak, self.rest = peak_and_sum(row, self._summarise, peak_weight=1)
+        self._measure_from(peak)
+        self.excess, self._share = log1p(self.rest), 1 / fma(self._unit, self.rest, self._unit)
 
-    def _terms(self) -> tuple[Lanes, Lanes]:
-        """The peak's own weight is left out of the sum, or it would swamp a tiny remainder."""
-        is_peak = self._score() == self.peak
-        return where(is_peak, 0, self._exponential()), is_peak.astype(self.peak.dtype)
+    def _measure_from(self, peak: Lanes) -> None:
+        origin = where(peak == -inf, 0, peak)
+        self.peak, self._scaled_exp = peak, exp_beside(origin)
+        self._unit = self._scaled_exp(origin)
+
+    def _summarise(self) -> tuple[Lanes, Lanes]:
+        """The peak's own weight is left out of the rest, or it would swamp a tiny remainder."""
+
+        def terms() -> tuple[Lanes, Lanes]:
+            is_peak = self._score() == self.peak
+            return where(is_peak, 0, self._exponential()), is_peak.astype(self.peak.dtype)
+
+        self._measure_from(self.row.maximum(self._score))
+        others, ties = self.row.reduce(terms, SUM, SUM)
+        return self.peak, others / self._unit + maximum(ties - 1, 0)
 
     def value(self) -> Lanes:
         def infinite_unless_nan() -> list[Lanes]:

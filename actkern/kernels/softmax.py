@@ -7,17 +7,18 @@ an element's `query` and `key`, and the numbers of `queries` and `keys`.
 from collections.abc import Callable
 from math import inf, log, nan
 from operator import mul
+from typing import Any
 
 import numpy as np
 
 from ..dtypes import epsilon
 from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, minimum, rarely, where
-from ..lanes.row import MAXIMUM, SUM, Row, Value, amended, two_sum
+from ..lanes.row import MAXIMUM, SUM, Row, Value, amended
 from .logsumexp import DOMINANT
-from .math.exact import exact_product
 from .math.exponential import exp, lifted_exp, negative_expm1, vanishing_point
 from .math.logarithm import log1p
 from .math.reduction import LIFT
+from .online import exponent, peak_and_sum
 
 Gradient = Callable[[Lanes, Lanes], Lanes]  # of dy and y
 
@@ -44,30 +45,49 @@ class Shifted:
             return self._masked(x, -inf)
 
         self.score = row.keep(score) if self._tests else score
-        peak = row.maximum(self.score)
-        self.rate = peak.like(1) if rate is None else rate
-        self.peak = where((peak < inf) & (self.rate < inf), where(peak == -inf, 0, peak), nan)
+        self._own_rate = rate
+        self.rate: Any = 1 if rate is None else rate
 
     def weight(self) -> Lanes:
         """Gives ``e^(scale * x)``, over its peak and times `LIFT`."""
         t = (self.score() - self.peak) * self.rate
         return lifted_exp(1, maximum(t, vanishing_point(t)))
 
+    def total(self, weight: Value) -> Lanes:
+        """Finds the peak, and gives the sum of the weights."""
+        return self._from_peak(lambda: self.row.sum(weight), peak_weight=0)
+
     def excess(self) -> Lanes:
-        """Gives the logarithm of the row's sum, less its peak. It is accurate however small."""
+        """Finds the peak, and gives the row's log-sum less that. It is accurate however small."""
 
         def terms() -> tuple[Lanes, Lanes]:
-            # The exponent is in two parts: the peak's result is only as accurate as these weights.
+            # The peak's result is only as accurate as these weights.
             score = self.score()
-            gap, gap_low = two_sum(score, -self.peak)
-            t, low = self._scaled(gap, gap_low) if self.row.has("scale") else (gap, gap_low)
+            t, low = exponent(score, self.peak, self._own_rate)
             is_peak = score == self.peak
             weight = where((t < vanishing_point(t)) | is_peak, 0, lifted_exp(1, t, low))
             return weight, is_peak.astype(t.dtype)
 
-        # The peak's own weight of 1 is left out of the sum, or it would swamp a tiny remainder.
-        others, ties = self.row.reduce(terms, SUM, SUM)
-        return log1p(fma(others, 1 / LIFT, maximum(ties - 1, 0)))
+        def rest() -> Lanes:
+            # The peak's own weight of 1 is left out of the sum, or it would swamp a tiny remainder.
+            others, ties = self.row.reduce(terms, SUM, SUM)
+            return fma(others, 1 / LIFT, maximum(ties - 1, 0))
+
+        return log1p(self._from_peak(rest, peak_weight=1))
+
+    def _from_peak(self, total: Value, peak_weight: float) -> Lanes:
+        def measure_from(peak: Lanes) -> None:
+            is_finite = (peak < inf) & (peak.like(self.rate) < inf)
+            self.peak = where(is_finite, where(peak == -inf, 0, peak), nan)
+
+        def summarise() -> tuple[Lanes, Lanes]:
+            peak = self.row.maximum(self.score)
+            measure_from(peak)
+            return peak, total()
+
+        peak, whole = peak_and_sum(self.row, summarise, peak_weight, self._own_rate)
+        measure_from(peak)
+        return whole
 
     def store(self, value: Value, summary: Lanes, masked: float) -> None:
         """Write `value`, and `masked` for what takes no part, even if a NaN `summary` spoils it."""
@@ -82,10 +102,6 @@ class Shifted:
         if self._rest:
             self.row.limit(*self._rest)
             self.row.store(lambda: summary.like(masked), "y")
-
-    def _scaled(self, gap: Lanes, gap_low: Lanes) -> tuple[Lanes, Lanes]:
-        t, low = exact_product(gap, self.rate)
-        return t, fma(gap_low, self.rate, low)
 
     def _masked(self, x: Lanes, filler: float) -> Lanes:
         for test in self._tests:
@@ -126,7 +142,7 @@ def _split(scale: Lanes) -> tuple[Lanes, Lanes]:
 def softmax(row: Row, causal: str | None = None) -> None:
     shifted = Shifted(row, causal)
     weight = row.keep(shifted.weight)
-    whole = row.sum(weight)
+    whole = shifted.total(weight)
     share = where(whole == 0, 0, 1 / whole)
     shifted.store(lambda: weight() * share, whole, 0)
 

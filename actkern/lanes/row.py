@@ -23,6 +23,7 @@ from .storage import cast, decode, encode, recoded
 from .values import Lanes, Mask, aligned
 
 Value = Callable[[], Lanes]  # emits the elements at the current step of a pass
+Merge = Callable[[Sequence[Lanes], Sequence[Lanes]], list[Lanes]]
 Key = str | int  # an operand's name, or its position
 BLOCK = 8  # terms that are added plainly, before their sum joins a compensated one
 
@@ -125,6 +126,7 @@ class Row(ABC):
     sums: Operands  # each with the array of its rounding errors
     masked: bool
     can_limit: bool = False
+    has_parts: bool = False  # the row is too long to hold, so each pass would read it again
 
     def has(self, name: str) -> bool:
         """Tells if the call has this operand, for one that a program can do without."""
@@ -196,6 +198,14 @@ class Row(ABC):
 
     def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
         """A pass that reduces each of the `terms` along the row, in a fixed order."""
+        raise NotImplementedError
+
+    def in_parts(self, summarise: Callable[[], Sequence[Lanes]], merge: Merge) -> list[Lanes]:
+        """Reads the row once, a part at a time, however many reductions `summarise` makes.
+
+        Within it the row is just that part. `merge` makes one summary of two, and gives the same
+        for them in either order. It needs `has_parts`, and nothing can be kept from a part.
+        """
         raise NotImplementedError
 
     def any(self, mask: Mask) -> Mask:

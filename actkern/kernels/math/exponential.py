@@ -102,6 +102,8 @@ def exp_beside(peak: Lanes) -> Callable[[Lanes], Lanes]:
     The factor is a power of two. Subtracting the peak instead would round, and so cost a small
     result as many ULP as its exponent is large. That is exact only for a large peak.
     """
+    if rough.is_rough(peak):
+        return lambda x: rough.power_of_two(fma(x - peak, float(1 / LN2), LIFT_BITS))
     centre, rounder = where(abs(peak) < 2048, 0, peak), integer_rounder(peak)
     halvings = fma(peak - centre, float(1 / LN2), rounder) - rounder
     offset = (exponent_bias(peak) + LIFT_BITS) - halvings

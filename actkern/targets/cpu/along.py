@@ -7,14 +7,14 @@ from functools import reduce
 from itertools import cycle, repeat
 
 from ...dtypes import is_bfloat16
-from ...lanes import Lanes, keep_nan, maximum, minimum, where
+from ...lanes import Lanes, clamp, keep_nan, maximum, minimum, where
 from ...lanes.control import CACHE_LINE, Variable, counting, load, on_stack, repeating, store, when
 from ...lanes.row import BLOCK, SUM, Accumulator, Key, Reduction, carried
 from ...lanes.storage import carrier, decode_pairs, encode_pairs
 from ...lanes.values import INDEX, joined
 from ..walk import Step
 from .memory import Run, first_lanes, packed, prefetch
-from .rows import Array, VectorRow, only, pooled
+from .rows import PART, Array, VectorRow, only, pooled
 
 STAGED = 8  # steps
 ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
@@ -57,6 +57,14 @@ class Along(VectorRow):
     def limit(self, start: Lanes, stop: Lanes) -> None:
         start, stop = start.astype(INDEX), stop.astype(INDEX)
         self._starts, self._lengths = self._singly(start), self._singly(stop - start)
+
+    @contextmanager
+    def confined(self, start: Lanes) -> Iterator[None]:
+        lengths = self._lengths
+        self._lengths = [clamp(length - start, 0, PART) for length in lengths]
+        with super().confined(start):
+            yield
+        self._lengths = lengths
 
     def each(self, body: Callable[[], object]) -> None:
         """Whole steps while every row has one, and the rest a masked vector at a time."""
@@ -277,13 +285,16 @@ class Along(VectorRow):
         is_flat = self.layout.is_elementwise
         if self.usual_passes != (1 if is_flat or self.layout.is_separable else 2):
             return
-        for array in self.inputs if is_flat else (*self.inputs, *self.outputs):
-            is_read_before = array.across is Step.NONE and not (is_flat or self.can_limit)
+        for array in self.inputs if is_flat or self.is_in_part else (*self.inputs, *self.outputs):
+            moves_on = is_flat or self.can_limit or self.is_in_part
+            is_read_before = array.across is Step.NONE and not moves_on
             is_idle = is_read_before or (is_flat and array not in self._fetched)
             if array.along is Step.NONE or array.is_virtual or is_idle:
                 continue
             # While a later pass computes, it fetches its own output and the next rows' inputs.
             ahead = array.row_stride * (self.layout.rows * (array in self.inputs))
+            if self.is_in_part:
+                ahead = array.stride * PART
             if is_flat:
                 ahead = self.zero.like(6144 if self.layout.past_cache else 1536)
             size = self.layout.width * self._vectors * array.stored.itemsize

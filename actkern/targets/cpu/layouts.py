@@ -17,6 +17,7 @@ LONG_ROW = 512  # elements; from here on one row at a time is quicker than sever
 LONG_RUN = 128  # the same for an elementwise program, which has nothing to wait for
 MANY_ROWS = 64  # to pay for a copy of one
 LARGEST_STASH = 1 << 20  # bytes, for all that a program keeps
+IN_PARTS = 1 << 18  # elements; a row this long outgrows the second cache, and nothing is kept
 PAST_CACHE = 1 << 25  # bytes: a result this large would only flush the last-level cache
 
 
@@ -56,8 +57,9 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         return layout._replace(is_elementwise=True, stages=is_strided and layout.rows == 1)
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
+    has_parts = length >= IN_PARTS and job.longest is None
     can_limit = layout.kind is Along and job.limits
-    layout = layout._replace(is_separable=job.is_separable)
+    layout = layout._replace(is_separable=job.is_separable, has_parts=has_parts)
     return layout._replace(slots=min(slots, 4), longest=longest, can_limit=can_limit)
 
 

@@ -11,7 +11,7 @@ Every layout adds a row's elements in the same order, so the choice changes no b
 """
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from math import nan
@@ -21,12 +21,26 @@ import numpy as np
 from llvmlite import ir
 
 from ...lanes import Lanes, Mask, minimum, where
-from ...lanes.control import CACHE_LINE, Words, call, counting, define, leave, load, store, when
-from ...lanes.row import SUM, Row, Value, carried
+from ...lanes.control import (
+    CACHE_LINE,
+    Variable,
+    Words,
+    call,
+    counting,
+    define,
+    leave,
+    load,
+    store,
+    when,
+)
+from ...lanes.row import SUM, Merge, Operands, Row, Value, carried
 from ...lanes.storage import carrier
+from ...lanes.values import aligned
 from ..kernel import Kernel
 from ..walk import Step
 from .memory import Run, gather, numbered
+
+PART = 8192  # elements of a long row, which stay in a near cache from one pass to the next
 
 
 class Layout(NamedTuple):
@@ -40,6 +54,7 @@ class Layout(NamedTuple):
     is_elementwise: bool = False
     is_separable: bool = False  # as a job has it
     can_limit: bool = False
+    has_parts: bool = False
     is_one_block: bool = False  # a row is so short that its sums carry no errors
     drafts_sums: bool = False  # many rows share them, and go into a plain sum a block at a time
     stages: bool = False  # strided inputs are packed, a few steps at a time
@@ -95,6 +110,7 @@ class VectorRow(Row):
         self.builder, self.rows, self.length = frame.address.builder, frame[0], frame[1]
         self.length = self.length.like(layout.length or self.length)
         self.zero, self.can_limit = self.rows.like(0), layout.can_limit
+        self.has_parts, self.is_in_part = layout.has_parts, False
 
         def stride(step: Step, itemsize: int, index: int) -> Lanes:
             known = {Step.NONE: 0, Step.ADJACENT: itemsize}
@@ -174,6 +190,28 @@ class VectorRow(Row):
         body()
         self._before = self.builder.block
         self.builder.position_at_end(here)
+
+    def in_parts(self, summarise: Callable[[], Sequence[Lanes]], merge: Merge) -> list[Lanes]:
+        before = self.builder.block
+        with counting(0, self.length, PART) as start:
+            with self.confined(start):
+                summary = aligned(*summarise())
+            with self.builder.goto_block(before):
+                totals = [Variable(x.like(0).spread(x.width, len(x.parts))) for x in summary]
+            merged = merge([total.get() for total in totals], summary)
+            for total, alone, together in zip(totals, summary, merged, strict=True):
+                total.set(where(start == 0, alone, together))
+        return [total.get() for total in totals]
+
+    @contextmanager
+    def confined(self, start: Lanes) -> Iterator[None]:
+        """Within it, the row is the part that begins at `start`."""
+        inputs, length = self.inputs, self.length
+        moved = [a if a.along is Step.NONE else a.shifted(a.stride * start) for a in inputs]
+        self.inputs, self.length = Operands(moved, inputs.names), minimum(length - start, PART)
+        self.is_in_part = True
+        yield
+        self.inputs, self.length, self.is_in_part = inputs, length, False
 
     def keep(self, value: Value) -> Value:
         if not self.layout.slots:
