@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-cuda test-windows test-arm gpu lint bench bench-regress results accuracy manual
+.PHONY: demo test test-cuda test-windows test-arm gpu gpu-cost lint bench bench-regress results accuracy manual
 
 demo: .venv/has-examples
 	$(BIN)/python examples/train_digits.py
@@ -22,6 +22,10 @@ test-arm:
 OUT ?= build
 gpu:
 	$(PYTHON) -m tools.gpu_trial $(OUT)/gpu
+
+# Counts on the emulator, as in: make gpu-cost CASES="softmax 'layer_norm_bwd f32'"
+gpu-cost: .venv/has-test
+	$(BIN)/python -m benchmarks.gpu_cost $(CASES)
 
 lint: .venv/has-test
 	$(BIN)/ruff check

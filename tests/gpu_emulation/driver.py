@@ -12,7 +12,7 @@ from ctypes import c_float, c_int, c_uint64
 from math import prod
 
 from . import kernel, native
-from .gpu import DEFAULT_STREAMS, GPU, Copy, Launch, StreamWait, Synchronization
+from .gpu import DEFAULT_STREAMS, GPU, Clearing, Copy, Launch, StreamWait, Synchronization
 from .kernel import MAX_DYNAMIC_SHARED, MAX_THREADS
 from .ptx import UnsupportedPTX
 
@@ -267,6 +267,7 @@ class Driver:
         if size:
             self._allocation(address, size)
             ctypes.memset(address, byte, size)
+            self.gpu.note(Clearing(size))
 
     def cuMemsetD8Async(self, address, byte: ctypes.c_uint8, size, stream):
         self._device_of_stream(stream)
@@ -383,7 +384,7 @@ class Driver:
         if self._device_of_stream(stream) != device:
             raise DriverError("INVALID_HANDLE", f"the stream is not one of device {device}")
         ptx, name = self._kernels[handle]
-        loaded = kernel.load(gpu.rewrite(ptx), name)
+        loaded = kernel.load(gpu.rewrite(ptx), name, gpu.counted_share is not None)
         limits = zip(grid + block, MAX_GRID + MAX_BLOCK, strict=True)
         fits = prod(block) <= loaded.entry.max_threads and shared <= MAX_DYNAMIC_SHARED
         if not (fits and all(0 < size <= limit for size, limit in limits)):
@@ -395,4 +396,7 @@ class Driver:
         bits = tuple(int.from_bytes(argument, "little") for argument in arguments)
         gpu.note(Launch(name, loaded.ptx, grid, block, stream, device, bits))
         launch = grid, block, shared, arguments, gpu.memory, device, gpu.runs_backwards
-        gpu.submit(stream, lambda: loaded.run(*launch))
+        if gpu.counted_share is None:
+            gpu.submit(stream, lambda: loaded.run(*launch))
+        elif gpu.counted_share > 0:
+            gpu.note(loaded.run(*launch, gpu.counted_share))

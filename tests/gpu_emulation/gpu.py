@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
+from math import prod
 
 import numpy as np
 
+from .counting import Counts
 from .kernel import Size
 from .memory import Allocation, Memory
 
@@ -24,12 +26,21 @@ class Launch:
     device: int
     arguments: tuple[int, ...]  # the bits of each, unsigned
 
+    @property
+    def threads(self) -> int:
+        return prod(self.grid + self.block)
+
 
 @dataclass(frozen=True)
 class Copy:
     direction: str  # "to_device", "to_host" or "on_device"
     size: int
     stream: int | None  # None when it is not asynchronous
+
+
+@dataclass(frozen=True)
+class Clearing:
+    size: int
 
 
 @dataclass(frozen=True)
@@ -48,7 +59,7 @@ class StreamWait:
     waits_for: int | None
 
 
-Event = Launch | Copy | Allocation | Synchronization | StreamWait
+Event = Launch | Counts | Copy | Clearing | Allocation | Synchronization | StreamWait
 
 
 class Record(list[Event]):
@@ -58,6 +69,8 @@ class Record(list[Event]):
         return [event for event in self if isinstance(event, kind)]
 
     launches = property(lambda self: self._only(Launch))
+    counts = property(lambda self: self._only(Counts))
+    clearings = property(lambda self: self._only(Clearing))
     copies = property(lambda self: self._only(Copy))
     allocations = property(lambda self: self._only(Allocation))
     synchronizations = property(lambda self: self._only(Synchronization))
@@ -85,6 +98,7 @@ class GPU:
         self.stream_devices: dict[int, int] = {}
         self.rewrite: Callable[[str], str] = str
         self.runs_backwards = False
+        self.counted_share: float | None = None
         self.graph: Graph | None = None
         self._records: dict[int, Record] = {}
         self._handles = count(0x10000, 0x100)
@@ -116,6 +130,20 @@ class GPU:
             yield
         finally:
             self.runs_backwards = previous
+
+    @contextmanager
+    def counting(self, share: float = 1) -> Iterator[Record]:
+        """Meanwhile, a launch runs that share of its blocks, and its `Counts` are recorded.
+
+        With a share of 0 nothing is run or counted, and no new memory is touched.
+        """
+        previous = self.counted_share, self.memory.poisons
+        self.counted_share, self.memory.poisons = share, share > 0
+        try:
+            with self.recording() as record:
+                yield record
+        finally:
+            self.counted_share, self.memory.poisons = previous
 
     @contextmanager
     def capturing(self, stream: int) -> Iterator[Graph]:

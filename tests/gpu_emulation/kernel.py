@@ -8,6 +8,7 @@ from math import prod
 import numpy as np
 
 from . import native
+from .counting import Counter, Counts, stretches
 from .effects import SPACES, WAITING
 from .memory import Memory
 from .ptx import Instruction, UnsupportedPTX, Variable, parse
@@ -29,7 +30,7 @@ class KernelFault(RuntimeError):
 
 
 class Kernel:
-    def __init__(self, ptx: str, name: str) -> None:
+    def __init__(self, ptx: str, name: str, is_counted: bool = False) -> None:
         self.ptx, self.name = ptx, name
         module = parse(ptx)
         self.entry = entry = module.functions[name]
@@ -40,7 +41,8 @@ class Kernel:
         variables += entry.parameters + entry.variables
         # No better aligned than they were declared to be.
         starts = {v.name: i * VARIABLE_SPACING + v.alignment for i, v in enumerate(variables, 1)}
-        self._steps, self._registers = translate(entry, starts)
+        self._stretches = stretches(entry) if is_counted else []
+        self._steps, self._registers = translate(entry, starts, self._stretches)
         self._storage = [*map(self._storage_for, variables)]
         self._variables = np.zeros((len(variables), 6), np.uint64)  # as `struct variable`
         for row, v, storage in zip(self._variables, variables, self._storage, strict=True):
@@ -69,8 +71,13 @@ class Kernel:
         memory: Memory,
         device: int,
         backwards: bool = False,
-    ) -> None:
+        share: float = 1,
+    ) -> Counts | None:
+        """A kernel that is counted runs only that `share` of its blocks."""
         allocations, fault = memory.table(device), np.zeros(11, np.uint64)
+        counter = None
+        if self._stretches:
+            counter = Counter(self._stretches, prod(grid), prod(block), share, allocations)
         # Threads that never wait run one after another, and so can share their registers.
         registers = np.zeros((prod(block) if self._waits else 1, self._registers), np.uint64)
         places = (array.ctypes.data for array in (self._steps, registers, self._variables))
@@ -85,6 +92,7 @@ class Kernel:
                 allocations.ctypes,
                 ctypes.c_uint64(len(allocations)),
                 backwards,
+                counter and counter.as_struct(),
                 fault.ctypes,
             )
         problem, line, address, size, writes, *position = fault.tolist()
@@ -96,6 +104,7 @@ class Kernel:
                 f"{access if size else ''}in block {position[:3]}, thread {position[3:]}, "
                 f"at PTX line {line} ({instruction}) of {self.name}",
             )
+        return counter and counter.counts()
 
 
 load = cache(Kernel)

@@ -56,16 +56,21 @@ static u8 *in_variable(u64 address, u32 size, enum space space, int writes) {
     return variable->bytes + thread->rank * variable->thread_stride + (address - variable->start);
 }
 
-static u8 *in_allocation(u64 address, u32 size, struct allocation *guess) {
-    if (!holds(guess->start, guess->size, address, size) && allocation_count) {
-        u64 low = 0, high = allocation_count;
-        while (high - low > 1) {
-            u64 middle = (low + high) / 2;
-            if (allocations[middle].start <= address) low = middle;
-            else high = middle;
-        }
-        *guess = allocations[low];
+static u64 allocation_before(u64 address) {
+    u64 low = 0, high = allocation_count;
+    while (high - low > 1) {
+        u64 middle = (low + high) / 2;
+        if (allocations[middle].start <= address) low = middle;
+        else high = middle;
     }
+    return low;
+}
+
+#include "counting.c"
+
+static u8 *in_allocation(u64 address, u32 size, struct allocation *guess) {
+    if (!holds(guess->start, guess->size, address, size) && allocation_count)
+        *guess = allocations[allocation_before(address)];
     return holds(guess->start, guess->size, address, size) ? (u8 *)address : 0;
 }
 
@@ -73,8 +78,10 @@ u8 *locate(u64 address, u32 size, enum space space, int writes, u32 line) {
     u8 *found = 0;
     if (address / VARIABLE_SPACING - 1 < running->variable_count)
         found = in_variable(address, size, space, writes);
-    else if (space == GENERIC || space == GLOBAL)
+    else if (space == GENERIC || space == GLOBAL) {
         found = in_allocation(address, size, recent + line % 256);
+        if (counts && found) count_access(address, size, writes, line);
+    }
     if (found && (address & (size - 1)) == 0) return found;
     *fault = (struct fault){.address = address, .size = size, .writes = writes};
     fail(found ? MISALIGNED : OUT_OF_BOUNDS, line);
@@ -186,8 +193,9 @@ static void unravel(u64 rank, const u32 *size, u32 *index) {
 
 void run_grid(const struct kernel *kernel, const u32 *grid, const u32 *block, u32 dynamic_shared,
               void **arguments, const struct allocation *memory, u64 memory_count, int backwards,
-              struct fault *report) {
+              const struct counts *wanted_counts, struct fault *report) {
     running = kernel, allocations = memory, allocation_count = memory_count, fault = report;
+    counts = wanted_counts, access_count = 0;
     memset(recent, 0, sizeof recent);
     memcpy(grid_size, grid, sizeof grid_size);
     memcpy(block_size, block, sizeof block_size);
@@ -204,9 +212,12 @@ void run_grid(const struct kernel *kernel, const u32 *grid, const u32 *block, u3
         unravel(rank, block, threads[rank].index);
     }
     if (setjmp(abandon)) return;
-    u64 block_count = (u64)grid[0] * grid[1] * grid[2];
+    u64 block_count = counts ? counts->block_count : (u64)grid[0] * grid[1] * grid[2];
     for (u64 turn = 0; turn < block_count; turn++) {
-        unravel(backwards ? block_count - 1 - turn : turn, grid, block_index);
+        u64 number = backwards ? block_count - 1 - turn : turn;
+        unravel(counts ? counts->blocks[number] : number, grid, block_index);
+        if (counts) weight = counts->weights[number];
         run_block(backwards, has_locals);
+        if (counts) count_sectors(), count_issues();
     }
 }

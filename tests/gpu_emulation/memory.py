@@ -23,6 +23,7 @@ class Memory:
 
     def __init__(self) -> None:
         self._live: dict[int, tuple[Allocation, np.ndarray]] = {}
+        self.poisons = True
 
     @property
     def allocations(self) -> list[Allocation]:
@@ -33,7 +34,8 @@ class Memory:
         # An odd multiple, so that nothing comes to rely on more.
         skipped = (ALIGNMENT - padded.ctypes.data) % (2 * ALIGNMENT)
         contents = padded[skipped : skipped + size]
-        contents.fill(POISON)
+        if self.poisons:
+            contents.fill(POISON)
         allocation = Allocation(padded.ctypes.data + skipped, size, device, owner, stream)
         self._live[allocation.address] = allocation, contents
         return allocation

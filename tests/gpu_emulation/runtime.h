@@ -45,7 +45,7 @@ struct kernel {
 struct thread {
     u32 index[3], rank;
     enum { READY, AT_BLOCK_BARRIER, AT_WARP_BARRIER, FINISHED } state;
-    u32 line, members, peers, offered, published;
+    u32 line, members, peers, offered, published, visit;
     const u64 *resume;
 };
 
@@ -60,6 +60,10 @@ u64 shuffle(int mode, u32 lane_operand, u32 bounds);
 u32 ballot(void);
 s64 div_s64(s64, s64, u32 line), rem_s64(s64, s64, u32 line);
 u64 div_u64(u64, u64, u32 line), rem_u64(u64, u64, u32 line);
+
+// counting.c
+
+void enter(u32 stretch);
 
 // numbers.c. Out of line, so that the compiler cannot fuse them or move them past set_rounding.
 

@@ -14,14 +14,20 @@ from .ptx import Function, Instruction, UnsupportedPTX
 RETURN = Instruction(0, "ret", None, "ret", [], [])
 
 
-def translate(kernel: Function, addresses: dict[str, int]) -> tuple[np.ndarray, int]:
-    """The steps, and the number of registers that they use."""
+def translate(
+    kernel: Function, addresses: dict[str, int], counted: list[list[int]]
+) -> tuple[np.ndarray, int]:
+    """The steps, and the number of registers that they use. `counted` are stretches of lines."""
+    starts = {lines[0]: stretch for stretch, lines in enumerate(counted)}
     slots: dict[str, int] = {}
     labels, bodies, words = {}, {}, []
     for step in (*kernel.body, RETURN):
         if isinstance(step, str):
             labels[step] = len(words)
             continue
+        if step.line in starts:
+            bodies[len(words)] = "enter(words[0]); return take_step(words + 1);"
+            words += [0, starts.pop(step.line)]
         operands = Operands(kernel, addresses, slots)
         statement = _statement(step, operands)
         bodies[len(words)] = f"{statement} return take_step(words + {len(operands.words)});"
