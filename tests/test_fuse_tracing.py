@@ -156,7 +156,7 @@ listed = [guarded]
         ("x = act.relu(x, out=y)", "takes no out="),
         ("x = act.relu(x, where=y > 0)", "only its operands and parameters"),
         ("x = act.soft_relu(x, alpha=0)", "alpha must not be 0"),
-        ("x = act.gelu(x, approximate=y)", "unhashable"),
+        ("x = act.gelu(x, approximate=x)", "unhashable"),
         ("x = x.T", r"\.T cannot be fused"),
         ("x = x[0]", "indexed only by"),
         ("x = x[1:]", "indexed only by"),

@@ -186,8 +186,9 @@ def test_several_axes_in_a_formula(name, axis):
 def test_the_loss_in_a_formula(labels, reduction):
     settings = {"reduction": reduction, "label_smoothing": 0.2}
 
-    def formula(x, bias, labels):
-        return act.cross_entropy(x + bias, labels, axis=1, **settings)
+    def formula(x, bias, labels, smoothing=0.2):
+        options = {"axis": 1, "reduction": reduction, "label_smoothing": smoothing}
+        return act.cross_entropy(x + bias, labels, **options)
 
     arguments = normal((2, 4, 3), float), normal((4, 1), float, 1), labels
     argnums = (0, 1, 2) if labels.ndim == 3 else (0, 1)
@@ -209,3 +210,9 @@ def test_a_gradient_op_in_a_formula():
 
     for found, expected in zip(act.fuse(formula)(dy, x), formula(dy, x), strict=True):
         assert_close(found, expected, 1e-5)
+
+
+def test_a_mask_that_is_wider_than_x():
+    x, kept = torch.tensor([0.5, -1, 2], requires_grad=True), torch.tensor([[1, 1, 0], [1, 1, 1]])
+    results = act.softmax(x, where=kept), x.expand(2, 3).masked_fill(kept == 0, -inf).softmax(1)
+    assert_close(*(torch.autograd.grad(y.pow(2).sum(), x)[0] for y in results), 1e-6)

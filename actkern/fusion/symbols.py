@@ -90,7 +90,7 @@ class Symbol:
     __int__ = __index__ = __round__ = __floor__ = __ceil__ = __trunc__ = __float__
 
     def __hash__(self) -> NoReturn:
-        self.recorder.need(self, "a value is unhashable", self.is_integer)
+        self.recorder.need(self, "a value is unhashable")
 
     def __format__(self, *ignored: Any) -> NoReturn:
         self.recorder.need(self, "a value cannot become text", self.is_integer)
