@@ -60,8 +60,9 @@ def test_interrupts_in_compilations_spoil_neither_the_process_nor_the_cache(tmp_
     calls = """
 import scipy.sparse
 x = np.linspace(0.1, 1, 60).reshape(3, 20)
+fuse = act.fuse  # which imports, and Python 3.11 can turn an interrupt there into another error
 calls = [
-    *((lambda k=k: act.fuse(lambda x: act.tanh(x) + k)(x), np.tanh(x) + k) for k in range(12)),
+    *((lambda k=k: fuse(lambda x: act.tanh(x) + k)(x), np.tanh(x) + k) for k in range(12)),
     (lambda: act.softmax(x), np.exp(x) / np.exp(x).sum(1, keepdims=True)),
     (lambda: act.sqrt(scipy.sparse.csr_array(x)).toarray(), np.sqrt(x)),
     (lambda: act.exp.ufunc(x), np.exp(x)),

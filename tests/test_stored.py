@@ -69,11 +69,12 @@ def test_the_functions_of_the_second_release():
         assert function is attrgetter(name)(act)
 
 
-@pytest.mark.parametrize("name", pickle.loads(SECOND)[1])
-def test_a_formula_of_the_second_release_gives_what_it_gave(name):
-    formula, arguments, expected = pickle.loads(SECOND)[1][name]
-    assert_alike(formula(*arguments), expected)
-    assert_alike(pickle.loads(pickle.dumps(formula))(*arguments), expected)
+def test_each_formula_of_the_second_release_gives_what_it_gave():
+    formulas = pickle.loads(SECOND)[1]
+    assert len(formulas) > 10
+    for formula, arguments, expected in formulas.values():
+        assert_alike(formula(*arguments), expected)
+        assert_alike(pickle.loads(pickle.dumps(formula))(*arguments), expected)
 
 
 def test_a_fresh_process_opens_a_formula_before_it_has_made_one():
