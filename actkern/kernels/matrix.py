@@ -51,7 +51,7 @@ def triangle(row: Row, lower: bool, is_transposed: bool) -> None:
             diagonal = row.read("j") - row.read("i")
             edge = k.astype(diagonal.dtype)
             is_kept = diagonal <= edge if lower else diagonal >= edge
-            row.write_bits("result", where(is_kept, row.read_bits("x"), zero))
+            row.write_bits("result", where(is_kept, row.read_bits_where("x", is_kept), zero))
 
         row.each(element)
         return

@@ -148,6 +148,11 @@ class Row(ABC):
         operand = self.inputs[key]
         return recoded(self._load(operand), operand.stored, operand.dtype)
 
+    def read_bits_where(self, key: Key, is_needed: Mask) -> Lanes:
+        """As `read_bits`, but the elements that are not needed may be anything, and go unread."""
+        operand = self.inputs[key]
+        return recoded(self._load_where(operand, is_needed), operand.stored, operand.dtype)
+
     def prefetch(self, key: Key, shift: Lanes) -> None:
         """A hint that this step will later be read with that `shift`."""
         return
@@ -230,6 +235,9 @@ class Row(ABC):
 
     @abstractmethod
     def _load(self, operand: Any) -> Lanes: ...
+
+    def _load_where(self, operand: Any, is_needed: Mask) -> Lanes:
+        return self._load(operand)
 
     def _load_shifted(self, operand: Any, shift: Lanes) -> Lanes:
         raise NotImplementedError
