@@ -235,10 +235,12 @@ def haversine(dtype: torch.dtype) -> Case:
     return case
 
 
+def standardised(x):
+    return (x - x.mean(axis=0)) / x.std(axis=0)
+
+
 def standardise(make: Tensors) -> Work:
-    ours = act.fuse(lambda x: (x - x.mean(axis=0)) / x.std(axis=0))
-    x = make.normal(*make.shape(2**20, 100))
-    return Work(ours, lambda x: (x - x.mean(0)) / x.std(0, correction=0), [x], 3)
+    return Work(act.fuse(standardised), standardised, [make.normal(*make.shape(2**20, 100))], 3)
 
 
 def squared_error(x, y):

@@ -17,12 +17,11 @@ as read once at most, and in whole sectors.
 
 import argparse
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from unittest.mock import patch
 
-import pytest
 import torch
 from torch import Tensor, bfloat16, float16, float32
 
@@ -30,30 +29,15 @@ import actkern as act
 from actkern.calls import plans
 from actkern.targets.cuda import compiler
 from benchmarks import gpu_cases, sass
-from benchmarks.gpu_cases import TYPE_NAMES, Case, Tensors, Work, plain, rows_of, trained
+from benchmarks.emulated_h100 import EmulatedTensors, emulated_h100
+from benchmarks.gpu_cases import TYPE_NAMES, Case, Work, plain, rows_of, trained
 from benchmarks.regression.timing import print_header, print_row
 from tests import gpu_emulation
 from tests.gpu_emulation import GPU, SECTOR, Counts, Record, Traffic
-from tests.gpu_emulation.stand_ins import install_torch
 
-MULTIPROCESSORS = 132
 COUNTED, SAMPLED = 2**25, 2**20  # elements
 CACHED_SHARE = 1 / 16
 LENGTHS = (10, 197, 1000, 1001, 4096, 8192, 16384, 32768, 50257, 131072, 262144)
-
-
-@dataclass
-class EmulatedTensors(Tensors):
-    has_values: bool = True
-
-    def normal(self, *shape: int, dtype: torch.dtype = float32) -> Tensor:
-        strides = torch.empty(shape, device="meta").stride()
-        tensor = torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
-        if self.has_values:  # repeated, since drawing them all would take longer than the count
-            period = torch.randn(min(tensor.numel(), 65521)).to(dtype)
-            for part in tensor.view(-1).split(len(period)):
-                part.copy_(period[: len(part)])
-        return tensor
 
 
 @dataclass(frozen=True)
@@ -70,19 +54,6 @@ class Cost:
     @property
     def spilled_bytes(self) -> int:
         return sum(kernel.spilled_bytes for kernel in self.resources)
-
-
-@contextmanager
-def emulated_h100() -> Iterator[GPU]:
-    """Meanwhile, tensors can be on the emulator, which has as many multiprocessors as an H100."""
-    gpu = gpu_emulation.install()
-    with pytest.MonkeyPatch.context() as patches:
-        patches.setattr(gpu, "multiprocessors", MULTIPROCESSORS)
-        install_torch(gpu, patches)
-        try:
-            yield gpu
-        finally:
-            plans.PLANS.clear()
 
 
 def _record(gpu: GPU, work: Work, share: float) -> Record:

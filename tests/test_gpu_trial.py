@@ -26,7 +26,7 @@ def test_it_goes_on_after_a_failure_and_a_hang(tmp_path):
     ]
     assert not gpu_trial.trial(steps, tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
-    assert [each["outcome"] for each in results.values()] == ["failed", "out of time", "passed"]
+    assert [step["outcome"] for step in results.values()] == ["failed", "out of time", "passed"]
     assert results["passes"]["last_lines"] == ["42"]
 
 
@@ -38,8 +38,10 @@ def test_the_tests_are_collected_without_the_other_packages():
 
 @pytest.mark.emulated
 def test_the_benchmark_runs_without_them(tmp_path):
-    arguments = ["", "tanh", "softmax", "--json", str(tmp_path / "figures.json")]
+    arguments = ["", "tanh bf16", "small tanh", "--json", str(tmp_path / "figures.json")]
     code = f"import torch; from benchmarks import gpu; sys.argv = {arguments}; gpu.main()"
     run_python(WITHOUT_THEM + code)
     figures = json.loads((tmp_path / "figures.json").read_text())
-    assert figures["device"] == "emulator" and figures["bfloat16"].keys() == {"tanh", "softmax"}
+    assert figures["device"] == "emulator" and figures["commit"]
+    assert figures["cases"].keys() == {"tanh bf16", "small tanh"}
+    assert figures["summary"]["slowest case"] == "tanh bf16"

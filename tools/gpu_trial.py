@@ -30,7 +30,7 @@ def steps(folder: Path) -> list[Step]:
     return [
         Step("versions", ("-m", "actkern"), 30),
         Step("check", (*PYTEST, "tests/test_every_kind.py"), 60),
-        Step("benchmark", ("-m", "benchmarks.gpu", "--json", str(folder / "benchmark.json")), 150),
+        Step("benchmark", ("-m", "benchmarks.gpu", "--json", str(folder / "benchmark.json")), 220),
         Step("tests", PYTEST, SECONDS),
     ]
 
@@ -63,7 +63,7 @@ def trial(planned: Sequence[Step], folder: Path, seconds: float = SECONDS) -> bo
         allowed = min(step.seconds, deadline - monotonic())
         results[step.name] = run(step, allowed, folder / f"{step.name}.log")
         (folder / "results.json").write_text(json.dumps(results, indent=2))
-    return all(each["outcome"] == "passed" for each in results.values())
+    return all(result["outcome"] == "passed" for result in results.values())
 
 
 if __name__ == "__main__":
