@@ -25,7 +25,7 @@ class EmulatedTensors(Tensors):
         strides = torch.empty(shape, device="meta").stride()
         tensor = torch._C._dynamo.guards._empty_strided_cuda(shape, strides, dtype)
         if self.has_values:  # repeated, since drawing them all would take longer than the count
-            period = torch.randn(min(tensor.numel(), 65521)).to(dtype)
+            period = torch.randn(min(tensor.numel(), 32749)).to(dtype)
             for part in tensor.view(-1).split(len(period)):
                 part.copy_(period[: len(part)])
         return tensor

@@ -49,7 +49,12 @@ class Cost:
     bytes: float
     reads: float
     sectors: float
-    instructions: float
+    elements: int
+    issues: list[tuple[str, dict[int, float]]]  # each launch's PTX, and how often its lines ran
+
+    @property
+    def instructions(self) -> float:
+        return sum(sass.instructions(*launch) for launch in self.issues) / self.elements
 
     @property
     def spilled_bytes(self) -> int:
@@ -87,7 +92,6 @@ def cost_of(gpu: GPU, case: Case, sampled: int = SAMPLED) -> Cost:
     asked, touched = map(sum, zip(*(_asked_for(row, main) for row in traffic), strict=True))
     reads = [_reads_of(main, counts) for counts in counted.counts]
     launches = zip(counted.launches, counted.counts, strict=True)
-    instructions = sum(sass.instructions(launch.ptx, counts.issues) for launch, counts in launches)
 
     # If the full size is launched otherwise, the threads are those of the smaller one.
     is_alike = len(planned.launches) == len(counted.launches)
@@ -101,7 +105,8 @@ def cost_of(gpu: GPU, case: Case, sampled: int = SAMPLED) -> Cost:
         bytes=asked / (work.moved * main.nbytes) if work.moved else 0,
         reads=sum(reads),
         sectors=touched / asked,
-        instructions=instructions / work.elements,
+        elements=work.elements,
+        issues=[(launch.ptx, counts.issues) for launch, counts in launches],
     )
 
 

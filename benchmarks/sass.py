@@ -52,6 +52,7 @@ def stretches(ptx: str) -> list[list[Instruction]]:
         path = Path(folder, "kernel.cubin")
         path.write_bytes(_assemble(as_written, lineinfo=True)[0])
         command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", "--print-line-info-ptx"]
+        command.append("--no-dataflow")
         sections = subprocess.check_output([*command, path], text=True).split("\n.text.")
     kernel = next(code for code in sections[1:] if "actkern_kernel" in code.partition(":")[0])
     found: list[list[Instruction]] = [[]]

@@ -42,15 +42,23 @@ static void count_access(u64 address, u32 size, int writes, u32 line) {
     traffic_at(address, writes)->bytes += weight * size;
 }
 
-static int compare_accesses(const void *a, const void *b) {
-    return memcmp(a, b, sizeof(struct access));
+static u64 hash_of(const struct access *access) {
+    const u64 odd = 0x9e3779b97f4a7c15;
+    u64 mixed = ((access->sector * odd + access->line) * odd + access->visit) * odd + access->warp;
+    return mixed * odd >> 32;
 }
 
+// A hash table tells which of the block's accesses repeat an earlier one.
 static void count_sectors(void) {
-    qsort(accesses, access_count, sizeof *accesses, compare_accesses);
-    for (u64 i = 0; i < access_count; i++)
-        if (i == 0 || compare_accesses(accesses + i - 1, accesses + i))
-            traffic_at(accesses[i].sector * SECTOR, accesses[i].writes)->sectors += weight;
+    u64 size = 2 * access_count + 1;
+    const struct access **table = calloc(size, sizeof *table);
+    for (const struct access *access = accesses; access < accesses + access_count; access++) {
+        u64 slot = hash_of(access) % size;
+        while (table[slot] && memcmp(table[slot], access, sizeof *access)) slot = (slot + 1) % size;
+        if (!table[slot]) traffic_at(access->sector * SECTOR, access->writes)->sectors += weight;
+        table[slot] = access;
+    }
+    free(table);
     access_count = 0;
 }
 
