@@ -9,6 +9,7 @@ from textwrap import dedent
 import numpy as np
 
 import actkern
+from actkern.targets.choice import default_target
 from tests.optional import skip_unless_importable
 
 ROOT = Path(actkern.__file__).parents[1]
@@ -28,6 +29,16 @@ def assert_same_bits(got, expected):
     assert not differs.any(), (
         f"at {np.argwhere(differs)[:3].tolist()}: {got[differs][:3]}, not {expected[differs][:3]}"
     )
+
+
+def assert_same_sums(got, expected):
+    """The same bits on the CPU. On a GPU the order of a sum follows the strides and alignment."""
+    if default_target.get() != "cuda":
+        assert_same_bits(got, expected)
+        return
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    steps = 8 * np.finfo(expected.dtype).eps
+    np.testing.assert_allclose(got, expected, steps, steps * scale, strict=True)
 
 
 def start_python(code, root=ROOT, first="", **variables):

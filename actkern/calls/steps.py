@@ -129,8 +129,8 @@ class Steps:
             return self._through_temporaries(job)
         self._start(walk)
         count = len(job.outputs)
-        results = walk.results[:count]
-        for number, output in enumerate(job.sums):
+        results = walk.results[:] if walk.finishes_sums else walk.results[:count]
+        for number, output in enumerate(() if walk.finishes_sums else job.sums):
             partial_sums, errors = walk.results[count + 2 * number :][:2]
             results += self.launch(_adding(output, partial_sums, errors, walk))
         if job.gives_scalars:
@@ -294,7 +294,7 @@ class Steps:
 
 
 def _plan_kernel(job: Job, values: Values) -> Plan:
-    """Plans a job's kernel alone. It gives the outputs and the partial sums."""
+    """Plans a job's kernel alone. It gives the outputs and the sums."""
     steps = Steps(values)
     walk = steps._walk(job)
     steps._start(walk)

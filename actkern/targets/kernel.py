@@ -21,11 +21,12 @@ class Kernel(NamedTuple):
     """Its `repr` names its machine code."""
 
     program: Program
-    operands: tuple[Operand, ...]  # the inputs, the outputs, and two for each sum
+    operands: tuple[Operand, ...]  # the inputs, the outputs, and those of each sum
     outputs: int
     sums: int = 0
     masked: bool = False
     names: Names = Names()
+    arrays_per_sum: int = 2  # the second has its rounding errors
 
     @classmethod
     def of(cls, walk: Walk) -> "Kernel":
@@ -42,15 +43,17 @@ class Kernel(NamedTuple):
             for place in walk.places
         )
         is_masked = job.mask is not None
-        return cls(job.program, operands, len(job.outputs), len(job.sums), is_masked, job.names)
+        counts, arrays_per_sum = (len(job.outputs), len(job.sums)), 1 if walk.finishes_sums else 2
+        return cls(job.program, operands, *counts, is_masked, job.names, arrays_per_sum)
 
     def sorted(self, items: list) -> tuple[Operands, Operands, Operands]:
         """One item for each operand, as the inputs, the outputs and the sums of a `Row`."""
-        sums = len(items) - 2 * self.sums
+        size = self.arrays_per_sum
+        sums = len(items) - size * self.sums
         outputs = sums - self.outputs
-        pairs = [*zip(items[sums::2], items[sums + 1 :: 2], strict=True)]
+        groups = [tuple(items[first : first + size]) for first in range(sums, len(items), size)]
         return (
             Operands(items[:outputs], self.names.inputs),
             Operands(items[outputs:sums], self.names.outputs),
-            Operands(pairs, self.names.sums),
+            Operands(groups, self.names.sums),
         )

@@ -74,12 +74,15 @@ static u8 *in_allocation(u64 address, u32 size, struct allocation *guess) {
     return holds(guess->start, guess->size, address, size) ? (u8 *)address : 0;
 }
 
+// An aligned vector that begins in an allocation cannot reach another page, so it may be read.
+static int is_covering(u32 size, int writes) { return size >= 4 && !writes; }
+
 u8 *locate(u64 address, u32 size, enum space space, int writes, u32 line) {
     u8 *found = 0;
     if (address / VARIABLE_SPACING - 1 < running->variable_count)
         found = in_variable(address, size, space, writes);
     else if (space == GENERIC || space == GLOBAL) {
-        found = in_allocation(address, size, recent + line % 256);
+        found = in_allocation(address, is_covering(size, writes) ? 1 : size, recent + line % 256);
         if (counts && found) count_access(address, size, writes, line);
     }
     if (found && (address & (size - 1)) == 0) return found;

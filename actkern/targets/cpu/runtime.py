@@ -48,7 +48,7 @@ def picoseconds(kernel: Kernel, layout: Layout, code: compiler.Loaded) -> int:
 
 
 def walk(job: Job, values: Values) -> Walk:
-    return Walk(job, values, most_pieces=32, cuts_rows=True)
+    return Walk(job, values, most_pieces=32)
 
 
 def plan(listing: Listing, samples: Sequence[Any] = (), shown: Listing | None = None) -> Plan:

@@ -20,7 +20,8 @@ Capability = tuple[int, int]
 class Code(Protocol):
     """Its `repr` names its machine code."""
 
-    block: int
+    @property
+    def block(self) -> int: ...
 
     def emit(self, thread: Thread) -> tuple[int, int] | None: ...
 

@@ -27,7 +27,7 @@ from ..steps import (
 from ..walk import Walk
 from . import elementwise, rows
 from .device import BYTE, NO_POOL, Device, clear, refuse_capture
-from .grid import Geometry
+from .grid import Geometry, Grid
 from .runtime import check, driver
 from .thread import VECTOR_BYTES
 
@@ -44,7 +44,7 @@ class Bound(NamedTuple):
 
 
 def walk(job: Job, values: Values) -> Walk:
-    return Walk(job, values, most_pieces=1024, cuts_rows=False)
+    return Walk(job, values, most_pieces=None)
 
 
 def exact_layouts(values: Sequence[Any]) -> tuple[Any, ...]:
@@ -112,27 +112,30 @@ class _Binder:
         return array, self.add(Derive(self.device.address_reader(), (array,)))
 
     def launch(self, walk: Walk) -> None:
-        target = elementwise if walk.job.row is None else rows
-        grid = target.grid_for(Geometry(walk, self.samples))
-        if len(grid.words) + 2 > MOST_WORDS:
+        geometry = Geometry(walk, self.samples)
+        is_elementwise = walk.job.row is None
+        grids = [elementwise.grid_for(geometry)] if is_elementwise else rows.grids_for(geometry)
+        grids = [grid for grid in grids if grid.blocks]
+        shared = []
+        if grids and grids[0].scratch is not None:
+            _, scratch = self.allocate(Layout((grids[0].scratch,), (1,), BYTE))
+            shared.append((0, scratch, INDEX))
+        for grid in grids:
+            self.start(grid, shared)
+
+    def start(self, grid: Grid, shared: list[tuple[int, int, np.dtype]]) -> None:
+        """Adds one launch. The `shared` fields are those of all the job's launches."""
+        if len(grid.words) > MOST_WORDS:
             raise ValueError("a GPU kernel cannot take so many arrays of so many dimensions")
-        if not grid.blocks:
-            return
-        fields = [(word, self.addresses[slot], INDEX) for word, slot in grid.addresses]
+        fields = shared + [(word, self.addresses[slot], INDEX) for word, slot in grid.addresses]
         for word, slot, dtype in grid.numbers:
             fields += self.number(word, slot, dtype)
-        endings: list[tuple[int, ...]] = [()]
-        if grid.scratch is not None:
-            _, scratch = self.allocate(Layout((grid.scratch,), (1,), BYTE))
-            fields.append((len(grid.words), scratch, INDEX))
-            endings = [(0, phase) for phase in (*range(grid.kernel.phases - 1), -1)]
-        sizes = grid.blocks, 1, 1, grid.kernel.block, 1, 1
+        sizes = grid.blocks, 1, 1, grid.threads or grid.kernel.block, 1, 1
         start = partial(driver().cuLaunchKernel, grid.kernel.handle(), *sizes, 0)
         no_extra = self.add(Constant(0))
-        for ending in endings:
-            arguments = self.add(Pack((*grid.words, *ending), tuple(fields)))
-            outcome = self.add(Derive(start, (self.stream, arguments, no_extra)))
-            self.calls.append(Call(check, (outcome,)))
+        arguments = self.add(Pack(tuple(grid.words), tuple(fields)))
+        outcome = self.add(Derive(start, (self.stream, arguments, no_extra)))
+        self.calls.append(Call(check, (outcome,)))
 
     def number(self, word: int, slot: int, dtype: np.dtype) -> list[tuple[int, int, np.dtype]]:
         """Gives the fields of a number that the kernel takes in this type, from that word on."""

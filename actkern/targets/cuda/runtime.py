@@ -22,6 +22,12 @@ def driver() -> Any:
     return numba_cuda().cudadrv.driver.binding
 
 
+def multiprocessors() -> int:
+    """Gives the number of the current GPU's SMs."""
+    attribute = driver().CUdevice_attribute.CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT
+    return int(check(driver().cuDeviceGetAttribute(attribute, check(driver().cuCtxGetDevice()))))
+
+
 def check(outcome: tuple[Any, ...]) -> Any:
     """Gives the result of a call to the `driver`, or raises its error."""
     if outcome[0]:

@@ -16,7 +16,7 @@ from ..walk import Step
 I32 = ir.IntType(32)
 GLOBAL, SHARED = 1, 3  # address spaces
 BLOCK, WARP = 256, 32  # threads
-VECTOR_BYTES = 16
+VECTOR_BYTES, SECTOR_BYTES = 16, 32
 Combine = Callable[[Lanes, Lanes], Lanes]
 
 
@@ -52,13 +52,14 @@ class Thread:
     def _intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         return call_named(self.builder, f"llvm.nvvm.{name}", result, *arguments)
 
-    def from_partner(self, x: Lanes, distance: int, members: Lanes) -> Lanes:
+    def from_partner(self, x: Lanes, distance: Lanes, members: Lanes) -> Lanes:
         """Give the `x` of the thread whose rank differs from this one's in the bit `distance`."""
-        signature = ir.FunctionType(I32, [I32] * 2)
-        text = f"shfl.sync.bfly.b32 $0, $1, {distance}, 31, $2;"
+        signature = ir.FunctionType(I32, [I32] * 3)
+        text = "shfl.sync.bfly.b32 $0, $1, $2, 31, $3;"
 
         def swapped(word: ir.Value) -> ir.Value:
-            call = self.builder.asm(signature, text, "=r,r,r", [word, members.value], True)
+            operands = [word, distance.value, members.value]
+            call = self.builder.asm(signature, text, "=r,r,r,r", operands, True)
             call.attributes.add("convergent")
             return call
 
@@ -90,9 +91,16 @@ def regrouped(x: Lanes, dtype: np.dtype) -> Lanes:
     return Lanes(builder, tuple(builder.bitcast(p, llvm_type(dtype)) for p in parts), dtype, 1)
 
 
-def load(address: Lanes, dtype: np.dtype, count: int = 1) -> Lanes:
-    """Loads adjacent elements, which are aligned to their whole size or to `VECTOR_BYTES`."""
-    word, places = _accesses(address, dtype, count)
+def load(
+    address: Lanes, dtype: np.dtype, count: int = 1, is_streamed: bool = False, space: int = GLOBAL
+) -> Lanes:
+    """Loads adjacent elements, which are aligned to their whole size or to `VECTOR_BYTES`.
+
+    A whole vector that `is_streamed` is the first to leave the caches.
+    """
+    if is_streamed and dtype.itemsize * count == VECTOR_BYTES:
+        return regrouped(_streamed_load(address), dtype)
+    word, places = _accesses(address, dtype, count, space)
     builder, words = address.builder, []
     for place, size in places:
         value = builder.load(place, align=size)
@@ -102,8 +110,11 @@ def load(address: Lanes, dtype: np.dtype, count: int = 1) -> Lanes:
     return regrouped(Lanes(builder, tuple(words), word, 1), dtype)
 
 
-def store(address: Lanes, elements: Lanes) -> None:
-    word, places = _accesses(address, elements.dtype, len(elements.parts))
+def store(address: Lanes, elements: Lanes, is_streamed: bool = False, space: int = GLOBAL) -> None:
+    if is_streamed and elements.dtype.itemsize * len(elements.parts) == VECTOR_BYTES:
+        _streamed_store(address, regrouped(elements, np.dtype("u4")))
+        return
+    word, places = _accesses(address, elements.dtype, len(elements.parts), space)
     builder, words = address.builder, iter(regrouped(elements, word).parts)
     for place, size in places:
         value = place.type.pointee(None)
@@ -113,13 +124,30 @@ def store(address: Lanes, elements: Lanes) -> None:
         builder.store(value, place, align=size)
 
 
-def _accesses(address: Lanes, dtype: np.dtype, count: int) -> tuple[np.dtype, list]:
+def _streamed_load(address: Lanes) -> Lanes:
+    builder, signature = address.builder, ir.FunctionType(ir.LiteralStructType([I32] * 4), [WORD])
+    text = "ld.global.cs.v4.u32 {$0, $1, $2, $3}, [$4];"
+    call = builder.asm(signature, text, "=r,=r,=r,=r,l", [address.value], False)
+    for promise in ("readonly", "nounwind"):  # so that LLVM drops one that is not needed
+        call.attributes.add(promise)
+    return Lanes(
+        builder, tuple(builder.extract_value(call, i) for i in range(4)), np.dtype("u4"), 1
+    )
+
+
+def _streamed_store(address: Lanes, words: Lanes) -> None:
+    signature = ir.FunctionType(ir.VoidType(), [WORD, *[I32] * 4])
+    text = "st.global.cs.v4.u32 [$0], {$1, $2, $3, $4};"
+    address.builder.asm(signature, text, "l,r,r,r,r,~{memory}", [address.value, *words.parts], True)
+
+
+def _accesses(address: Lanes, dtype: np.dtype, count: int, space: int) -> tuple[np.dtype, list]:
     # As words: NVVM would split a vector of eight 16-bit elements into several accesses.
     total = dtype.itemsize * count
     size = min(total, VECTOR_BYTES)
     word = np.dtype(f"u{min(total, 8 if dtype.itemsize >= 8 else 4)}")
     kind = llvm_type(word, size // word.itemsize)
-    return word, [(pointer(address + at, kind, GLOBAL), size) for at in range(0, total, size)]
+    return word, [(pointer(address + at, kind, space), size) for at in range(0, total, size)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +163,8 @@ class Array:
     is_number: bool
     address: Lanes
     strides: list[Lanes]  # along the row, and then along the other loops
+    space: int = GLOBAL
+    is_out_of_phase: bool = False  # its vectors do not begin where those of the others do
 
     @classmethod
     def read(cls, thread: Thread, operand: Operand, is_number: bool, loops: int) -> "Array":
@@ -156,10 +186,14 @@ class Array:
     def shifted(self, shift: Lanes) -> "Array":
         return replace(self, address=self.address + shift)
 
+    def ahead(self, count: Lanes | int) -> "Array":
+        """Moves so many elements along the row."""
+        return replace(self, address=self.at(count))
+
     def at(self, index: Lanes | int) -> Lanes:
         return self.address + self.strides[0] * index
 
-    def load(self, index: Lanes | int, count: int = 1) -> Lanes:
+    def load(self, index: Lanes | int, count: int = 1, is_streamed: bool = False) -> Lanes:
         """With a `count`, an array of adjacent elements must be aligned for it."""
         if self.is_number:
             return regrouped(self.address, carrier(self.stored)).split()[0]
@@ -167,14 +201,15 @@ class Array:
             return joined([self.load(index + i) for i in range(count)])
         if self.is_virtual:
             return self.at(index).astype(self.stored)
-        return load(self.at(index), carrier(self.stored), 1 if self.along is Step.NONE else count)
+        count = 1 if self.along is Step.NONE else count
+        return load(self.at(index), carrier(self.stored), count, is_streamed, self.space)
 
     def gather(self, shift: Lanes) -> Lanes:
         return joined([replace(self, address=at).load(0) for at in (self.address + shift).split()])
 
-    def store(self, index: Lanes | int, bits: Lanes) -> None:
+    def store(self, index: Lanes | int, bits: Lanes, is_streamed: bool = False) -> None:
         if self.along is Step.ADJACENT:
-            store(self.at(index), bits)
+            store(self.at(index), bits, is_streamed, self.space)
             return
         for i, element in enumerate(bits.split()):
-            store(self.at(index + i), element)
+            store(self.at(index + i), element, space=self.space)
