@@ -200,6 +200,39 @@ FITS = [
 ]
 
 
+def gelu_tanh(x: mp.mpf) -> mp.mpf:
+    return x / (1 + mp.exp(-mp.sqrt(8 / mp.pi) * (x + mp.mpf("0.044715") * x**3)))
+
+
+# The curves whose slopes cross zero, each a little to the left of 0.
+DIPPING: dict[str, Curve] = {
+    "GELU_ERF": lambda x: x * mp.ncdf(x),
+    "GELU_TANH": gelu_tanh,
+    "MISH": lambda x: x * mp.tanh(mp.log1p(mp.exp(x))),
+    "SWISH": lambda x: x / (1 + mp.exp(-x)),
+}
+ROOT_RADIUS = 1 / 16
+
+
+def about_root(name: str, curve: Curve) -> list[str]:
+    """Gives the lines that hold the root of a curve's slope, and the slope's fit round it."""
+    root = mp.findroot(lambda x: mp.diff(curve, x), -1)
+
+    def ratio(d: mp.mpf) -> mp.mpf:
+        return mp.diff(curve, root + d) / d
+
+    fit = Fit(name, "", ratio, lambda d: 1 / ratio(d), both(-ROOT_RADIUS, ROOT_RADIUS), {32: 4})
+    coefficients, error = solve(fit, 32)
+    values = (f"    {value!r}," for value in (float(root), *coefficients))
+    return [f"{name}_ROOT = (  # relative error {error * 2**24:.2g} * 2^-24", *values, ")"]
+
+
+def root_lines() -> list[str]:
+    meaning = "# A slope at root + d is d P(d) for |d| <= ROOT_RADIUS; the root, then P in float32"
+    fits = (line for name, curve in DIPPING.items() for line in about_root(name, curve))
+    return ["", meaning, f"ROOT_RADIUS = {ROOT_RADIUS}", *fits]
+
+
 def main() -> None:
     lines = ['"""Written by tools/fit_coefficients.py. Keyed by bits; constant terms first."""']
     for fit in FITS:
@@ -212,6 +245,7 @@ def main() -> None:
             print(fit.name, lines[-1])
             lines += [*(f"        {value!r}," for value in coefficients), "    ),"]
         lines.append("}")
+    lines += root_lines()
     lines += ["", "# 2/pi = c0 + c1 2^-p + c2 2^-2p + ..., for p digits", "TWO_OVER_PI = {"]
     for bits, digits, count in ((32, 24, 8), (64, 53, 22)):
         with mp.workprec(digits * (count + 2)):

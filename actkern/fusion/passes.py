@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..kernels.universal import UFUNCS
-from ..lanes import Lanes, Mask
+from ..lanes import Lanes, Mask, rough
 from ..lanes.row import SUM, Reduction, Row, Value
 from ..lanes.storage import BYTE, cast
 from .graph import CHEAP, DIVISION, Kind, ordered
@@ -26,6 +26,8 @@ REDUCTIONS = {
     "max": Reduction(partial(_extreme, "maximum"), -inf),
     "min": Reduction(partial(_extreme, "minimum"), inf),
 }
+# These pass an operand's relative error on, and no more than that.
+PROPORTIONAL = {"multiply", "divide", "negative", "positive", "where"}
 MOST_KEPT = 3
 MOST_WORK = 10**6  # a shared operand is counted for each use, which could grow without bound
 
@@ -78,6 +80,7 @@ class Passes:
         for step in steps:
             below = max((self.depths[i] for i in step.operands), default=0)
             self.depths.append(below + 1 if step.kind is Kind.REDUCE else below)
+        self.exacting = self._exacting()
 
     def emit(self) -> None:
         numbers = range(len(self.steps))
@@ -99,7 +102,7 @@ class Passes:
         for i in numbers:
             if i not in self.known:
                 step = self.steps[i]
-                self.known[i] = self._compute(step, [self.known[j] for j in step.operands])
+                self.known[i] = self._compute(i, [self.known[j] for j in step.operands])
 
     def _values(self, wanted: Sequence[int]) -> list[Any]:
         def missing(i: int) -> Sequence[int]:
@@ -114,12 +117,14 @@ class Passes:
         return [self.current[i] for i in wanted]
 
     def _afresh(self, i: int) -> Any:
-        return self._compute(self.steps[i], self._values(self.steps[i].operands))
+        return self._compute(i, self._values(self.steps[i].operands))
 
-    def _compute(self, step: Instruction, operands: Sequence[Any]) -> Any:
+    def _compute(self, i: int, operands: Sequence[Any]) -> Any:
+        step = self.steps[i]
         held = dtypes.compute_type(step.dtype)
         if step.kind is Kind.APPLY:
-            return step.detail.emit(*operands)
+            with rough.allowing(i not in self.exacting):
+                return step.detail.emit(*operands)
         if step.kind is Kind.ARGUMENT:
             x = self.row.read(step.detail)
         elif step.kind is Kind.NUMBER:
@@ -184,6 +189,24 @@ class Passes:
     def _put(self, target: Target, y: Any) -> None:
         put = self.row.add if target.is_sum else self.row.write
         put(target.number, y.astype(BYTE) if isinstance(y, Mask) else y)
+
+    def _exacting(self) -> set[int]:
+        """Finds the steps that need all of float32's precision.
+
+        The others reach nothing but 16-bit results, and by no way that could magnify an error,
+        as a sum or a decision can.
+        """
+        exacting = {
+            target.step
+            for target in self.targets
+            if target.is_sum or not dtypes.is_16_bit_float(self.row.outputs[target.number].dtype)
+        }
+        for i, step in reversed([*enumerate(self.steps)]):
+            is_proportional = step.kind is Kind.APPLY and step.detail.name in PROPORTIONAL
+            is_float_cast = step.kind is Kind.CAST and dtypes.is_float(step.dtype)
+            if i in exacting or not (is_proportional or is_float_cast):
+                exacting.update(step.operands)
+        return exacting
 
     def _worth_keeping(self) -> list[int]:
         """Lists the costliest elements that one pass computes and a later one needs again."""

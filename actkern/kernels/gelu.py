@@ -4,6 +4,8 @@ from fractions import Fraction
 
 from ..lanes import Lanes, fma, maximum, primitive, small_product, where
 from .declaring import activation
+from .math.coefficients import GELU_TANH_ROOT
+from .math.crossing import mended_at_root
 from .math.exact import SQRT_2PI, exact_product
 from .math.exponential import exp_factors, logistic
 from .math.normal import times_normal_cdf, times_normal_cdf_slope
@@ -54,7 +56,8 @@ def _times_gate(x: Lanes) -> Lanes:
 def _times_gate_slope(x: Lanes) -> Lanes:
     x = maximum(x, GATE_CLOSED[x.precision])
     rise = fma(x, fma(x * x, float(3 * RATE), float(RATE * SHIFT)), 1)
-    return where(x > 7.5, 1, gated_slope(*exp_factors(*_cubic(x), RATE), rise))
+    slope = gated_slope(*exp_factors(*_cubic(x), RATE, may_be_rough=True), rise)
+    return where(x > 7.5, 1, mended_at_root(slope, GELU_TANH_ROOT, x))
 
 
 @activation

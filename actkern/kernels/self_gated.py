@@ -1,8 +1,10 @@
 """x times a logistic-like gate of x: swish and mish."""
 
 from ..lanes import Lanes, fma, maximum, primitive, small_product, where
-from ..lanes.rough import quotient
+from ..lanes.rough import quotient, tame_quotient
 from .declaring import Parameter, activation
+from .math.coefficients import MISH_ROOT, SWISH_ROOT
+from .math.crossing import mended_at_root
 from .math.exact import bounded, scaled_exponent
 from .math.exponential import exp_factors, logistic, vanishing_point
 from .math.piecewise import step, tabulated
@@ -27,7 +29,8 @@ def swish(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
 @tabulated(SWISH_BWD, step)
 def _swish_slope(t: Lanes, low: Lanes) -> Lanes:
     t = maximum(t, vanishing_point(t))
-    return where(t > 43, 1, gated_slope(*exp_factors(t, low), (1 + t) + low))
+    slope = gated_slope(*exp_factors(t, low, may_be_rough=True), (1 + t) + low)
+    return where(t > 43, 1, mended_at_root(slope, SWISH_ROOT, t, low))
 
 
 @swish.gradient
@@ -48,9 +51,9 @@ def _times_mish_gate(x: Lanes) -> Lanes:
     def formula(r: Lanes, scale: Lanes) -> Lanes:
         # tanh(ln(1 + e^x)) = 1 / (v + 1/(4v)), with v = e^-x + 1/2.
         v = fma(growth(r, -1, precise=True), scale, 0.5)
-        return quotient(x, v + quotient(0.25, v))
+        return quotient(x, v + tame_quotient(0.25, v))
 
-    return with_exp(formula, x, rate=-1, powers=(0, -1))
+    return with_exp(formula, x, rate=-1, powers=(0, -1), may_be_rough=True)
 
 
 @activation
@@ -67,11 +70,12 @@ def mish(x: Lanes) -> Lanes:
 @tabulated(MISH_BWD)
 def _mish_slope(x: Lanes) -> Lanes:
     x = maximum(x, vanishing_point(x))
-    large, small = exp_factors(x)
+    large, small = exp_factors(x, may_be_rough=True)
     e = small_product(large, small)
     above = fma(fma(e + 4, e, fma(x, 4, 6)), e, fma(x, 4, 4))
     below = fma(e + 2, e, 2)
-    return where(x > 21, 1, small_product(large * (above / (below * below)), small))
+    slope = small_product(large * tame_quotient(above, below * below), small)
+    return where(x > 21, 1, mended_at_root(slope, MISH_ROOT, x))
 
 
 @mish.gradient

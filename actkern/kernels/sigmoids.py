@@ -1,6 +1,7 @@
 """The S-shaped curves: logistic, tanh and softsign."""
 
 from ..lanes import Lanes, clamp, fma, maximum, minimum, primitive
+from ..lanes.rough import tame_quotient
 from .declaring import activation
 from .math import exponential
 from .math.reduction import growth, with_exp
@@ -11,9 +12,10 @@ def _times_bell(dy: Lanes, x: Lanes, rate: int) -> Lanes:
 
     def bell(r: Lanes, scale: Lanes) -> Lanes:
         e = growth(r, -rate) * scale
-        return e / (fma(e, e + 2, 1) if rate == 1 else fma(e, fma(e, 0.25, 0.5), 0.25))
+        square = fma(e, e + 2, 1) if rate == 1 else fma(e, fma(e, 0.25, 0.5), 0.25)
+        return tame_quotient(e, square)
 
-    return with_exp(bell, abs(x), rate=-rate, powers=(1, 0), factor=dy)
+    return with_exp(bell, abs(x), rate=-rate, powers=(1, 0), factor=dy, may_be_rough=True)
 
 
 _times_logistic_bell = primitive(lambda dy, x: _times_bell(dy, x, 1))

@@ -1,6 +1,7 @@
 """Pieces that the gradients of several families share."""
 
 from ..lanes import Lanes, copysign, fma, primitive, rarely, small_product
+from ..lanes.rough import tame_quotient
 
 HUGE = 2.0**60  # beside it 1 is lost in any precision, and its square still fits
 
@@ -9,7 +10,7 @@ HUGE = 2.0**60  # beside it 1 is lost in any precision, and its square still fit
 def gated_slope(large: Lanes, small: Lanes, rise: Lanes) -> Lanes:
     """The slope of ``x * logistic(t)``, from the `exp_factors` of t and ``rise = 1 + x t'``."""
     e = small_product(large, small)
-    return small_product(large * ((e + rise) / fma(e, e + 2, 1)), small)
+    return small_product(large * tame_quotient(e + rise, fma(e, e + 2, 1)), small)
 
 
 @primitive

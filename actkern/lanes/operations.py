@@ -9,7 +9,7 @@ from llvmlite import ir
 
 from .control import Variable, when
 from .jit import primitive
-from .values import Lanes, Mask, aligned
+from .values import AMPERE, Lanes, Mask, aligned
 
 
 @primitive
@@ -39,13 +39,24 @@ def small_product(a: Lanes, b: Lanes | float) -> Lanes:
 @primitive
 def minimum(x: Lanes, limit: Lanes | float) -> Lanes:
     """The smaller. A NaN `x` stays; a NaN `limit` is ignored."""
+    if _has_one_instruction(x, limit):
+        return x.ptx("min.NaN.f32", x.dtype, limit)
     return where(x > limit, limit, x)
 
 
 @primitive
 def maximum(x: Lanes, limit: Lanes | float) -> Lanes:
     """The larger. A NaN `x` stays; a NaN `limit` is ignored."""
+    if _has_one_instruction(x, limit):
+        return x.ptx("max.NaN.f32", x.dtype, limit)
     return where(x < limit, limit, x)
+
+
+def _has_one_instruction(x: Lanes, limit: Lanes | float) -> bool:
+    """Tells if a GPU's own `min` and `max` would agree. They order zeros, and keep a NaN limit."""
+    is_available = x.gpu_capability >= AMPERE and x.dtype == np.float32
+    number = literal(limit)
+    return is_available and isinstance(number, int | float) and abs(number) > 0
 
 
 @primitive
@@ -81,7 +92,7 @@ def full_like(x: Lanes, number: Lanes | float) -> Lanes:
 def copysign(x: Lanes | float, sign: Lanes) -> Lanes:
     x = sign.like(x)
     sign_bit = np.iinfo(x.bits.dtype).min
-    return (abs(x).bits | (sign.bits & sign_bit)).view(x.dtype)
+    return ((x.bits & ~sign_bit) | (sign.bits & sign_bit)).view(x.dtype)
 
 
 @primitive

@@ -264,6 +264,8 @@ class Lanes(Registers):
         return -0.0 - self
 
     def __abs__(self) -> Lanes:
+        if self.dtype == np.float32 and self.is_on_gpu and type(self.parts[0]) is not ir.Constant:
+            return self.ptx("abs.f32", self.dtype)  # the instruction that uses it does it for free
         if self.dtype.kind == "f":
             return (self.bits & np.iinfo(self.bits.dtype).max).view(self.dtype)
         return self.map(lambda x, a, b: self.builder.select(a, b, x), self < 0, -self)

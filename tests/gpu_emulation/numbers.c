@@ -35,7 +35,8 @@ f32 f32_from_f64(f64 x) { return result_f32(x); }
 f64 exact_ex2(f64 x) { return exp2(x); }
 
 f32 spoiled(f64 exact, int ulp, f32 operand) {
-    if (exact == 0 || !isfinite(exact)) return result_f32(exact);
+    // What each gives for a zero is documented, and exact.
+    if (operand == 0 || exact == 0 || !isfinite(exact)) return result_f32(exact);
     f64 error = ldexp(ulp, ilogb(exact) - 23);
     f32 far = bits_of_f32(operand) * 2654435761u >> 31 ? exact + error : exact - error;
     return fabs(far - exact) > error ? nextafterf(far, exact) : far;

@@ -16,8 +16,9 @@ from ...lanes import (
     where,
 )
 from ...lanes.avx512 import scale_512
+from ...lanes.operations import literal
 from .coefficients import EXPM1, TANH
-from .exact import LN2, NO_LOW_PART, integer_rounder
+from .exact import LN2, NO_LOW_PART, in_parts, integer_rounder
 from .reduction import (
     LIFT,
     LIFT_BITS,
@@ -39,12 +40,26 @@ from .reduction import (
 @primitive
 def exp(x: Lanes, low: Lanes | float = NO_LOW_PART, factor: Lanes | None = None) -> Lanes:
     """``factor * e^x``, which overflows only if that does."""
+    if factor is None and literal(low) == 0 and rough.has_instructions(x):
+        return _exp_on_gpu(x)
     if factor is not None or x.width * x.precision != 512:
         return with_exp(lambda r, scale: growth(r) * scale, x, low, factor=factor)
     # The same bits: AVX-512 has one instruction that scales by any power of two.
     limit, rounder = float(2 * exponent_bias(x) * LN2), integer_rounder(x)
     r, rounded = reduce(clamp(x, -limit, limit), low, 1, 0)
     return scale_512(growth(r), rounded.view(x.dtype) - rounder)
+
+
+def _exp_on_gpu(x: Lanes) -> Lanes:
+    """Gives e^x as 2^f 2^n, with no branch. Where 2^n would not be normal, f takes the excess."""
+    bias, rounder = exponent_bias(x), integer_rounder(x)
+    lowest, count = 1 - bias, 2 * bias - 1
+    # An instruction can clamp its result to [0, 1] at no cost, so n's range is mapped to that.
+    share = x.ptx("fma.rn.sat.f32", x.dtype, float(1 / LN2 / count), -lowest / count)
+    biased = fma(share, count, rounder + bias + lowest)
+    high, low = in_parts(1 / LN2, x)  # both are positive, so an infinite x gives no NaN
+    f = fma(x, low, fma(x, high, (rounder + bias) - biased))
+    return rough.power_of_two(f) * power_of_two(biased.bits, x.dtype)
 
 
 @primitive
@@ -76,11 +91,17 @@ def vanishing_point(x: Lanes) -> Lanes:
 
 
 @primitive
-def exp_factors(x: Lanes, low: Low = NO_LOW_PART, rate: Rate = 1) -> tuple[Lanes, Lanes]:
+def exp_factors(
+    x: Lanes, low: Low = NO_LOW_PART, rate: Rate = 1, may_be_rough: bool = False
+) -> tuple[Lanes, Lanes]:
     """Two normal numbers whose product is e^x, for x from `vanishing_point` to 43.
 
-    Multiply anything else into the first, and the second in last, as a `small_product`.
+    Multiply anything else into the first, and the second in last, as a `small_product`. They
+    `may_be_rough` if what is multiplied in is far below `LIFT`, so that the product still vanishes.
     """
+    if may_be_rough and rough.is_rough(x):
+        root = rough.power_of_two(x * float(rate / LN2 / 2))
+        return root, root
     r, biased = reduce(x, low, rate, exponent_bias(x) + LIFT_BITS)
     lowered = [term / LIFT for term in series(r, rate, precise=False)]
     return power_of_two(biased, x.dtype), polynomial(r, lowered)
@@ -153,7 +174,7 @@ def tanh(x: Lanes) -> Lanes:
     t = r * polynomial(r * r, (1, *TANH[x.precision]))
     # Subtracting 1 - scale keeps the sign of a zero, which adding scale - 1 would not.
     below, above = 1 - scale, 1 + scale
-    return fma(t, above, -below) / fma(-t, below, above)
+    return rough.tame_quotient(fma(t, above, -below), fma(-t, below, above))
 
 
 @primitive
@@ -164,6 +185,6 @@ def logistic(
 
     def formula(r: Lanes, scale: Lanes) -> Lanes:
         below, above = exp_fraction(r, rate)
-        return rough.quotient(below, fma(above, scale, below))
+        return rough.tame_quotient(below, fma(above, scale, below))
 
-    return with_exp(formula, t, low, -rate, powers=(0, -1), factor=factor)
+    return with_exp(formula, t, low, -rate, powers=(0, -1), factor=factor, may_be_rough=True)

@@ -19,7 +19,7 @@ from ...lanes import (
     where,
 )
 from ...lanes.control import choose
-from ...lanes.rough import quotient
+from ...lanes.rough import tame_quotient
 from .coefficients import LOG, LOG1P, LOG_EXTENDED
 from .exact import LN2, exact_product, exact_sum, in_parts, short_parts
 from .reduction import LIFT, LIFT_BITS, exponent_bias
@@ -66,7 +66,7 @@ def _of_any(x: Lanes, formula: Callable[[Lanes, Lanes], Lanes]) -> Lanes:
 
 def _series(f: Lanes, f_plus_2: Lanes) -> tuple[Lanes, Lanes]:
     """s and b with ``ln(1 + f) = f - s b``. f is exact, so the rounding of s hardly matters."""
-    s = quotient(f, f_plus_2)
+    s = tame_quotient(f, f_plus_2)
     z = s * s
     return s, fma(-z, polynomial(z, LOG[f.precision]), f)
 
@@ -112,7 +112,7 @@ def log1p(x: Lanes) -> Lanes:
 def lifted_log1p(lifted: Lanes) -> Lanes:
     """``ln(1 + x) * LIFT`` from ``x * LIFT``, for x from 0 to 1."""
     least = 4 * LIFT * float(np.finfo(lifted.dtype).smallest_normal)  # keeps s normal
-    s = quotient(lifted + least, lifted + 2 * LIFT)
+    s = tame_quotient(lifted + least, lifted + 2 * LIFT)
     z = small_product(s, s)
     series = polynomial(z, [term * LIFT for term in LOG1P[z.precision]])
     return fma(-s, fma(-z, series, lifted), lifted)

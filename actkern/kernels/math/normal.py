@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from fractions import Fraction
 from math import pi, sqrt
-from operator import truediv
 
 import numpy as np
 
@@ -18,8 +17,9 @@ from ...lanes import (
     small_product,
     where,
 )
-from ...lanes.rough import quotient
-from .coefficients import ERF, MILLS, NORMAL
+from ...lanes.rough import is_rough, reciprocal, tame_quotient
+from .coefficients import ERF, GELU_ERF_ROOT, MILLS, NORMAL
+from .crossing import mended_at_root
 from .exact import LN2, SQRT_2PI
 from .exponential import exp_factors, lifted_exp, negative_expm1
 from .piecewise import ramp, step, tabulated
@@ -45,9 +45,13 @@ def lifted_tail(factor: Lanes | float, a: Lanes, rate: Rate = HALF_DOWN) -> Lane
     """``factor * Phi(-t) * LIFT``, where ``-t^2 / 2 = rate * a^2``."""
     # The divisor is nearly a straight line, which damps the rounding errors of its bend.
     stretch = sqrt(-2 * rate)
-    bend = quotient(*fraction(t := a * stretch, NORMAL[a.precision]))
-    divisor = fma(a, float(SQRT_2PI) * stretch, fma(-t, bend, 2))
-    return quotient(lifted_exp(factor, a * a, Square(a), rate), divisor)
+    t = a * stretch
+    above, below = fraction(t, NORMAL[a.precision])
+    if is_rough(a):  # in one instruction fewer
+        divisor = fma(t, fma(-above, reciprocal(below), float(SQRT_2PI)), 2)
+    else:
+        divisor = fma(a, float(SQRT_2PI) * stretch, fma(-t, tame_quotient(above, below), 2))
+    return tame_quotient(lifted_exp(factor, a * a, Square(a), rate), divisor)
 
 
 @primitive
@@ -97,6 +101,7 @@ def times_normal_cdf(x: Lanes) -> Lanes:
 def times_normal_cdf_slope(x: Lanes) -> Lanes:
     """``Phi(x) + x phi(x)``."""
     a = distance(x)
-    difference = fma(a, -float(1 / SQRT_2PI), truediv(*fraction(a, MILLS[a.precision])))
-    large, small = exp_factors(a * a, Square(a), HALF_DOWN)
-    return step(x, small_product(large * difference, small))
+    difference = fma(a, -float(1 / SQRT_2PI), tame_quotient(*fraction(a, MILLS[a.precision])))
+    large, small = exp_factors(a * a, Square(a), HALF_DOWN, may_be_rough=True)
+    left = small_product(large * difference, small)
+    return step(x, mended_at_root(left, GELU_ERF_ROOT, -a))

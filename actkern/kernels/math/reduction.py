@@ -17,6 +17,8 @@ from ...lanes import (
     maximum,
     minimum,
     polynomial,
+    rarely,
+    rough,
     small_product,
     where,
 )
@@ -108,19 +110,25 @@ def with_exp(
     powers: tuple[int, int] = (1, 1),
     factor: Lanes | None = None,
     offset: int = 0,
+    may_be_rough: bool = False,
 ) -> Lanes:
     """``factor * formula(r / rate, 2^(n + offset))`` for any x, with no clamp on the usual path.
 
     Where e^x is tiny, and where it is huge, the formula must be proportional to these `powers` of
     it. There it is given a scale that it can hold, and the excess is multiplied in afterwards.
+
+    A formula `may_be_rough` if nothing in it cancels, and its `powers` are (1, 0) or (0, -1). For
+    rough lanes it is then given an r of 0, and the whole exponential as its scale.
     """
     bias = exponent_bias(x)
     most = bias - 11  # which leaves a formula room for its other terms
     factor = None if factor is None or literal(factor) == 1 else factor
 
-    def scaled(r: Lanes, biased: Lanes) -> Lanes:
-        y = formula(r, power_of_two(biased, x.dtype))
+    def times_factor(y: Lanes) -> Lanes:
         return y if factor is None else small_product(factor, y)
+
+    def scaled(r: Lanes, biased: Lanes) -> Lanes:
+        return times_factor(formula(r, power_of_two(biased, x.dtype)))
 
     def far(steps: int) -> Lanes:
         lowest, highest = (float((most + reach(x, steps) * abs(p)) * LN2 / rate) for p in powers)
@@ -142,4 +150,22 @@ def with_exp(
             return far(1)
         return up_to(most + bias, lambda: far(1), lambda: far(2))  # the factor may make up for more
 
+    if may_be_rough and rough.is_rough(x):
+        exponent = fma(x, float(rate / LN2), offset)
+        return _roughly(lambda e: times_factor(formula(x.like(0), e)), exponent, powers, most)
     return up_to(most, lambda: scaled(*reduce(x, low, rate, bias + offset)), unusual)
+
+
+def _roughly(
+    curve: Callable[[Lanes], Lanes], exponent: Lanes, powers: tuple[int, int], most: int
+) -> Lanes:
+    """Gives ``curve(2^exponent)``, where that is flat at one end and vanishes at the other."""
+    power = powers[0] or powers[1]
+    fall = -exponent if power > 0 else exponent  # about how often the curve has been halved
+
+    def far() -> Lanes:
+        rest = rough.power_of_two(most - fall)
+        y = curve(exponent.like(2.0 ** (-power * most))) * rest
+        return where(rest == 0, 0, y) if power < 0 else y  # even for an infinite y
+
+    return rarely(fall > most, far, curve(rough.power_of_two(exponent)))

@@ -5,7 +5,7 @@ from math import inf
 from operator import mul
 from typing import TypeVar
 
-from ...lanes import Lanes, copysign, fma, square_root, where
+from ...lanes import Lanes, copysign, fma, rough, square_root, where
 from ...lanes.control import Variable, repeating
 from ...lanes.operations import literal
 from ...lanes.values import aligned
@@ -107,7 +107,8 @@ def _lead(x: Lanes, y: Lanes) -> Lanes:
 
 
 def logaddexp(x: Lanes, y: Lanes) -> Lanes:
-    return where(x > y, x, y) + soft_relu(-abs(_lead(x, y)), x.like(1))
+    with rough.allowing(False):  # the two terms may cancel
+        return where(x > y, x, y) + soft_relu(-abs(_lead(x, y)), x.like(1))
 
 
 def logaddexp_slope(dy: Lanes, x: Lanes, other: Lanes) -> Lanes:

@@ -36,6 +36,7 @@ class Access(Enum):
 class Division(NamedTuple):
     width: int  # elements in a vector
     vectors: int  # for each thread
+    at_once: int  # of those, how many are computed together
     rows: int  # the most that a vector spans
     accesses: tuple[Access, ...]  # for each operand
 
@@ -81,11 +82,14 @@ def divided(geometry: Geometry) -> tuple[Division, int]:
     multiprocessors = numba_cuda().get_current_device().MULTIPROCESSOR_COUNT
     is_small = prod(extents) // width <= FILLING * multiprocessors
     vectors = 1 if is_small else min(share // width, 8)
+    # Widened elements take more registers, and so would leave room for fewer threads.
+    is_widened = geometry.walk.job.compute.itemsize * width > VECTOR_BYTES
+    at_once = 1 if is_widened else vectors
     if Access.COVERED in accesses or Access.SINGLY in accesses:
         rows = _rows_spanned(extents, width)
     else:
         rows = 1  # the code does not depend on it
-    return Division(width, vectors, rows, accesses), head
+    return Division(width, vectors, at_once, rows, accesses), head
 
 
 def transposition(geometry: Geometry) -> Transposition | None:

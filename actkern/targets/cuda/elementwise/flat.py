@@ -4,7 +4,7 @@ The *strays*, which are the few elements before the first vector and after the l
 their own, and a thread each.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from math import prod
 from typing import NamedTuple
 
@@ -42,7 +42,7 @@ class Flat(NamedTuple):
     block: int = BLOCK
 
     def emit(self, thread: Thread) -> None:
-        width, count, rows, accesses = self.shares
+        width, count, rows = self.shares.width, self.shares.vectors, self.shares.rows
         words = [thread.rank, thread.block, *thread.words(5)]
         rank, block, vectors, head, strays, stray_block, length = (
             word.astype("u4" if self.is_narrow else INDEX) for word in words
@@ -60,38 +60,42 @@ class Flat(NamedTuple):
                 later = [first + BLOCK * i for i in range(1, count)]
                 indices = [first, *(where(index < vectors, index, first) for index in later)]
                 own = [Vector(loops, length, head + i * width, width, rows) for i in indices]
-                self.kernel.program(Vectors(self.kernel, arrays, accesses, own))
+                self._run(arrays, own)
             with beyond_them:
                 if width > 1:
                     with when((block == stray_block) & (rank < strays)):
                         number = where(rank < head, rank, rank + vectors * width)
                         stray = Vector(loops, length, number, width=1, rows=1)
-                        self.kernel.program(Vectors(self.kernel, arrays, accesses, [stray]))
+                        self._run(arrays, [stray])
+
+    def _run(self, arrays: list[Array], vectors: list[Vector]) -> None:
+        """All the loads are under way before any is waited for. LLVM drops those not needed."""
+        accesses = dict(zip(arrays, self.shares.accesses, strict=True))
+        inputs, _, _ = self.kernel.sorted(arrays)
+        for vector in vectors:
+            for operand in inputs:
+                if accesses[operand] is not Access.ONCE:
+                    vector.begin_load(operand, accesses[operand])
+        for first in range(0, len(vectors), self.shares.at_once):
+            together = vectors[first : first + self.shares.at_once]
+            self.kernel.program(Vectors(self.kernel, accesses, together))
 
 
 class Vectors(Row):
     def __init__(
-        self,
-        kernel: Kernel,
-        arrays: list[Array],
-        accesses: Sequence[Access],
-        vectors: list[Vector],
+        self, kernel: Kernel, accesses: dict[Array, Access], vectors: list[Vector]
     ) -> None:
-        self.inputs, self.outputs, self.sums = kernel.sorted(arrays)
-        self.masked, self.builder = kernel.masked, arrays[0].address.builder
-        self.accesses = dict(zip(arrays, accesses, strict=True))
-        self.vectors = vectors
+        self.inputs, self.outputs, self.sums = kernel.sorted([*accesses])
+        self.masked, self.builder = kernel.masked, vectors[0].number.builder
+        self.accesses, self.vectors = accesses, vectors
 
     def each(self, body: Callable[[], object]) -> None:
         body()
 
     def _load(self, operand: Array) -> Lanes:
-        access = self.accesses[operand]
-        if access is Access.ONCE:
+        if self.accesses[operand] is Access.ONCE:
             return operand.load(0)
-        # All the loads are under way before any is waited for.
-        pending = [vector.fetch(operand, access) for vector in self.vectors]
-        return joined([finish() for finish in pending])
+        return joined([vector.load(operand, self.accesses[operand]) for vector in self.vectors])
 
     def _load_where(self, operand: Array, is_needed: Mask) -> Lanes:
         access = self.accesses[operand]

@@ -28,15 +28,14 @@ class Vector:
         # Two rows are known from the two ends. More take the position of every element.
         later = range(width - rows + 1, width)
         self.later = [loops.position(number + i) for i in later]
+        self._pending: dict[Array, Pending] = {}
 
-    def fetch(self, operand: Array, access: Access) -> Pending:
-        if access is Access.COVERED and self.width > 1:
-            return self._covered(operand)
-        if access in (Access.DENSE, Access.ALIGNED):
-            elements = self._start(operand, access).load(0, self.width).spread(1, self.width)
-        else:
-            elements = self._singly(operand)
-        return lambda: elements
+    def begin_load(self, operand: Array, access: Access) -> None:
+        self._pending[operand] = self._fetch(operand, access)
+
+    def load(self, operand: Array, access: Access) -> Lanes:
+        finish = self._pending.get(operand) or self._fetch(operand, access)
+        return finish()
 
     def fetch_if(self, is_needed: Mask, operand: Array, access: Access) -> Pending:
         """Reads nothing, and gives zeros, unless one of the elements is needed."""
@@ -46,7 +45,7 @@ class Vector:
         zero = Lanes.constant(is_needed.builder, 0, word)
         words = Variable(zero.spread(1, self.width * dtype.itemsize // word.itemsize))
         with when(is_needed):
-            words.set(regrouped(self.fetch(operand, access)(), word))
+            words.set(regrouped(self._fetch(operand, access)(), word))
         return lambda: regrouped(words.get(), dtype)
 
     def gather(self, operand: Array, shift: Lanes) -> Lanes:
@@ -55,6 +54,15 @@ class Vector:
     def store(self, operand: Array, access: Access, bits: Lanes) -> None:
         """An output is aligned, unless the vector is one element."""
         self._start(operand, access).store(0, bits)
+
+    def _fetch(self, operand: Array, access: Access) -> Pending:
+        if access is Access.COVERED and self.width > 1:
+            return self._covered(operand)
+        if access in (Access.DENSE, Access.ALIGNED):
+            elements = self._start(operand, access).load(0, self.width).spread(1, self.width)
+        else:
+            elements = self._singly(operand)
+        return lambda: elements
 
     def _start(self, operand: Array, access: Access) -> Array:
         if access is Access.DENSE:
