@@ -131,3 +131,57 @@ def test_an_element_does_not_depend_on_its_neighbours(name, dtype):
     x = (random.normal(size=20_001) * random.choice([1] * 30 + [100], 20_001)).astype(dtype)
     op, order = getattr(act, name), np.argsort(abs(x.astype(np.float32)))[:5003]
     assert_same_bits(op(x[order], target="cuda"), op(x, target="cuda")[order])
+
+
+def traffic_of(gpu, call):
+    """Gives the bytes that threads read, and the bytes of all sectors over all that is asked."""
+    with gpu.counting(1) as record:
+        call()
+    (counts,) = record.counts
+    arrays = counts.traffic.values()
+    read = sum(array.bytes_read for array in arrays)
+    asked = read + sum(array.bytes_written for array in arrays)
+    sectors = sum(array.sectors_read + array.sectors_written for array in arrays)
+    return read, division.SECTOR * sectors / asked
+
+
+LAYOUTS = {
+    "from the second": ((40_001,), lambda x: x[1:]),
+    "even rows": ((40, 1025), lambda x: x[:, 1:]),
+    "odd rows": ((40, 1024), lambda x: x[:, 1:]),
+    "odd halves": ((40, 2002), lambda x: x[:, 1001:]),
+    "short odd rows": ((200, 198), lambda x: x[:, 1:]),
+    "the shortest covered": ((140, 290), lambda x: x[:, 1:]),
+    "very short rows": ((1000, 38), lambda x: x[:, 1:]),
+    "transposed": ((192, 256), lambda x: x.T),
+    "a bias": ((1001,), lambda x: np.broadcast_to(x, (40, 1001))),
+    "a short bias": ((197,), lambda x: np.broadcast_to(x, (200, 197))),
+    "a very short bias": ((10,), lambda x: np.broadcast_to(x, (4000, 10))),
+}
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("name", LAYOUTS)
+def test_a_warp_uses_most_of_each_sector(gpu, name, dtype):
+    shape, view = LAYOUTS[name]
+    whole = noise(shape, dtype)
+    dy, x = DeviceView(noise(view(whole).shape, dtype)), DeviceView(whole, view)
+    _, ratio = traffic_of(gpu, lambda: act.relu_bwd(dy, x))
+    assert ratio <= 1.25
+
+
+@pytest.mark.emulated
+def test_an_unaligned_array_is_updated_in_whole_sectors(gpu):
+    x = DeviceView(noise(40_001, np.float16), lambda x: x[1:])
+    _, ratio = traffic_of(gpu, lambda: act.relu(x, out=x))
+    assert ratio <= 1.1
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("op", [act.tril, act.triu])
+def test_a_triangle_does_not_read_what_it_drops(gpu, op):
+    x = noise((2, 197, 197), np.float16)
+    on_gpu = DeviceView(x)
+    read, _ = traffic_of(gpu, lambda: op(on_gpu))
+    assert read <= 0.55 * x.nbytes

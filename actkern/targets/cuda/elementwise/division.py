@@ -15,8 +15,11 @@ from ..thread import VECTOR_BYTES
 
 BLOCK = 128  # threads
 MOST_HELD = 48  # elements of all its operands together, or a thread's registers run short
+MOST_VECTORS = 8  # for a thread, when each is a single element
 FILLING = 1024  # threads for each multiprocessor; until there are so many, each takes one vector
-LONG_ROW = 16  # vectors; in a shorter row too many lie at an end, where they cannot be covered
+# The fewest vectors in a row that is worth covering, since those at its two ends cannot be. Those
+# cost less if it is the only row, as a bias is.
+LONG_ROW, LONG_ONLY_ROW = 36, 16
 SECTOR = 32  # bytes, the least that memory moves
 NARROW = 2**31  # below so many elements their numbers are 32 bits, and products stand for divisions
 SIDE = 32  # elements along each side of a tile
@@ -72,7 +75,8 @@ def divided(geometry: Geometry) -> tuple[Division, int]:
     head = -(output.address // output.itemsize) % width if len(extents) == 1 else 0
     head = min(head, geometry.length)
     accesses = tuple(_access(layout, extents, width, head) for layout in layouts)
-    if not all(map(_is_coalesced, layouts, accesses, [geometry.length] * len(layouts))):
+    pairs = zip(layouts, accesses, strict=True)
+    if not all(_is_coalesced(layout, access, geometry.length) for layout, access in pairs):
         # Then neighbouring threads take neighbouring elements.
         width, head = 1, 0
         accesses = tuple(_access(layout, extents, width, head) for layout in layouts)
@@ -81,7 +85,7 @@ def divided(geometry: Geometry) -> tuple[Division, int]:
         share *= 2
     multiprocessors = numba_cuda().get_current_device().MULTIPROCESSOR_COUNT
     is_small = prod(extents) // width <= FILLING * multiprocessors
-    vectors = 1 if is_small else min(share // width, 8)
+    vectors = 1 if is_small else min(share // width, MOST_VECTORS)
     # Widened elements take more registers, and so would leave room for fewer threads.
     is_widened = geometry.walk.job.compute.itemsize * width > VECTOR_BYTES
     at_once = 1 if is_widened else vectors
@@ -146,7 +150,8 @@ def _access(layout: Layout, extents: list[int], width: int, head: int) -> Access
             return Access.DENSE
         if is_within_row and not any(stride % size for stride in layout.strides[1:]):
             return Access.ALIGNED
-    can_cover = not layout.is_output and size >= 4 and extents[0] >= LONG_ROW * width
+    fewest = LONG_ROW if any(layout.strides[1:]) else LONG_ONLY_ROW
+    can_cover = not layout.is_output and size >= 4 and extents[0] >= fewest * width
     return Access.COVERED if can_cover else Access.SINGLY
 
 
