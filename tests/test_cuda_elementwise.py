@@ -10,6 +10,7 @@ import actkern as act
 from actkern.calls import plans
 from actkern.targets.cuda.elementwise import division
 from actkern.targets.cuda.runtime import numba_cuda
+from tests.gpu_emulation import SECTOR
 from tests.harness import assert_same_bits
 from tests.sampling import some
 
@@ -142,7 +143,7 @@ def traffic_of(gpu, call):
     read = sum(array.bytes_read for array in arrays)
     asked = read + sum(array.bytes_written for array in arrays)
     sectors = sum(array.sectors_read + array.sectors_written for array in arrays)
-    return read, division.SECTOR * sectors / asked
+    return read, SECTOR * sectors / asked
 
 
 LAYOUTS = {

@@ -15,7 +15,7 @@ from ..walk import Step
 
 I32 = ir.IntType(32)
 GLOBAL, SHARED = 1, 3  # address spaces
-BLOCK, WARP = 256, 32  # threads
+WARP = 32  # threads
 VECTOR_BYTES, SECTOR_BYTES = 16, 32
 Combine = Callable[[Lanes, Lanes], Lanes]
 

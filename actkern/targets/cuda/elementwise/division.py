@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from ...walk import Step
 from ..grid import Geometry
-from ..runtime import numba_cuda
-from ..thread import VECTOR_BYTES
+from ..runtime import multiprocessors
+from ..thread import SECTOR_BYTES, VECTOR_BYTES
 
 BLOCK = 128  # threads
 MOST_HELD = 48  # elements of all its operands together, or a thread's registers run short
@@ -20,7 +20,6 @@ FILLING = 1024  # threads for each multiprocessor; until there are so many, each
 # The fewest vectors in a row that is worth covering, since those at its two ends cannot be. Those
 # cost less if it is the only row, as a bias is.
 LONG_ROW, LONG_ONLY_ROW = 36, 16
-SECTOR = 32  # bytes, the least that memory moves
 NARROW = 2**31  # below so many elements their numbers are 32 bits, and products stand for divisions
 SIDE = 32  # elements along each side of a tile
 TILE_BYTES = 40 * 1024  # of shared memory, for all the tiles of a block
@@ -83,8 +82,7 @@ def divided(geometry: Geometry) -> tuple[Division, int]:
 
     if 2 * share * len(sizes) <= MOST_HELD:
         share *= 2
-    multiprocessors = numba_cuda().get_current_device().MULTIPROCESSOR_COUNT
-    is_small = prod(extents) // width <= FILLING * multiprocessors
+    is_small = prod(extents) // width <= FILLING * multiprocessors()
     vectors = 1 if is_small else min(share // width, MOST_VECTORS)
     # Widened elements take more registers, and so would leave room for fewer threads.
     is_widened = geometry.walk.job.compute.itemsize * width > VECTOR_BYTES
@@ -161,5 +159,5 @@ def _is_coalesced(layout: Layout, access: Access, length: int) -> bool:
         return True
     if layout.is_output:
         return False
-    is_one_short_row = not any(layout.strides[1:]) and length * layout.itemsize <= 2 * SECTOR
+    is_one_short_row = not any(layout.strides[1:]) and length * layout.itemsize <= 2 * SECTOR_BYTES
     return layout.along is Step.ADJACENT and is_one_short_row

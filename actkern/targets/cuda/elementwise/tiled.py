@@ -15,7 +15,7 @@ from ....lanes import Lanes, minimum, where
 from ....lanes.control import WORD, when
 from ....lanes.row import Row
 from ....lanes.storage import carrier
-from ....lanes.values import joined, llvm_type
+from ....lanes.values import INDEX, joined, llvm_type
 from ...kernel import Kernel
 from ..grid import Geometry, Grid
 from ..thread import SHARED, Array, Thread
@@ -55,8 +55,9 @@ class Tiled(NamedTuple):
 
         def lines_below(limit: Lanes) -> list[Lanes]:
             """In place of a line past the edge, a thread does its first one over again."""
-            later = [line + i for i in range(LINES, SIDE, LINES)]
-            return [line, *(where(index < limit, index, line) for index in later)]
+            first, stop = line.astype("u4"), limit.astype("u4")  # which makes the products cheaper
+            lines = [first + step for step in range(0, SIDE, LINES)]
+            return [where(index < stop, index, first).astype(INDEX) for index in lines]
 
         staged = {array: Tile(array) for array in compress(arrays, self.is_staged)}
         with when((lane < height) & (line < width)):
