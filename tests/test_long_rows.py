@@ -4,6 +4,7 @@ from math import inf, nan
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from scipy import special
 
 import actkern as act
@@ -54,10 +55,19 @@ def test_the_log_sum_and_the_loss():
     np.testing.assert_allclose(act.bwd(act.logsumexp)(1, x, 1), np.exp(logs), 8 * EPSILON, 1e-44)
 
 
-def test_special_values_in_one_part():
-    x = np.zeros((5, LENGTH), np.float32)
+def test_16_bit_results_are_all_but_correctly_rounded():
+    x = rows().astype(bfloat16)
+    logs, _ = exact_log_softmax(x.astype(np.float32))
+    losses = act.cross_entropy(x, x.argmax(1), reduction="none")
+    for found, exact in [(act.softmax(x), np.exp(logs)), (losses, -logs.max(1))]:
+        np.testing.assert_allclose(found.astype(float), exact, 1.02 * 2.0**-8, 1e-37)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_special_values_in_one_part(dtype):
+    x = np.zeros((5, LENGTH), dtype)
     x[0], x[1, 9], x[2, -1], x[3, 99_999], x[3, 7], x[4, :20_000] = -inf, nan, inf, inf, nan, nan
-    np.testing.assert_array_equal(act.logsumexp(x, 1), [-inf, nan, inf, nan, nan])
+    np.testing.assert_array_equal(np.float32(act.logsumexp(x, 1)), [-inf, nan, inf, nan, nan])
     y = act.softmax(x)
     assert not y[0].any() and np.isnan(y[1:]).all()
 

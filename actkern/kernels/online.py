@@ -6,7 +6,7 @@ with the lower peak is rescaled to the other's, and the sums are added.
 
 from collections.abc import Callable, Sequence
 
-from ..lanes import Lanes, fma, maximum, where
+from ..lanes import Lanes, fma, maximum, rough, where
 from ..lanes.row import Row, carried, two_sum
 from .math.exact import exact_product
 from .math.exponential import lifted_exp, negative_expm1, vanishing_point
@@ -35,6 +35,9 @@ def peak_and_sum(
     def merge(first: Sequence[Lanes], second: Sequence[Lanes]) -> list[Lanes]:
         (peak, high, high_error), (low_peak, *low) = _ordered(first, second)
         t, t_low = exponent(low_peak, peak, rate)
+        if rough.is_rough(t):  # a thread merges too few parts for 16 bits to show their errors
+            lowered = lifted_exp((low[0] + peak_weight) / LIFT, where(t == t, t, 0))
+            return [peak, high + lowered, high.like(0)]
         rescaled = _rescaled(*carried(low, peak.like(peak_weight)), t, t_low)
         total, error = carried(rescaled, high)
         return [peak, total, error + high_error]
