@@ -56,8 +56,9 @@ def _times_gate(x: Lanes) -> Lanes:
 def _times_gate_slope(x: Lanes) -> Lanes:
     x = maximum(x, GATE_CLOSED[x.precision])
     rise = fma(x, fma(x * x, float(3 * RATE), float(RATE * SHIFT)), 1)
+    is_flat = x > 7.5
     slope = gated_slope(*exp_factors(*_cubic(x), RATE, may_be_rough=True), rise)
-    return where(x > 7.5, 1, mended_at_root(slope, GELU_TANH_ROOT, x))
+    return where(is_flat, 1, mended_at_root(slope, GELU_TANH_ROOT, x))
 
 
 @activation

@@ -29,8 +29,9 @@ def swish(x: Lanes, *, alpha: Parameter = 1.0) -> Lanes:
 @tabulated(SWISH_BWD, step)
 def _swish_slope(t: Lanes, low: Lanes) -> Lanes:
     t = maximum(t, vanishing_point(t))
+    is_flat = t > 43
     slope = gated_slope(*exp_factors(t, low, may_be_rough=True), (1 + t) + low)
-    return where(t > 43, 1, mended_at_root(slope, SWISH_ROOT, t, low))
+    return where(is_flat, 1, mended_at_root(slope, SWISH_ROOT, t, low))
 
 
 @swish.gradient
@@ -74,8 +75,9 @@ def _mish_slope(x: Lanes) -> Lanes:
     e = small_product(large, small)
     above = fma(fma(e + 4, e, fma(x, 4, 6)), e, fma(x, 4, 4))
     below = fma(e + 2, e, 2)
+    is_flat = x > 21
     slope = small_product(large * tame_quotient(above, below * below), small)
-    return where(x > 21, 1, mended_at_root(slope, MISH_ROOT, x))
+    return where(is_flat, 1, mended_at_root(slope, MISH_ROOT, x))
 
 
 @mish.gradient
