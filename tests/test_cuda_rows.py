@@ -53,7 +53,7 @@ def layer_norm_gradients(dy, x, weight):
 
 @pytest.mark.parametrize("dtype", [np.float32, bfloat16])
 def test_a_softmax_of_any_length_is_one_launch(gpu, dtype):
-    short = [*range(1, 20), 31, 33, 64, 65, 197, 255, 257, 383, 505, 512, 513]
+    short = [*range(1, 20), 31, 33, 63, 64, 65, 67, 197, 255, 257, 383, 505, 512, 513]
     for length in [*short, 768, 1001, 1017, 1025, 2047, 32768, 32769, 50257]:
         x = normal((131 if length < 20 else 9 if length < 3000 else 3, length), dtype)
         expected = special.softmax(x.astype(float), 1)

@@ -24,9 +24,11 @@ class Habit(NamedTuple):
 # fmt: off
 #                       steps  longest  loop_threads  loop_steps  threads_per_sm
 ROWS =            Habit(4,     2**17,   512,          4,          16384)
-WITH_COLUMNS =    Habit(2,     2**17,   512,          2,          512)  # the sums count as the row
+WITH_COLUMNS =    Habit(4,     2**17,   512,          2,          512)  # the sums count as the row
+NARROW_COLUMNS =  Habit(4,     2**17,   512,          2,          1536)  # more registers each
 ONLY_COLUMNS =    Habit(2,     2**12,   0,            0,          2048)  # cut up, and never looped
 ONLY_SUMS =       Habit(4,     2**15,   0,            0,          16384)
+READ_ONCE =       Habit(4,     2**17,   256,          4,          16384)
 FROM_CACHE =      Habit(4,     2**12,   128,          8,          16384)  # all pairs of two vectors
 DOWN_COLUMNS =    Habit(8,     2**14,   32,           8,          16384)
 # fmt: on
@@ -34,11 +36,16 @@ DOWN_COLUMNS =    Habit(8,     2**14,   32,           8,          16384)
 USUAL_BLOCK = 128  # threads, where a team is no more than a warp
 BLOCK_BOUNDS = (256, 512)  # a kernel is compiled for blocks of up to one of these
 ROOM = 96  # of a thread's 128 registers, for what it holds of a row
+FOR_TURNS = 16  # of those, for a thread that keeps column sums from row to row
+COLUMN_BYTES = 128  # of a thread's column sums, while its block has room for more threads
 LONGEST_SEGMENT = 2**18  # elements, for a row to be one block's work and so one launch
+LONGEST_FOR_FEW = 2**16  # up to here, pooling more threads' summaries would cost too much
+LONGEST_NARROW = 4096  # a longer row takes the largest block, and so has no more registers
 SHORTEST_SEGMENT = 2**15  # where a longer row is split
-MOST_SEGMENTS = 1024
+MOST_SEGMENTS = 512
 SHORTEST_PART_OF_COLUMN = 2**12
-STAGED = 16  # elements of a thread, and threads of a team, where short rows are staged
+STAGED = 16  # elements of a thread, where short rows are staged
+SHORTEST_COVERED, LONGEST_STAGED = 65, 256  # a row between them is covered if it can be
 MOST_STAGED_BYTES = 40 * 1024
 LINE_BYTES = 128  # an unaligned run this long wastes a quarter of its sectors at most
 
@@ -62,7 +69,8 @@ class Work(NamedTuple):
     staged_size: int  # bytes of an element of all the arrays, if their rows lie end to end, or 0
     column_sums: int
     is_separable: bool
-    is_from_cache: bool
+    only_reduces: bool  # it writes nothing along the row
+    is_pairwise: bool  # no input has rows of its own
     is_down_columns: bool
     rows: int
     multiprocessors: int
@@ -74,8 +82,11 @@ class Work(NamedTuple):
         if self.is_down_columns:
             return DOWN_COLUMNS
         if self.column_sums:
-            return WITH_COLUMNS
-        return FROM_CACHE if self.is_from_cache else ROWS
+            is_narrow = self.width * self.itemsize < 4 and self.length <= LONGEST_NARROW
+            return NARROW_COLUMNS if is_narrow else WITH_COLUMNS
+        if self.only_reduces and self.is_pairwise:
+            return FROM_CACHE
+        return READ_ONCE if self.only_reduces and self.length <= LONGEST_FOR_FEW else ROWS
 
 
 class Division(NamedTuple):
@@ -89,6 +100,13 @@ class Division(NamedTuple):
     spacing: int = 1  # of a team's threads: those between them have the neighbouring rows
     is_in_warp: bool = False
     bound: int = BLOCK_BOUNDS[0]
+    must_fit: bool = (
+        False  # the launch counts on an SM holding as many threads as the largest block
+    )
+
+    @property
+    def most_threads(self) -> int:
+        return BLOCK_BOUNDS[-1] if self.must_fit else self.bound
 
     @property
     def is_held(self) -> bool:
@@ -111,14 +129,19 @@ def vector_for(itemsize: int) -> int:
 
 
 def cut_for(work: Work) -> Cut:
-    if work.is_down_columns:
-        return _down_columns(work)
+    cut = _down_columns(work) if work.is_down_columns else _along_rows(work)
+    return cut._replace(division=cut.division._replace(must_fit=work.habit is WITH_COLUMNS))
+
+
+def _along_rows(work: Work) -> Cut:
     habit, vector = work.habit, vector_for(work.itemsize)
     width, order = work.width, Order.ADJACENT
     fits_stage = 0 < work.staged_size * STAGED * USUAL_BLOCK <= MOST_STAGED_BYTES
-    if width < vector and fits_stage and 0 < work.length <= STAGED * STAGED:
+    can_cover = work.can_be_covered and not work.column_sums
+    longest_staged = SHORTEST_COVERED - 1 if can_cover else LONGEST_STAGED
+    if width < vector and fits_stage and 0 < work.length <= longest_staged:
         return _staged(work.length)
-    if width < vector and work.can_be_covered and not work.column_sums:
+    if width < vector and can_cover:
         width, order = vector, Order.COVERING
     elif width < vector:
         order = Order.INTERLEAVED
@@ -132,8 +155,10 @@ def cut_for(work: Work) -> Cut:
 
     segment = min(work.length, longest)
     vectors = max(divided_up(segment + (vector - 1 if order is Order.COVERING else 0), vector), 1)
-    wanted = divided_up(vectors, habit.steps)
-    is_in_warp = vectors <= WARP * max(habit.steps, 3)
+    column_bytes = max(work.column_sums * work.computed_size * vector, 1)
+    usual_steps = max(min(habit.steps, COLUMN_BYTES // column_bytes), 1)
+    wanted = divided_up(vectors, usual_steps)
+    is_in_warp = vectors <= WARP * (3 if work.column_sums else habit.steps)
     if is_in_warp:
         is_whole_sectors = order is Order.ADJACENT and segment * work.itemsize % SECTOR_BYTES == 0
         run = SECTOR_BYTES if is_whole_sectors else LINE_BYTES

@@ -10,12 +10,12 @@ from ....lanes.control import Variable, counting, when
 from ...kernel import Kernel
 from ...walk import Step
 from ..thread import WARP, Array, Thread
-from .division import BLOCK_BOUNDS, ROOM, USUAL_BLOCK, Division, divided_up
+from .division import FOR_TURNS, ROOM, USUAL_BLOCK, Division, divided_up
 from .phases import RESULT_BYTES, Phases
 from .pool import Pool
 from .share import opaque
 from .staging import Stage, staged
-from .sums import IN_REGISTERS, Partial
+from .sums import PLAIN_ROWS, Partial
 from .team import Seat, Team
 
 T = TypeVar("T")  # a number on the host, or lanes in the kernel
@@ -34,7 +34,7 @@ class Sum(NamedTuple):
 
     def is_first_visit(self, at: "Turn", rest: list[Lanes]) -> Mask:
         done = at.done if self.lacks_cut else at.done.like(0)
-        is_first = done < (IN_REGISTERS if self.is_kept else 1)
+        is_first = done < (PLAIN_ROWS if self.is_kept else 1)
         for index, is_lacked in zip(rest, self.lacks_rest, strict=True):
             if is_lacked:
                 is_first &= index == 0
@@ -64,7 +64,7 @@ class Copy(NamedTuple, Generic[T]):
     offset: T
     segment_stride: T
     piece_stride: T
-    errors: T  # from the copy, or 0 if it is visited only once
+    errors: T  # from the copy, or 0 if it has none
 
 
 class Turn(NamedTuple):
@@ -97,8 +97,8 @@ class Rows(NamedTuple):
 
     @property
     def block(self) -> int:
-        """The most threads, which sets the most registers. Column sums count on a full GPU."""
-        return BLOCK_BOUNDS[-1] if self.sums else self.division.bound
+        """The most threads, which sets the most registers."""
+        return self.division.most_threads
 
     def registers(self, itemsize: int) -> int:
         """Tells how many a thread takes to hold its part of one array."""
@@ -122,6 +122,8 @@ class Rows(NamedTuple):
         for (total,), own in zip(sums, self.sums, strict=True):
             if own.is_kept and total.along is not Step.NONE:
                 room -= self.registers(total.dtype.itemsize)
+        if room < ROOM:
+            room -= FOR_TURNS
         rows = [i for i, x in enumerate(inputs) if x.along is not Step.NONE and not x.is_virtual]
         own_rows = [i for i in rows if inputs[i].across is not Step.NONE]
         wanted = own_rows or rows
@@ -163,7 +165,7 @@ class Rows(NamedTuple):
                 team = Team(self, seat, arrays, length.astype(seat.lane.dtype), partials, phases)
                 self.kernel.program(team)
                 if any(own.is_kept for own in self.sums):
-                    is_full = at.done % IN_REGISTERS == IN_REGISTERS - 1
+                    is_full = at.done % PLAIN_ROWS == PLAIN_ROWS - 1
                     with when(is_full | (at.turn + sizes.pieces >= sizes.turns), likely=False):
                         team.settle_sums()
         return (phases.count + 1, phases.slots) if phases else (1, 0)
@@ -211,7 +213,11 @@ class Rows(NamedTuple):
         for number, operand in enumerate(self.kernel.operands):
             array = Array.read(thread, operand, self.numbers[number], len(indices)).moved(indices)
             array = replace(array, is_out_of_phase=number in self.out_of_phase)
-            arrays.append(array if array.along is Step.NONE else array.ahead(start))
+            if array.along is not Step.NONE:
+                array = array.ahead(start)
+                if not array.is_virtual:  # or each branch would work the address out again
+                    array = replace(array, address=opaque(array.address))
+            arrays.append(array)
         return arrays
 
     @contextmanager

@@ -11,7 +11,7 @@ from .division import Cut, Order, Work, cut_for, cut_for_sparse, divided_up, pie
 from .frame import Copy, Rows, Sizes, Sum
 from .loops import Loops, rows_in
 from .phases import LAST, RESULT_BYTES
-from .sums import IN_REGISTERS, Copies, totals_grid
+from .sums import PLAIN_ROWS, Copies, totals_grid
 
 
 def grids_for(geometry: Geometry) -> list[Grid]:
@@ -31,19 +31,24 @@ def grids_for(geometry: Geometry) -> list[Grid]:
         own_pieces = min(pieces, turns) if own.lacks_cut else 1
         own_segments = segments if work.is_separable and not geometry.strides[number][-1] else 1
         count = own_pieces * own_segments if work.rows else 0
-        rows_in_visit = IN_REGISTERS if own.is_kept else 1
-        is_revisited = any(own.lacks_rest) or (own.lacks_cut and turns > pieces * rows_in_visit)
-        sums.append(Copies(slot, dtype, rounded_to, size, used, count * (2 if is_revisited else 1)))
+        rounds = [
+            loop.extent for loop, lacks in zip(loops.rest, own.lacks_rest, strict=True) if lacks
+        ]
+        terms = prod(rounds) * (divided_up(turns, pieces) if own.lacks_cut else 1)
+        has_errors = terms > PLAIN_ROWS
+        sums.append(Copies(slot, dtype, rounded_to, size, used, count * (2 if has_errors else 1)))
         step = size * dtype.itemsize
         segment_stride = step * own_pieces if own_segments > 1 else 0
-        words_of_sums += Copy(used, segment_stride, step, step * count if is_revisited else 0)
+        words_of_sums += Copy(used, segment_stride, step, step * count if has_errors else 0)
         used = sums[-1].end
 
     def launch(phase: int) -> Grid:
         shift = cut.threads.bit_length() - 1
         row = work.length, cut.segment, segments, cut.threads, shift
         sizes = Sizes(0, phase, used, *row, apart, turns, rest, pieces)
-        blocks = divided_up(apart * pieces * segments * cut.threads, cut.block) if work.rows else 0
+        is_one_enough = code.is_split and phase == LAST and work.only_reduces
+        teams = apart * pieces * (1 if is_one_enough else segments) if work.rows else 0
+        blocks = divided_up(teams * cut.threads, cut.block)
         grid = geometry.grid(code, [*sizes, *words_of_sums, *loops.extents], loops.numbers, blocks)
         scratch = used + RESULT_BYTES * grid.kernel.slots * work.rows * segments
         return grid._replace(scratch=scratch if sums or code.is_split else None, threads=cut.block)
@@ -78,7 +83,8 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
         else sum(kernel.operands[i].stored.itemsize for i in _end_to_end(geometry, loops)),
         column_sums=column_sums,
         is_separable=job.is_separable,
-        is_from_cache=only_reduces and is_pairwise,
+        only_reduces=only_reduces,
+        is_pairwise=is_pairwise,
         # Teams that share a block's barriers cannot each go through rows of their own.
         is_down_columns=is_strided
         and are_side_by_side

@@ -7,9 +7,10 @@ write.
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from ....lanes import Lanes, Mask, where
+from ....lanes import Lanes, Mask
 from ....lanes.control import counting, when
 from ....lanes.row import Merge
+from ....lanes.values import INDEX
 from ..thread import load, store
 from .pool import Summary
 
@@ -39,8 +40,9 @@ class Phases:
         of_segment: Callable[[], list[Lanes]],
         merge: Merge,
         neutral: Callable[[Sequence[Lanes]], list[Lanes]],
+        pooled: Callable[[Sequence[Lanes]], list[Lanes]],
     ) -> list[Lanes]:
-        """Gives a summary of this thread's share of the segments, once their phase is over."""
+        """Gives the summary of all the segments, or a neutral one until their phase is over."""
         phase, self.count = self.count, self.count + 1
         with when(self.current == phase):
             values = of_segment()
@@ -50,13 +52,14 @@ class Phases:
                     store(self._address(slot, self.segment), value)
         self.slots += len(values)
         total = Summary(neutral(values))
-        ready = where(self.is_last | (self.current > phase), self.segments, 0)
-        with counting(self.lane.astype(ready.dtype), ready, self.threads) as segment:
-            found = [
-                load(self._address(slot, segment), value.dtype)
-                for slot, value in zip(slots, values, strict=True)
-            ]
-            total.set(merge(total.get(), found))
+        with when(self.is_last | (self.current > phase)):
+            with counting(self.lane.astype(INDEX), self.segments, self.threads) as segment:
+                found = [
+                    load(self._address(slot, segment), value.dtype)
+                    for slot, value in zip(slots, values, strict=True)
+                ]
+                total.set(merge(total.get(), found))
+            total.set(pooled(total.get()))
         return total.get()
 
     def _address(self, slot: int, segment: Lanes) -> Lanes:

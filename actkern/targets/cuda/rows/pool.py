@@ -43,8 +43,7 @@ class Pool:
         results = []
         for first in range(0, len(values), at_once):
             some, kinds = values[first : first + at_once], reductions[first : first + at_once]
-            neutral = [kind.start(value) for kind, value in zip(kinds, some, strict=True)]
-            results += self.merged(some, partial(combine_each, kinds), neutral)
+            results += self.merged(some, partial(combine_each, kinds), start_each(kinds, some))
         return results
 
     def merged(
@@ -135,6 +134,10 @@ def combine_each(
     reductions: Sequence[Reduction], first: Sequence[Lanes], second: Sequence[Lanes]
 ) -> list[Lanes]:
     return [kind.combine(a, b) for kind, a, b in zip(reductions, first, second, strict=True)]
+
+
+def start_each(reductions: Sequence[Reduction], models: Sequence[Lanes]) -> list[Lanes]:
+    return [kind.start(model) for kind, model in zip(reductions, models, strict=True)]
 
 
 def _table(module: ir.Module) -> ir.GlobalVariable:

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numpy as np
 from llvmlite import ir
 
-from ....lanes import Lanes, Mask, where
+from ....lanes import Lanes, Mask, clamp, where
 from ....lanes.control import Variable, either, when
 from ....lanes.storage import carrier
 from ....lanes.values import INDEX, joined
 from ...walk import Step
-from ..thread import I32, VECTOR_BYTES, Array, load, regrouped
+from ..thread import VECTOR_BYTES, Array, load, regrouped
 
 REGISTER = np.dtype("u4")
 
@@ -30,6 +30,11 @@ class Bounds(NamedTuple):
     def holds(self, place: Lanes) -> Mask:
         unsigned = f"u{place.dtype.itemsize}"
         return (place - self.start).view(unsigned) < (self.stop - self.start).view(unsigned)
+
+    def flags(self, first: Lanes, count: int) -> Lanes:
+        """Has a bit set for each of so many adjacent elements that lies within them."""
+        low, high = (clamp(end - first, 0, count).astype(REGISTER) for end in self[:2])
+        return (low.like(1) << high) - (low.like(1) << low)
 
     def meets(self, first: Lanes, end: Lanes) -> Mask:
         return (first < self.stop) & (end > self.start)
@@ -102,9 +107,15 @@ class Share:
             return terms
         result = Variable(terms)
         with when(~self.bounds.covers(*self._ends()), likely=False):
-            indices = [place.after(i).number for place in self.places for i in range(self.width)]
-            result.set(where(self.bounds.holds(joined(indices)), terms, neutral))
+            result.set(where(self._exists(self.bounds), terms, neutral))
         return result.get()
+
+    def _exists(self, bounds: Bounds) -> Mask:
+        if len(self.places) > 1:
+            indices = [place.after(i).number for place in self.places for i in range(self.width)]
+            return bounds.holds(joined(indices))
+        flags = bounds.flags(self.places[0].number, self.width)
+        return joined([flags & (1 << i) for i in range(self.width)]) != 0
 
     @property
     def _is_partial(self) -> bool:
@@ -172,16 +183,30 @@ class Share:
             with when(is_whole):
                 place.within(array).store(0, bits, self.is_streamed)
             return
+        target = place.within(array)
         with either(is_whole, likely=True) as (whole, torn):
             with whole:
-                place.within(array).store(0, bits, self.is_streamed)
+                target.store(0, bits, self.is_streamed)
             with torn:
-                for i, element in enumerate(bits.split()):
-                    with when(bounds.holds(place.after(i).number)):
-                        place.after(i).within(array).store(0, element)
+                _store_runs(target, bits, bounds.flags(place.number, self.width))
+
+
+def _store_runs(array: Array, bits: Lanes, flags: Lanes) -> None:
+    """Stores the elements whose bit is set in `flags`, in as few aligned accesses as can be."""
+    width, length = len(bits.parts), 1
+    while length < width:
+        starts = sum(1 << i for i in range(0, width, 2 * length))
+        longer = flags & (flags >> length) & starts  # where both halves of a longer run exist
+        own = flags ^ (longer | (longer << length))
+        for number, run in enumerate(bits.split(length)):
+            with when((own & (1 << number * length)) != 0):
+                array.store(number * length, run)
+        flags, length = longer, 2 * length
 
 
 def opaque(words: Lanes) -> Lanes:
     """Gives the same words, which LLVM can no longer tell from new ones."""
-    signature = ir.FunctionType(I32, [I32])
-    return words.map(lambda x: words.builder.asm(signature, "mov.b32 $0, $1;", "=r,r", [x], True))
+    kind, register = words.parts[0].type, "r" if words.precision == 32 else "l"
+    signature, text = ir.FunctionType(kind, [kind]), f"mov.b{words.precision} $0, $1;"
+    constraints = f"={register},{register}"
+    return words.map(lambda x: words.builder.asm(signature, text, constraints, [x], True))

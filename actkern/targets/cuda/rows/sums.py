@@ -1,6 +1,6 @@
 """Sums that many teams add to. Each has a copy of its own, and a last kernel adds up the copies.
 
-A team's first visit to a copy overwrites it, so nothing is cleared. If there are later visits, each
+A team's first visit to a copy overwrites it, so nothing is cleared. If it takes many rows, each
 copy has a second beside it for its rounding errors. No order depends on which block runs first.
 """
 
@@ -22,7 +22,7 @@ from .division import divided_up
 from .pool import Pool
 from .share import Share
 
-IN_REGISTERS = 64  # rows that are added plainly, before their sum goes to memory
+PLAIN_ROWS = 64  # rows that are added plainly, before their sum joins a compensated one
 THREADS = 512  # of a block that adds up copies
 ALIGNMENT = 256  # bytes
 
@@ -32,7 +32,7 @@ class Partial:
     """A team's copy of one sum. A program must add to each of its elements once for each row."""
 
     array: Array
-    errors: Lanes  # how many bytes further on they lie, or 0 if there is only one visit
+    errors: Lanes  # how many bytes further on they lie, or 0 if it has none
     is_first: Mask
     is_kept: bool  # in registers, from row to row
     kept: dict[int | None, Variable]  # by the step, or None if it has one value for the row
@@ -56,10 +56,13 @@ class Partial:
                 write(self.array, term)
                 with when(self.errors != 0):
                     write(errors, term.like(0))
-            with later:
-                total, error = carried((read(self.array), read(errors)), term)
-                write(self.array, total)
-                write(errors, error)
+            with later, either(self.errors == 0) as (plain, compensated):
+                with plain:
+                    write(self.array, read(self.array) + term)
+                with compensated:
+                    total, error = carried((read(self.array), read(errors)), term)
+                    write(self.array, total)
+                    write(errors, error)
 
 
 class Copies(NamedTuple):

@@ -7,17 +7,24 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ....lanes import Lanes, Mask, clamp, maximum
 from ....lanes.control import Variable, counting, either, when
-from ....lanes.row import BLOCK, Accumulator, Merge, Reduction, Row, Value
+from ....lanes.row import BLOCK, MAXIMUM, Accumulator, Merge, Reduction, Row, Value
 from ...walk import Step
 from ..thread import Array, in_pairs
 from .division import ROOM, Order
 from .phases import Phases
-from .pool import Pool, Summary, combine_each
+from .pool import Pool, Summary, combine_each, start_each
 from .share import Bounds, Place, Share
 from .sums import Partial
 
 if TYPE_CHECKING:
     from .frame import Rows
+
+
+def _larger(a: Lanes, b: Lanes) -> Lanes:
+    return a.call("maxnum", b) if a.dtype.kind == "f" else maximum(a, b)
+
+
+PEAK = MAXIMUM._replace(combine=_larger)  # one instruction, which passes over a NaN too
 
 
 class Seat(NamedTuple):
@@ -64,8 +71,9 @@ class Team(Row):
 
     @contextmanager
     def seldom(self, mask: Mask) -> Iterator[None]:
-        """Its passes are plain loops, which take few registers and little code."""
-        was_seldom, self._is_seldom = self._is_seldom, True
+        """Where registers are short, its passes are plain loops that read the row again."""
+        is_plain = not self.division.is_held or any(own.is_kept for own in self.code.sums)
+        was_seldom, self._is_seldom = self._is_seldom, is_plain
         with super().seldom(mask):
             yield
         self._is_seldom = was_seldom
@@ -91,20 +99,20 @@ class Team(Row):
             self._pass(lambda _: body(), is_last=True)
 
     def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
+        reductions = tuple(PEAK if kind is MAXIMUM else kind for kind in reductions)
         if self._part is not None:
             return self._own_totals(terms, reductions)
 
-        def pooled() -> list[Lanes]:
-            return self.seat.pool.combined(self._own_totals(terms, reductions), reductions)
+        combined = partial(self.seat.pool.combined, reductions=reductions)
 
-        def neutral(models: Sequence[Lanes]) -> list[Lanes]:
-            return [kind.start(model) for kind, model in zip(reductions, models, strict=True)]
+        def pooled() -> list[Lanes]:
+            return combined(self._own_totals(terms, reductions))
 
         self._has_reduced |= not self._is_seldom
         if self.phases is None:
             return pooled()
-        own = self.phases.of_whole_row(pooled, partial(combine_each, reductions), neutral)
-        return self.seat.pool.combined(own, reductions)
+        merge, neutral = partial(combine_each, reductions), partial(start_each, reductions)
+        return self.phases.of_whole_row(pooled, merge, neutral, combined)
 
     def in_parts(self, summarise: Callable[[], Sequence[Lanes]], merge: Merge) -> list[Lanes]:
         def summary_of(part: list[Share]) -> Sequence[Lanes]:
@@ -115,17 +123,17 @@ class Team(Row):
 
         zero = self._length.like(0)
         neutral = summary_of([self._share_at(Place(zero), Bounds(zero, zero, is_torn=False))])
+        merged = partial(self.seat.pool.merged, merge=merge, neutral=neutral)
 
         def pooled() -> list[Lanes]:
             total = Summary(neutral)
             self._in_batches(lambda part: total.set(merge(total.get(), summary_of(part))))
-            return self.seat.pool.merged(total.get(), merge, neutral)
+            return merged(total.get())
 
         self._has_reduced = True
         if self.phases is None:
             return pooled()
-        own = self.phases.of_whole_row(pooled, merge, lambda _: [*neutral])
-        return self.seat.pool.merged(own, merge, neutral)
+        return self.phases.of_whole_row(pooled, merge, lambda _: [*neutral], merged)
 
     def settle_sums(self) -> None:
         """Moves the sums that have been kept in registers to memory."""
@@ -216,7 +224,7 @@ class Team(Row):
             with either(is_whole, likely=True) as (whole, edge):
                 with whole:
                     body(self._loaded(first, [None] * self.division.steps, is_again))
-                with edge:
+                with edge, when(first < self._bounds.stop):
                     body(self._loaded(first, [self._bounds] * self.division.steps, is_again))
 
     def _whole_row(self) -> list[Share]:
