@@ -133,6 +133,14 @@ def test_rows_down_columns(gpu, shape):
     check(gpu, lambda: act.softmax(x, axis=-2), expected)
 
 
+@pytest.mark.parametrize("shape", [(3, 21, 200), (3, 70, 200), (2, 70, 9)], ids=str)
+def test_a_loss_down_columns(gpu, shape):
+    logits = normal(shape)
+    labels = np.random.default_rng(0).integers(shape[1], size=shape[::2])
+    chosen = np.take_along_axis(special.log_softmax(logits.astype(float), 1), labels[:, None], 1)
+    check(gpu, lambda: act.cross_entropy(logits, labels, axis=1), -chosen.mean())
+
+
 @pytest.mark.parametrize("keys", [5, 64, 301, 33001])
 def test_a_causal_softmax_ignores_what_it_drops(gpu, keys):
     x = normal((2, 9, keys), bfloat16)

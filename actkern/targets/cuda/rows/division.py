@@ -67,23 +67,33 @@ class Work(NamedTuple):
     width: int  # the most adjacent elements that every array is aligned for
     can_be_covered: bool  # by the same aligned vectors in every array
     staged_size: int  # bytes of an element of all the arrays, if their rows lie end to end, or 0
-    column_sums: int
+    has_sums: bool
+    column_sums: int  # those that have an element for each of the row's
     is_separable: bool
     only_reduces: bool  # it writes nothing along the row
     is_pairwise: bool  # no input has rows of its own
-    is_down_columns: bool
+    are_side_by_side: bool  # the first elements of neighbouring rows are adjacent
     rows: int
     multiprocessors: int
+
+    @property
+    def is_down_columns(self) -> bool:
+        """With sums a thread takes a whole column, so they must be short or many."""
+        are_many = (
+            self.rows >= self.multiprocessors * USUAL_BLOCK and self.length <= LONGEST_SEGMENT
+        )
+        can_loop = are_many and not (self.column_sums or self.is_separable)
+        return self.are_side_by_side and (not self.has_sums or self.length <= WARP or can_loop)
 
     @property
     def habit(self) -> Habit:
         if self.is_separable:
             return ONLY_COLUMNS if self.column_sums else ONLY_SUMS
-        if self.is_down_columns:
-            return DOWN_COLUMNS
         if self.column_sums:
             is_narrow = self.width * self.itemsize < 4 and self.length <= LONGEST_NARROW
             return NARROW_COLUMNS if is_narrow else WITH_COLUMNS
+        if self.is_down_columns:
+            return DOWN_COLUMNS
         if self.only_reduces and self.is_pairwise:
             return FROM_CACHE
         return READ_ONCE if self.only_reduces and self.length <= LONGEST_FOR_FEW else ROWS
@@ -189,11 +199,16 @@ def _staged(length: int) -> Cut:
 
 def _down_columns(work: Work) -> Cut:
     """A thread's accesses are single elements, which coalesce with those of the next rows."""
-    habit, vector, length = work.habit, 4, work.length
+    habit, vector, length = DOWN_COLUMNS, 4, work.length
     vectors = divided_up(length, vector)
     wanted = divided_up(vectors, habit.steps)
     if wanted == 1:
         return Cut(Division(vector, 1, Order.ADJACENT, vectors, is_in_warp=True), 1, length)
+    if (
+        work.has_sums
+    ):  # teams that share a block's barriers cannot each go through rows of their own
+        division = Division(vector, 1, Order.ADJACENT, habit.loop_steps, 1, is_in_warp=True)
+        return Cut(division, 1, length)
     narrowest = min(max(SECTOR_BYTES // work.itemsize, 8), WARP)
     if length * work.computed_size * narrowest <= 8 * habit.longest:
         spacing = max(min(BLOCK_BOUNDS[0] // power_of_two(wanted), WARP), narrowest)

@@ -71,7 +71,7 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
     is_pairwise = any(x.across is not Step.NONE for x in inputs) and not any(
         Step.NONE not in (x.along, x.across) for x in inputs
     )
-    are_side_by_side = geometry.walk.step(geometry.walk.places[0], -2) is Step.ADJACENT
+    across = geometry.walk.step(geometry.walk.places[0], -2)
     return Work(
         length,
         first.dtype.itemsize,
@@ -81,15 +81,12 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
         staged_size=0
         if job.limits
         else sum(kernel.operands[i].stored.itemsize for i in _end_to_end(geometry, loops)),
+        has_sums=bool(sums),
         column_sums=column_sums,
         is_separable=job.is_separable,
         only_reduces=only_reduces,
         is_pairwise=is_pairwise,
-        # Teams that share a block's barriers cannot each go through rows of their own.
-        is_down_columns=is_strided
-        and are_side_by_side
-        and length > 1
-        and not (sums and length > WARP),
+        are_side_by_side=is_strided and across is Step.ADJACENT and length > 1,
         rows=prod(map(rows_in, loops)),
         multiprocessors=multiprocessors(),
     )

@@ -282,7 +282,7 @@ class Team(Row):
         if self._share is None:
             return operand.load(0)
         # Decoded, a narrow type would take twice the registers from one pass to the next.
-        is_tight = self.division.is_held and self.code.room < ROOM // 2
+        is_tight = self.division.is_held and self.code.room <= ROOM * 2 // 3
         return self._share.load(operand, is_afresh=is_tight)
 
     def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
