@@ -43,7 +43,22 @@ def rows_within_a_warp():
     return act.softmax(x), special.softmax(x, 1)
 
 
-def rows_split_between_blocks():
+def short_rows_through_shared_memory():
+    x = normal((150, 10))
+    return act.softmax(x), special.softmax(x, 1)
+
+
+def odd_rows_in_a_loop():
+    x = normal((2, 33001))
+    return act.log_softmax(x), special.log_softmax(x, 1)
+
+
+def columns_split_between_blocks():
+    x = normal((5000, 3))
+    return act.log_softmax(x, 0), special.log_softmax(x, 0)
+
+
+def rows_held_by_a_block():
     x = normal((2, 5000))
     return act.log_softmax(x), special.log_softmax(x, 1)
 
@@ -84,7 +99,10 @@ KINDS = [
     approximated_for_16_bits,
     rounded_to_bfloat16,
     rows_within_a_warp,
-    rows_split_between_blocks,
+    short_rows_through_shared_memory,
+    odd_rows_in_a_loop,
+    columns_split_between_blocks,
+    rows_held_by_a_block,
     statistics_down_columns,
     rows_in_turn_with_a_seldom_taken_branch,
     sparse_rows,
