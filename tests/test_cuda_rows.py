@@ -96,6 +96,7 @@ def test_odd_rows_with_weights(gpu, length, dtype):
         ((7, 50, 197), bfloat16),
         ((70, 1001), bfloat16),
         ((300, 1024), np.float64),
+        ((9, 15000), bfloat16),
         ((9, 20000), np.float32),
     ],
     ids=str,

@@ -1,8 +1,8 @@
 """How the threads of a team divide a row between them. No code is emitted here.
 
-The figures are those that came nearest to a copy's speed on an H100. The order in which a row is
-added up follows from its length, type and alignment, and never from how many rows there are,
-unless the rows lie side by side.
+The figures start from plain kernels that were timed on an H100, and are otherwise chosen by counts.
+The order in which a row is added up follows from its length, type and alignment, and never from
+how many rows there are, unless the rows lie side by side.
 """
 
 from enum import Enum
@@ -110,9 +110,7 @@ class Division(NamedTuple):
     spacing: int = 1  # of a team's threads: those between them have the neighbouring rows
     is_in_warp: bool = False
     bound: int = BLOCK_BOUNDS[0]
-    must_fit: bool = (
-        False  # the launch counts on an SM holding as many threads as the largest block
-    )
+    must_fit: bool = False  # the launch counts on an SM holding the largest block's threads
 
     @property
     def most_threads(self) -> int:

@@ -233,6 +233,8 @@ class Team(Row):
             return []
         last = self.division.steps - 1
         edges = {0, last - 1, last} if self.division.order is Order.COVERING else {last}
+        if self.code.room <= ROOM // 6:  # a branch keeps the assembler from loading too far ahead
+            edges |= {*range(1, last, 2)}
         bounds = [self._bounds if self._is_ragged or i in edges else None for i in range(last + 1)]
         return self._loaded(self._own - self._lead, bounds)
 
