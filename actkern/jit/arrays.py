@@ -26,7 +26,7 @@ from ..targets.cpu.layouts import for_any_row
 from ..targets.cpu.rows import define_kernel
 from ..targets.job import Count, Index, Input, Job, Output, Stride
 from ..targets.kernel import Kernel, Operand
-from ..targets.walk import Step
+from ..targets.walk import Spacing
 from .numbers import define
 
 THROUGH_A_COPY = """if is_entangled(values):
@@ -178,15 +178,15 @@ def _walker(job: Job, rank: int, is_fortran: bool) -> Any:
             if isinstance(source, Input | Output):
                 view = view or values[source.position or 0]
                 strides = {axis: stride for axis, (_, stride) in view.along(source.axes).items()}
-                operand, address = Operand(source.dtype, view.stored, Step.ANY), view.address
+                operand, address = Operand(source.dtype, view.stored, Spacing.ANY), view.address
             else:
                 strides = {source.axis: zero + 1} if isinstance(source, Index) else {}
                 dtype = getattr(source, "dtype", INDEX)
-                operand = Operand(dtype, dtype, Step.ANY, is_virtual=True)
+                operand = Operand(dtype, dtype, Spacing.ANY, is_virtual=True)
                 address = _virtual(source, values, shape)
             is_constant = not strides if job.row is None else row not in strides
-            along = Step.NONE if is_constant else Step.ANY
-            across = Step.ANY if strides else Step.NONE
+            along = Spacing.NONE if is_constant else Spacing.ANY
+            across = Spacing.ANY if strides else Spacing.NONE
             operands.append(operand._replace(along=along, across=across))
             places.append((address, {axis: strides.get(axis, zero) for axis in axes}))
         kernel = Kernel(

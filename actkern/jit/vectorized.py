@@ -22,7 +22,7 @@ from ..targets.cpu import compiler, layouts, runtime
 from ..targets.cpu.objects import UFUNC_API
 from ..targets.cpu.pieces import RUN, Table
 from ..targets.kernel import Kernel, Operand
-from ..targets.walk import Step
+from ..targets.walk import Spacing
 from .numbers import define, on_numbers
 
 FEWEST = 4  # elements for the SIMD kernel
@@ -80,8 +80,10 @@ def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
         argument.default if type(argument.default) is Default else other
         for argument, other in zip(arguments, scalars, strict=True)
     ]
-    kinds: list[Any] = [([array] * len(arguments), Step.ANY)]
-    kinds += [(given, step) for given in (scalars, defaults) for step in (Step.ANY, Step.ADJACENT)]
+    kinds: list[Any] = [([array] * len(arguments), Spacing.ANY)]
+    kinds += [
+        (given, step) for given in (scalars, defaults) for step in (Spacing.ANY, Spacing.ADJACENT)
+    ]
     variants = [_Variant(op, given, dtype, step) for given, step in kinds]
     numbers, own = (ctypes.c_int * ufunc.nargs)(*[dtype.num] * ufunc.nargs), ctypes.c_void_p()
     _replace_loop(ufunc, None, numbers, ctypes.byref(own))
@@ -93,13 +95,13 @@ def _speed_up(ufunc: np.ufunc, op: Any, dtype: np.dtype) -> None:
 
 
 class _Variant:
-    def __init__(self, op: Any, given: Sequence[Any], dtype: np.dtype, step: Step) -> None:
+    def __init__(self, op: Any, given: Sequence[Any], dtype: np.dtype, step: Spacing) -> None:
         job = op.rules.job((*given, True, None), dtype=dtype)
-        self.given, self.is_adjacent = given, step is Step.ADJACENT
+        self.given, self.is_adjacent = given, step is Spacing.ADJACENT
         self.positions = [*(source.position for source in job.inputs), len(given)]
         operands = []
         for source in job.inputs:
-            along = step if np.ndim(given[source.position]) else Step.NONE
+            along = step if np.ndim(given[source.position]) else Spacing.NONE
             operands.append(Operand(source.dtype, dtype, along, along))
         kernel = Kernel(job.program, (*operands, Operand(dtype, dtype, step)), 1)
         layout = layouts.for_any_row(job)._replace(stages=not self.is_adjacent)

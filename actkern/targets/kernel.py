@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..lanes.row import Names, Operands, Program
-from .walk import Step, Walk
+from .walk import Spacing, Walk
 
 
 class Operand(NamedTuple):
     dtype: np.dtype  # as the program sees it
     stored: np.dtype
-    along: Step  # the row
-    across: Step = Step.ANY  # from row to row
+    along: Spacing  # the row
+    across: Spacing = Spacing.ANY  # from row to row
     is_virtual: bool = False  # its address is its value
     is_new: bool = False
 

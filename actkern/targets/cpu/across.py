@@ -7,7 +7,7 @@ from ...lanes import Lanes, minimum
 from ...lanes.control import counting, either, load, on_stack, store, when
 from ...lanes.row import BLOCK, SUM, Accumulator, Reduction, Value, carried
 from ...lanes.values import INDEX, joined
-from ..walk import Step
+from ..walk import Spacing
 from .memory import Run, first_lanes, numbered, prefetch
 from .rows import Array, VectorRow, only, pooled
 
@@ -60,10 +60,10 @@ class Across(VectorRow):
         return pooled(reduce(SUM.combine, term.split()), SUM.combine)
 
     def _fetch_at(self, array: Array, offset: Lanes | int) -> Lanes:
-        if array.across is Step.NONE:
+        if array.across is Spacing.NONE:
             return array.one(array.at(self.first, offset))
         run = self._run(array, offset)
-        if self.passes == 1 and self.is_in_pass and array.across is Step.ADJACENT:
+        if self.passes == 1 and self.is_in_pass and array.across is Spacing.ADJACENT:
             size = self.layout.rows * array.stored.itemsize
             prefetch(run.address + size, size)
         return array.many(run)
@@ -72,7 +72,7 @@ class Across(VectorRow):
         self._store_at(operand, self.offset, bits)
 
     def _store_at(self, array: Array, offset: Lanes | int, bits: Lanes) -> None:
-        if array.across is Step.NONE:
+        if array.across is Spacing.NONE:
             store(array.at(self.first, offset), bits)
         else:
             self._run(array, offset).store(bits)
@@ -141,7 +141,7 @@ class Short(Across):
     def begin_rows(self) -> None:
         super().begin_rows()
         self._columns = range(1)
-        varying = (Step.ANY, Step.ADJACENT, Step.ROW)
+        varying = (Spacing.ANY, Spacing.ADJACENT, Spacing.ROW)
         self._loaded = {
             array: self._load_whole(array)
             for array in self.inputs
@@ -198,7 +198,7 @@ class Short(Across):
                     self._store_at(array, column, new)
 
     def _add_to(self, pair: tuple[Array, Array], term: Lanes) -> None:
-        if pair[0].across is not Step.NONE:
+        if pair[0].across is not Spacing.NONE:
             super()._add_to(pair, term)
             return
         term = self.filled(only(first_lanes(self.count, self.layout.width), term))
@@ -216,16 +216,16 @@ class Short(Across):
             self._store_at(operand, 0, bits)
 
     def _load_whole(self, array: Array) -> Lanes:
-        if array.across is Step.ROW:
+        if array.across is Spacing.ROW:
             x = self._packed(array).load()
             return x if self.layout.is_elementwise else self._transposed(x)
-        columns = range(self.layout.length if array.along is not Step.NONE else 1)
+        columns = range(self.layout.length if array.along is not Spacing.NONE else 1)
         x = joined([self._fetch_at(array, column) for column in columns])
         x = x.spread(x.width, self.layout.length)
         return self._interleaved(x) if self.layout.is_elementwise else x
 
     def _store_whole(self, array: Array, x: Lanes) -> None:
-        if array.across is Step.ROW:
+        if array.across is Spacing.ROW:
             self._packed(array).store(x if self.layout.is_elementwise else self._interleaved(x))
             return
         x = self._transposed(x) if self.layout.is_elementwise else x
@@ -234,7 +234,7 @@ class Short(Across):
 
     def _packed(self, array: Array) -> Run:
         length = self.layout.length
-        shape = Step.ADJACENT, array.stored, self.layout.width, length
+        shape = Spacing.ADJACENT, array.stored, self.layout.width, length
         return Run(array.at(self.first), array.stride, *shape, self.count * length, True)
 
     def _transposed(self, x: Lanes) -> Lanes:

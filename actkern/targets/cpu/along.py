@@ -12,7 +12,7 @@ from ...lanes.control import CACHE_LINE, Variable, counting, load, on_stack, rep
 from ...lanes.row import BLOCK, SUM, Accumulator, Key, Reduction, carried
 from ...lanes.storage import carrier, decode_pairs, encode_pairs
 from ...lanes.values import INDEX, joined
-from ..walk import Step
+from ..walk import Spacing
 from .memory import Run, first_lanes, packed, prefetch
 from .rows import PART, Array, VectorRow, only, pooled
 
@@ -120,7 +120,7 @@ class Along(VectorRow):
             length = minimum((stop - start + size - 1) // size, STAGED) * size
             for array in self.inputs:
                 is_read = array in self._fetched  # by the ragged head, which was emitted first
-                if array.along is Step.ANY and is_read and not array.is_virtual:
+                if array.along is Spacing.ANY and is_read and not array.is_virtual:
                     self._staged[array] = self._packed(array, start, length)
             yield start + length
         self._staged.clear()
@@ -131,7 +131,9 @@ class Along(VectorRow):
         memory = on_stack(self.builder, STAGED * width * self.layout.vectors * itemsize)
         is_adjacent = array.stride == itemsize  # code for any stride may meet this one
         with counting(0, where(is_adjacent, 0, length), width) as i:
-            run = Run(array.at(self.first, start + i), array.stride, Step.ANY, array.stored, width)
+            run = Run(
+                array.at(self.first, start + i), array.stride, Spacing.ANY, array.stored, width
+            )
             store(memory + i * itemsize, run.load())
         return where(is_adjacent, array.at(self.first), memory - start * itemsize)
 
@@ -165,7 +167,7 @@ class Along(VectorRow):
         self._fetched.add(array)
         if not self._is_in_pairs:
             return super().read(key, shift)
-        if array.along is Step.NONE:
+        if array.along is Spacing.NONE:
             x = super().read(key)
             return keep_nan(x, x) if x.dtype.kind == "f" else x  # a NaN that pairs can encode
         return decode_pairs(
@@ -191,7 +193,7 @@ class Along(VectorRow):
             address = memory + self.offset * array.stored.itemsize
             return load(address, carrier(array.stored), self.layout.width, self._vectors)
         self._fetched.add(array)
-        if self.is_in_pass and (array.along is not Step.NONE or array not in self.inputs):
+        if self.is_in_pass and (array.along is not Spacing.NONE or array not in self.inputs):
             return joined([array.many(run) for run in self._runs(array)])
         return packed([array.one(array.at(row)) for row in self._rows_of(array)])
 
@@ -199,14 +201,14 @@ class Along(VectorRow):
         return packed(self._members)
 
     def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
-        if operand.along is Step.NONE:
+        if operand.along is Spacing.NONE:
             return super()._load_shifted(operand, shift)
         runs = zip(self._runs(operand, self._members), cycle(self._singly(shift)), strict=False)
         return joined([replace(run, address=run.address + each).load() for run, each in runs])
 
     def _load(self, operand: Array) -> Lanes:
         x = super()._load(operand)
-        if operand.along is Step.NONE or len(x.parts) in (1, self.parts):
+        if operand.along is Spacing.NONE or len(x.parts) in (1, self.parts):
             return x
         return joined([part for part in x.split() for _ in self._members])
 
@@ -218,7 +220,7 @@ class Along(VectorRow):
         return joined([reduce(SUM.combine, vector.split()) for vector in vectors])
 
     def _add_to(self, pair: tuple[Array, Array], term: Lanes) -> None:
-        if not (self.layout.drafts_sums and self.is_in_pass and pair[0].across is Step.NONE):
+        if not (self.layout.drafts_sums and self.is_in_pass and pair[0].across is Spacing.NONE):
             super()._add_to(pair, term)
             return
         if pair not in self._drafts:
@@ -240,7 +242,7 @@ class Along(VectorRow):
             run.store(value, past_cache)
 
     def _rows_of(self, array: Array) -> list[Lanes]:
-        is_shared = array.across is Step.NONE and not self.can_limit
+        is_shared = array.across is Spacing.NONE and not self.can_limit
         return self._members[:1] if is_shared else self._members
 
     def _runs(self, array: Array, rows: Sequence[Lanes] = ()) -> list[Run]:
@@ -274,10 +276,10 @@ class Along(VectorRow):
     def _is_in_pairs(self) -> bool:
         def suits(array: Array) -> bool:
             is_bits = is_bfloat16(array.stored) and array.dtype == array.stored
-            return array.along is Step.NONE or (array.along is Step.ADJACENT and is_bits)
+            return array.along is Spacing.NONE or (array.along is Spacing.ADJACENT and is_bits)
 
         is_whole = self.layout.is_elementwise and not (self.masked or self._vectors % 2)
-        outputs = (array.along is not Step.NONE for array in self.outputs)
+        outputs = (array.along is not Spacing.NONE for array in self.outputs)
         return is_whole and all(outputs) and all(map(suits, (*self.inputs, *self.outputs)))
 
     def _look_ahead(self) -> None:
@@ -287,9 +289,9 @@ class Along(VectorRow):
             return
         for array in self.inputs if is_flat or self.is_in_part else (*self.inputs, *self.outputs):
             moves_on = is_flat or self.can_limit or self.is_in_part
-            is_read_before = array.across is Step.NONE and not moves_on
+            is_read_before = array.across is Spacing.NONE and not moves_on
             is_idle = is_read_before or (is_flat and array not in self._fetched)
-            if array.along is Step.NONE or array.is_virtual or is_idle:
+            if array.along is Spacing.NONE or array.is_virtual or is_idle:
                 continue
             # While a later pass computes, it fetches its own output and the next rows' inputs.
             ahead = array.row_stride * (self.layout.rows * (array in self.inputs))

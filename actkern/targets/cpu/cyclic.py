@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ...lanes import Lanes, where
 from ...lanes.control import Variable, counting, on_stack, store
-from ..walk import Step
+from ..walk import Spacing
 from .along import Along
 from .memory import Run
 from .rows import Array
@@ -20,8 +20,8 @@ class Cyclic(Along):
     def emit(self) -> None:
         self._period, self.length = self.length, self.length * self.rows
         self.rows = self.rows.like(1)
-        shared = (each for each in self.inputs if each.across is Step.NONE)
-        self._copies = {each: self._copy(each) for each in shared if each.along is not Step.NONE}
+        shared = (each for each in self.inputs if each.across is Spacing.NONE)
+        self._copies = {each: self._copy(each) for each in shared if each.along is not Spacing.NONE}
         super().emit()
 
     def _copy(self, array: Array) -> Array:
@@ -30,7 +30,7 @@ class Cyclic(Along):
         with counting(0, self._period + step) as i:
             store(memory + i * itemsize, array.one(array.at(self.zero, column.add(1))))
             column.set(where(column.get() == self._period, 0, column.get()))
-        return replace(array, along=Step.ADJACENT, start=memory, stride=self.zero.like(itemsize))
+        return replace(array, along=Spacing.ADJACENT, start=memory, stride=self.zero.like(itemsize))
 
     def _runs(self, array: Array, rows: Sequence[Lanes] = ()) -> list[Run]:
         if (copy := self._copies.get(array)) is None:

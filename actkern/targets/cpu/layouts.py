@@ -6,7 +6,7 @@ from ...lanes.features import features
 from ...lanes.row import BLOCK
 from ..job import Job
 from ..kernel import Kernel, Operand
-from ..walk import EXACT_UP_TO, FEWEST_ROWS, Step, Walk
+from ..walk import EXACT_UP_TO, FEWEST_ROWS, Spacing, Walk
 from . import compiler
 from .across import Across, Short
 from .along import Along
@@ -53,7 +53,7 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:
         inputs = kernel.sorted([*kernel.operands])[0]
-        is_strided = any(each.along is Step.ANY and not each.is_virtual for each in inputs)
+        is_strided = any(each.along is Spacing.ANY and not each.is_virtual for each in inputs)
         return layout._replace(is_elementwise=True, stages=is_strided and layout.rows == 1)
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
@@ -82,7 +82,7 @@ def _suits_pairs(job: Job, kernel: Kernel, rows: int, length: int) -> bool:
 
 def _are_packed(kernel: Kernel) -> bool:
     """Does each operand have its rows end to end, or one for them all?"""
-    steps = (Step.ROW, Step.NONE)
+    steps = (Spacing.ROW, Spacing.NONE)
     return all(each.across in steps and not each.is_virtual for each in kernel.operands)
 
 
@@ -90,15 +90,15 @@ def _lie_side_by_side(walk: Walk, kernel: Kernel) -> bool:
     if kernel.sums:  # the layout shows in their bits, so strides may have no say
         return bool(walk.loops[-1]) and walk.loops[-2][-1] > walk.loops[-1][-1]
     steps = [(each.across, each.along) for each in kernel.operands if not each.is_virtual]
-    return (Step.ADJACENT, Step.ANY) in steps and not any(
-        along is Step.ADJACENT and across is not Step.NONE for across, along in steps[:1]
+    return (Spacing.ADJACENT, Spacing.ANY) in steps and not any(
+        along is Spacing.ADJACENT and across is not Spacing.NONE for across, along in steps[:1]
     )
 
 
 def _sums_rows(kernel: Kernel) -> bool:
     """A sum for each column is read and written once for all the rows that go together."""
     sums = kernel.sorted([*kernel.operands])[2]
-    return any(each.across is Step.NONE and each.along is not Step.NONE for each, _ in sums)
+    return any(each.across is Spacing.NONE and each.along is not Spacing.NONE for each, _ in sums)
 
 
 def _is_past_cache(walk: Walk, kernel: Kernel) -> bool:
@@ -107,7 +107,7 @@ def _is_past_cache(walk: Walk, kernel: Kernel) -> bool:
     if position is None or kernel.masked or walk.is_in_place(position):
         return False
     out = walk.values[position]
-    is_adjacent = kernel.operands[-kernel.outputs].along is Step.ADJACENT
+    is_adjacent = kernel.operands[-kernel.outputs].along is Spacing.ADJACENT
     return out.nbytes >= PAST_CACHE and out.flags.aligned and is_adjacent and out.itemsize <= 8
 
 
@@ -117,12 +117,12 @@ def specialised(kernel: Kernel, layout: Layout) -> Kernel:
     def plain(operand: Operand) -> Operand:
         across = operand.across
         if layout.kind is not Along:
-            is_packed = across is Step.ROW and layout.kind is Short
-            across = Step.ANY if across is Step.ROW and not is_packed else across
-        elif across is not Step.NONE or (
-            layout.is_elementwise and layout.rows == 1 and operand.along is not Step.NONE
+            is_packed = across is Spacing.ROW and layout.kind is Short
+            across = Spacing.ANY if across is Spacing.ROW and not is_packed else across
+        elif across is not Spacing.NONE or (
+            layout.is_elementwise and layout.rows == 1 and operand.along is not Spacing.NONE
         ):
-            across = Step.ANY
+            across = Spacing.ANY
         return operand._replace(across=across)
 
     return kernel._replace(operands=tuple(map(plain, kernel.operands)))

@@ -24,7 +24,7 @@ from ...lanes.features import features
 from ...lanes.operations import literal
 from ...lanes.storage import carrier
 from ...lanes.values import call_named, joined, llvm_type
-from ..walk import Step
+from ..walk import Spacing
 
 INT32 = np.dtype("i4")
 
@@ -55,7 +55,7 @@ class Run:
 
     address: Lanes
     stride: Lanes
-    step: Step
+    step: Spacing
     stored: np.dtype
     width: int
     parts: int = 1
@@ -117,7 +117,7 @@ class Run:
     @property
     def _known_count(self) -> Any:
         """Of adjacent elements. Narrower vectors can then take the last, which need no masks."""
-        return literal(self.count) if self.count and self.step is Step.ADJACENT else None
+        return literal(self.count) if self.count and self.step is Spacing.ADJACENT else None
 
     @property
     def _size(self) -> int:
@@ -125,7 +125,9 @@ class Run:
 
     @property
     def _is_direct(self) -> bool:
-        return self.step is Step.ADJACENT and (self.count is None or features().masks(self.stored))
+        return self.step is Spacing.ADJACENT and (
+            self.count is None or features().masks(self.stored)
+        )
 
     @property
     def _padding(self) -> Lanes:

@@ -37,7 +37,7 @@ from ...lanes.row import SUM, Merge, Operands, Row, Value, carried
 from ...lanes.storage import carrier
 from ...lanes.values import aligned
 from ..kernel import Kernel
-from ..walk import Step
+from ..walk import Spacing
 from .memory import Run, gather, numbered
 
 PART = 8192  # elements of a long row, which stay in a near cache from one pass to the next
@@ -67,8 +67,8 @@ class Array:
 
     dtype: np.dtype
     stored: np.dtype
-    along: Step
-    across: Step
+    along: Spacing
+    across: Spacing
     is_virtual: bool
     is_new: bool
     start: Lanes
@@ -112,8 +112,8 @@ class VectorRow(Row):
         self.zero, self.can_limit = self.rows.like(0), layout.can_limit
         self.has_parts, self.is_in_part = layout.has_parts, False
 
-        def stride(step: Step, itemsize: int, index: int) -> Lanes:
-            known = {Step.NONE: 0, Step.ADJACENT: itemsize}
+        def stride(step: Spacing, itemsize: int, index: int) -> Lanes:
+            known = {Spacing.NONE: 0, Spacing.ADJACENT: itemsize}
             return self.zero.like(known[step]) if step in known else frame[index]
 
         arrays = [
@@ -127,7 +127,9 @@ class VectorRow(Row):
         ]
         self.inputs, self.outputs, self.sums = kernel.sorted(arrays)
         # Read before any store, or LLVM could not take the work on them out of the loops.
-        self._uniform = {a: a.one(a.start) for a in self.inputs if a.along is a.across is Step.NONE}
+        self._uniform = {
+            a: a.one(a.start) for a in self.inputs if a.along is a.across is Spacing.NONE
+        }
         self.passes, self.is_in_pass = 0, False
         self.usual_passes: float = 0  # which are not counted in a branch that is seldom taken
         self._kept = 0  # bytes for each element of a row
@@ -207,7 +209,7 @@ class VectorRow(Row):
     def confined(self, start: Lanes) -> Iterator[None]:
         """Within it, the row is the part that begins at `start`."""
         inputs, length = self.inputs, self.length
-        moved = [a if a.along is Step.NONE else a.shifted(a.stride * start) for a in inputs]
+        moved = [a if a.along is Spacing.NONE else a.shifted(a.stride * start) for a in inputs]
         self.inputs, self.length = Operands(moved, inputs.names), minimum(length - start, PART)
         self.is_in_part = True
         yield
@@ -267,7 +269,7 @@ class VectorRow(Row):
         return gather(operand.at(self.row_numbers()) + shift, carrier(operand.stored))
 
     def _add_to(self, pair: tuple[Array, Array], term: Lanes) -> None:
-        if pair[0].across is Step.NONE:
+        if pair[0].across is Spacing.NONE:
             term = self.over_rows(term)
         for array, value in zip(pair, carried(map(self.fetch, pair), term), strict=True):
             self._store(array, value)

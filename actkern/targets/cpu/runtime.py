@@ -11,7 +11,7 @@ from ...lanes.shield import shielded
 from ..job import Job, Plan, Values
 from ..kernel import Kernel
 from ..steps import Listing
-from ..walk import Step, Walk
+from ..walk import Spacing, Walk
 from . import compiler, layouts, objects, threads
 from .fingerprint import define_fingerprint
 from .launcher import Recipe, Writer, define_runner
@@ -43,7 +43,7 @@ def fingerprinter() -> Callable[[Values, tuple[Any, ...]], bytes | None]:
 
 def picoseconds(kernel: Kernel, layout: Layout, code: compiler.Loaded) -> int:
     """For an element, roughly: memory moves 100 bytes a nanosecond, and code's size is its work."""
-    moved = sum(each.stored.itemsize for each in kernel.operands if each.along is not Step.NONE)
+    moved = sum(each.stored.itemsize for each in kernel.operands if each.along is not Spacing.NONE)
     return 10 * moved + code.size // (4 * layout.width)
 
 

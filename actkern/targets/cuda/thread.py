@@ -11,7 +11,7 @@ from ...lanes.control import WORD, pointer
 from ...lanes.storage import carrier
 from ...lanes.values import call_named, joined, llvm_type
 from ..kernel import Operand
-from ..walk import Step
+from ..walk import Spacing
 
 I32 = ir.IntType(32)
 GLOBAL, SHARED = 1, 3  # address spaces
@@ -156,8 +156,8 @@ class Array:
 
     dtype: np.dtype
     stored: np.dtype
-    along: Step
-    across: Step
+    along: Spacing
+    across: Spacing
     is_virtual: bool
     is_new: bool
     is_number: bool
@@ -172,8 +172,10 @@ class Array:
             words = joined(thread.words(-(-operand.stored.itemsize // 8)))
             return cls(*operand, True, words, [])
         address, stride, *others = thread.words(loops + 2)
-        if operand.along is not Step.ANY:
-            stride = stride.like(operand.stored.itemsize if operand.along is Step.ADJACENT else 0)
+        if operand.along is not Spacing.ANY:
+            stride = stride.like(
+                operand.stored.itemsize if operand.along is Spacing.ADJACENT else 0
+            )
         return cls(*operand, False, address, [stride, *others])
 
     def moved(self, indices: Sequence[Lanes]) -> "Array":
@@ -197,18 +199,18 @@ class Array:
         """With a `count`, an array of adjacent elements must be aligned for it."""
         if self.is_number:
             return regrouped(self.address, carrier(self.stored)).split()[0]
-        if count > 1 and self.along is Step.ANY:
+        if count > 1 and self.along is Spacing.ANY:
             return joined([self.load(index + i) for i in range(count)])
         if self.is_virtual:
             return self.at(index).astype(self.stored)
-        count = 1 if self.along is Step.NONE else count
+        count = 1 if self.along is Spacing.NONE else count
         return load(self.at(index), carrier(self.stored), count, is_streamed, self.space)
 
     def gather(self, shift: Lanes) -> Lanes:
         return joined([replace(self, address=at).load(0) for at in (self.address + shift).split()])
 
     def store(self, index: Lanes | int, bits: Lanes, is_streamed: bool = False) -> None:
-        if self.along is Step.ADJACENT:
+        if self.along is Spacing.ADJACENT:
             store(self.at(index), bits, is_streamed, self.space)
             return
         for i, element in enumerate(bits.split()):

@@ -8,7 +8,7 @@ from enum import Enum
 from math import prod
 from typing import NamedTuple
 
-from ...walk import Step
+from ...walk import Spacing
 from ..grid import Geometry
 from ..runtime import multiprocessors
 from ..thread import SECTOR_BYTES, VECTOR_BYTES
@@ -54,7 +54,7 @@ class Layout(NamedTuple):
     address: int
     itemsize: int
     strides: list[int]  # from the innermost loop
-    along: Step
+    along: Spacing
     is_in_memory: bool
     is_output: bool
 
@@ -103,7 +103,7 @@ def transposition(geometry: Geometry) -> Transposition | None:
         room, is_staged = TILE_BYTES, []
         for layout in layouts:
             is_input = layout.is_in_memory and not layout.is_output
-            is_across = layout.along is Step.ANY and layout.strides[position] == layout.itemsize
+            is_across = layout.along is Spacing.ANY and layout.strides[position] == layout.itemsize
             if is_input and is_across:
                 room -= SIDE * (SIDE + 1) * layout.itemsize
             is_staged.append(is_input and is_across and room >= 0)
@@ -138,9 +138,9 @@ def _access(layout: Layout, extents: list[int], width: int, head: int) -> Access
     is_within_row = _rows_spanned(extents, width) == 1
     if not any(layout.strides):
         return Access.ONCE
-    if layout.along is Step.NONE and is_within_row:
+    if layout.along is Spacing.NONE and is_within_row:
         return Access.ALIGNED
-    if layout.along is not Step.ADJACENT:
+    if layout.along is not Spacing.ADJACENT:
         return Access.SINGLY
     size = width * layout.itemsize
     if (layout.address + head * layout.itemsize) % size == 0:
@@ -155,9 +155,9 @@ def _access(layout: Layout, extents: list[int], width: int, head: int) -> Access
 
 def _is_coalesced(layout: Layout, access: Access, length: int) -> bool:
     """Tells if a warp uses most of each sector that it touches."""
-    if access is not Access.SINGLY or not layout.is_in_memory or layout.along is Step.NONE:
+    if access is not Access.SINGLY or not layout.is_in_memory or layout.along is Spacing.NONE:
         return True
     if layout.is_output:
         return False
     is_one_short_row = not any(layout.strides[1:]) and length * layout.itemsize <= 2 * SECTOR_BYTES
-    return layout.along is Step.ADJACENT and is_one_short_row
+    return layout.along is Spacing.ADJACENT and is_one_short_row

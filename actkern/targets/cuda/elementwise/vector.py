@@ -10,7 +10,7 @@ from ....lanes import Lanes, Mask, where
 from ....lanes.control import Variable, choose, when
 from ....lanes.storage import carrier
 from ....lanes.values import INDEX, joined
-from ...walk import Step
+from ...walk import Spacing
 from ..thread import Array, load, regrouped
 from .division import Access
 from .loops import Loops
@@ -84,7 +84,7 @@ class Vector:
         return joined([replace(operand, address=start).at(i) for i, start in enumerate(starts)])
 
     def _singly(self, operand: Array) -> Lanes:
-        if self.rows == 2 and operand.along is Step.NONE:
+        if self.rows == 2 and operand.along is Spacing.NONE:
             first, second = (place.of(operand).load(0) for place in (self.first, *self.later))
             return joined([where(self._in_first_row(i), first, second) for i in range(self.width)])
         return self.gather(operand, Lanes.constant(self.number.builder, 0))

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 from ....lanes import Lanes, Mask, minimum
 from ....lanes.control import Variable, counting, when
 from ...kernel import Kernel
-from ...walk import Step
+from ...walk import Spacing
 from ..thread import WARP, Array, Thread
 from .division import FOR_TURNS, ROOM, USUAL_BLOCK, Division, divided_up
 from .phases import RESULT_BYTES, Phases
@@ -120,12 +120,12 @@ class Rows(NamedTuple):
         inputs, _, sums = self.kernel.sorted([*self.kernel.operands])
         room = ROOM
         for (total,), own in zip(sums, self.sums, strict=True):
-            if own.is_kept and total.along is not Step.NONE:
+            if own.is_kept and total.along is not Spacing.NONE:
                 room -= self.registers(total.dtype.itemsize)
         if room < ROOM:
             room -= FOR_TURNS
-        rows = [i for i, x in enumerate(inputs) if x.along is not Step.NONE and not x.is_virtual]
-        own_rows = [i for i in rows if inputs[i].across is not Step.NONE]
+        rows = [i for i, x in enumerate(inputs) if x.along is not Spacing.NONE and not x.is_virtual]
+        own_rows = [i for i in rows if inputs[i].across is not Spacing.NONE]
         wanted = own_rows or rows
         if not self.division.is_held:  # in a loop, no load would pass the store before it
             wanted = [*dict.fromkeys(own_rows + rows)]
@@ -213,7 +213,7 @@ class Rows(NamedTuple):
         for number, operand in enumerate(self.kernel.operands):
             array = Array.read(thread, operand, self.numbers[number], len(indices)).moved(indices)
             array = replace(array, is_out_of_phase=number in self.out_of_phase)
-            if array.along is not Step.NONE:
+            if array.along is not Spacing.NONE:
                 array = array.ahead(start)
                 if not array.is_virtual:  # or each branch would work the address out again
                     array = replace(array, address=opaque(array.address))

@@ -3,7 +3,7 @@
 from math import prod
 
 from .... import dtypes
-from ...walk import Step
+from ...walk import Spacing
 from ..grid import Geometry, Grid
 from ..runtime import multiprocessors
 from ..thread import VECTOR_BYTES, WARP
@@ -64,12 +64,12 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
     vector = width = vector_for(first.dtype.itemsize)
     while length % width or not geometry.is_aligned(width):
         width //= 2
-    is_strided = first.along is Step.ANY and not first.is_virtual
+    is_strided = first.along is Spacing.ANY and not first.is_virtual
     inputs, outputs, sums = kernel.sorted([*kernel.operands])
-    column_sums = sum(total.along is not Step.NONE for (total,) in sums)
-    only_reduces = not column_sums and all(output.along is Step.NONE for output in outputs)
-    is_pairwise = any(x.across is not Step.NONE for x in inputs) and not any(
-        Step.NONE not in (x.along, x.across) for x in inputs
+    column_sums = sum(total.along is not Spacing.NONE for (total,) in sums)
+    only_reduces = not column_sums and all(output.along is Spacing.NONE for output in outputs)
+    is_pairwise = any(x.across is not Spacing.NONE for x in inputs) and not any(
+        Spacing.NONE not in (x.along, x.across) for x in inputs
     )
     across = geometry.walk.step(geometry.walk.places[0], -2)
     return Work(
@@ -86,7 +86,7 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
         is_separable=job.is_separable,
         only_reduces=only_reduces,
         is_pairwise=is_pairwise,
-        are_side_by_side=is_strided and across is Step.ADJACENT and length > 1,
+        are_side_by_side=is_strided and across is Spacing.ADJACENT and length > 1,
         rows=prod(map(rows_in, loops)),
         multiprocessors=multiprocessors(),
     )
@@ -134,7 +134,7 @@ def _code(geometry: Geometry, loops: Loops, work: Work, cut: Cut, segments: int)
 def _in_memory_along_rows(geometry: Geometry) -> list[int]:
     """Lists the inputs and outputs that have elements along the row."""
     operands = enumerate(geometry.kernel.operands[: geometry.first_sum])
-    return [number for number, x in operands if x.along is not Step.NONE and not x.is_virtual]
+    return [number for number, x in operands if x.along is not Spacing.NONE and not x.is_virtual]
 
 
 def _end_to_end(geometry: Geometry, loops: Loops) -> tuple[int, ...]:
@@ -159,7 +159,7 @@ def _out_of_phase(geometry: Geometry, vector: int) -> tuple[int, ...] | None:
     Gives None unless they are all inputs that the rows share, whose vectors are cheap to realign.
     """
     operands, numbers = geometry.kernel.operands, _in_memory_along_rows(geometry)
-    if numbers[:1] != [0] or any(operands[i].along is not Step.ADJACENT for i in numbers):
+    if numbers[:1] != [0] or any(operands[i].along is not Spacing.ADJACENT for i in numbers):
         return None
 
     def phases(number: int) -> list[int] | None:
@@ -169,7 +169,7 @@ def _out_of_phase(geometry: Geometry, vector: int) -> tuple[int, ...] | None:
 
     def can_realign(number: int) -> bool:
         is_shared = (
-            0 < number < len(geometry.walk.job.inputs) and operands[number].across is Step.NONE
+            0 < number < len(geometry.walk.job.inputs) and operands[number].across is Spacing.NONE
         )
         return is_shared and operands[number].stored.itemsize * vector >= VECTOR_BYTES
 

@@ -14,7 +14,7 @@ from ....lanes import Lanes, Mask, clamp, where
 from ....lanes.control import Variable, either, when
 from ....lanes.storage import carrier
 from ....lanes.values import INDEX, joined
-from ...walk import Step
+from ...walk import Spacing
 from ..thread import VECTOR_BYTES, Array, load, regrouped
 
 REGISTER = np.dtype("u4")
@@ -87,7 +87,7 @@ class Share:
 
     def load(self, array: Array, is_afresh: bool = False) -> Lanes:
         """A held array is decoded in each pass if it `is_afresh`, and else may stay decoded."""
-        if array.along is Step.NONE:
+        if array.along is Spacing.NONE:
             return array.load(0)
         words = self.held.get(array) or self._loaded(array, is_guarded=True)
         if words.dtype == carrier(array.stored):

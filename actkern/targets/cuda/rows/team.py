@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from ....lanes import Lanes, Mask, clamp, maximum
 from ....lanes.control import Variable, counting, either, when
 from ....lanes.row import BLOCK, MAXIMUM, Accumulator, Merge, Reduction, Row, Value
-from ...walk import Step
+from ...walk import Spacing
 from ..thread import Array, in_pairs
 from .division import ROOM, Order
 from .phases import Phases
@@ -247,7 +247,7 @@ class Team(Row):
             share = self._share_at(Place(first).after(self._span * step), own_bounds)
             for number in self.code.held:
                 array = self.inputs[number]
-                share.is_streamed = is_streamed and array.across is not Step.NONE
+                share.is_streamed = is_streamed and array.across is not Spacing.NONE
                 share.hold(array)
             share.is_streamed = is_streamed
             shares.append(share)
@@ -288,7 +288,7 @@ class Team(Row):
         return self._share.load(operand, is_afresh=is_tight)
 
     def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
-        if operand.along is Step.NONE:
+        if operand.along is Spacing.NONE:
             return operand.gather(shift)
         return self._load(operand.shifted(shift))
 
