@@ -130,11 +130,21 @@ def compilations(gpu: GPU, lengths: Iterable[int], dtype: torch.dtype) -> int:
     return len(identities)
 
 
+def _softmax_bwd(shape: tuple[int, int], dtype: torch.dtype) -> Case:
+    def case(make: EmulatedTensors) -> Work:
+        work = plain(act.softmax_bwd, None, shape, dtype, arrays=2)(make)
+        if make.has_values:  # probabilities, or every row would take the path for a dominant one
+            work.operands[1].fill_(1 / shape[1])
+        return work
+
+    return case
+
+
 def _row_cases(length: int, dtype: torch.dtype) -> Iterator[tuple[str, Case]]:
     """The gradients have no counterpart here, since they are only counted."""
     shape = rows_of(length)
     yield "softmax", gpu_cases.softmax(shape, dtype)
-    yield "softmax_bwd", plain(act.softmax_bwd, None, shape, dtype, arrays=2)
+    yield "softmax_bwd", _softmax_bwd(shape, dtype)
     yield "rms_norm", gpu_cases.rms_norm(shape, dtype)
     yield "rms_norm_bwd", plain(act.rms_norm_bwd, None, shape, dtype, arrays=2, weights=1)
     yield "layer_norm", gpu_cases.layer_norm(shape, dtype)
