@@ -169,7 +169,7 @@ def test_a_huge_shape_is_ordinary(format):
         (lambda A: matmul(A, DENSE.T, np.empty((3, 4))), ValueError, "out has shape"),
         (lambda A: matmul(A, DENSE.T, target="gpu"), ValueError, "target='gpu'"),
         (lambda A: matmul(sparse.COO(DENSE) + 1, DENSE.T), ValueError, "fill value must be 0"),
-        (lambda A: matmul(A, torch.ones(4, requires_grad=True)), TypeError, "requires grad"),
+        (lambda A: matmul(A, torch.ones(4).requires_grad_(), A), TypeError, "out must be None"),
         (lambda A: masked_matmul(DENSE, DENSE.T, A), ValueError, "have no product of shape"),
         (lambda A: masked_matmul(DENSE[:, 0], DENSE[0], A), ValueError, "have no product of"),
         (lambda A: masked_matmul(DENSE, np.eye(4), DENSE), TypeError, "mask must be a sparse"),

@@ -63,8 +63,7 @@ class Actkern(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *dys: Any) -> Any:
-        if _is_recording():
-            raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
+        refuse_second_derivatives()
         route, others = context.state
         if route.has_several and all(dy is None for dy in dys):
             return (None,) * len(context.needs_input_grad)
@@ -72,7 +71,12 @@ class Actkern(torch.autograd.Function):
         return route.spread((None, *slopes) if type(slopes) is tuple else (None, slopes))
 
 
-_is_recording = torch.is_grad_enabled
+def refuse_second_derivatives() -> None:
+    """A backward pass is recorded only if it is to be differentiated in turn."""
+    if torch.is_grad_enabled():
+        raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
+
+
 # Beyond this, `Function.apply` only serves torch.func, and takes as long as a small kernel.
 _apply: Callable[..., Any] = super(torch.autograd.Function, Actkern).apply
 

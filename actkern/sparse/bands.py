@@ -19,12 +19,25 @@ def triangle(name: str, x: Any, k: int, out: Any, lower: bool, target: Any) -> A
     check_out(name, out, x)
     reach = max(x.shape, default=0)
     low, high = (-reach, k) if lower else (k, reach)
+    if tensors.needs_grad(x):
+        from . import autograd  # here, since it imports PyTorch
+
+        autograd.check_no_out(name, out)
+        entries = autograd.followed_entries(name, x, lambda x: _band(name, x, low, high, target))
+        return autograd.assembled(name, x, entries, entries.values)
     entries = _band(name, x, low, high, target)
     return finish(name, x, entries, entries.values, out)
 
 
 def diagonal_values(x: Any, offset: int, target: Any) -> Any:
-    return canonical("trace", _band("trace", x, offset, offset, target)).values
+    def diagonal(x: Any) -> Entries:
+        return canonical("trace", _band("trace", x, offset, offset, target))
+
+    if tensors.needs_grad(x):
+        from . import autograd  # here, since it imports PyTorch
+
+        return autograd.followed_entries("trace", x, diagonal).values
+    return diagonal(x).values
 
 
 def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:

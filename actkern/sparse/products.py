@@ -9,6 +9,7 @@ import numpy as np
 from .. import dtypes
 from ..annotations import Array, Target
 from ..arrays.device_array import DeviceArray, dense_strides, layout, view
+from ..arrays.tensors import is_tensor, needs_grad
 from ..calls import checks, jobs, rows
 from ..containers import memory
 from ..kernels import products as programs
@@ -41,6 +42,10 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
     """
     name = "sparse.matmul"
     check_sparse(name, "A", A)
+    if needs_grad(A) or needs_grad(X):
+        from . import autograd  # here, since it imports PyTorch
+
+        return autograd.follow(name, autograd.Matmul, A, X, target, out=out)
     pattern, values, _ = as_matrix(name, A, Need.RANGE)
     X, target = as_dense(name, "X", X), chosen(name, target)
     if len(X.shape) not in (1, 2) or X.shape[0] != pattern.shape[1]:
@@ -77,6 +82,10 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
     """
     name = "sparse.masked_matmul"
     check_sparse(name, "mask", mask)
+    if is_tensor(mask) and any(map(needs_grad, (X, Y, mask))):
+        from . import autograd  # here, since it imports PyTorch
+
+        return autograd.follow(name, autograd.MaskedMatmul, X, Y, mask, target)
     entries = distinct(name, mask, as_matrix(name, mask, Need.COPY))
     X, Y, target = as_dense(name, "X", X), as_dense(name, "Y", Y), chosen(name, target)
     shapes, pattern = (tuple(X.shape), tuple(Y.shape)), entries.pattern

@@ -10,6 +10,7 @@ import numpy as np
 
 from .. import dtypes
 from ..annotations import Array, Target
+from ..arrays.tensors import needs_grad
 from ..calls import jobs, rows
 from ..containers import memory
 from ..kernels import softmax as programs
@@ -30,6 +31,10 @@ def softmax(A: Array, *, scale: float = 1, target: Target = None) -> Array:
     array([[0.5, 0. , 0.5],
            [0. , 0. , 0. ]])
     """
+    if needs_grad(A):
+        from . import autograd  # here, since it imports PyTorch
+
+        return autograd.softmax("sparse.softmax", A, scale, target)
     return _by_rows("sparse.softmax", programs.softmax, {"A": A}, scale, target)
 
 
