@@ -86,9 +86,10 @@ def pipeline(counts: Any, by_cell: Array, by_gene: Array) -> Any:
 
 
 def layers(seconds: float) -> None:
-    def layer(A: Any, *arrays: Array) -> list[Array]:
-        y, backward = attend(A, *arrays[:3])
-        return [y, *backward(arrays[3])]
+    def layer(A: torch.Tensor, *arrays: Array) -> list[torch.Tensor]:
+        *learned, dy = map(torch.from_numpy, arrays)
+        y = attend(A, *[matrix.requires_grad_() for matrix in learned])
+        return [y.detach(), *torch.autograd.grad(y, learned, dy)]
 
     A = graph()
     print_header("forward and backward", "actkern", "SciPy", "PyTorch", "lead")
@@ -96,7 +97,8 @@ def layers(seconds: float) -> None:
         arrays = normal((4, A.shape[0], width))
         forms = {"SciPy": partial(peers.attention, A), "PyTorch": peers.pytorch_attention(A)}
         rivals = {name: partial(form, *arrays) for name, form in forms.items()}
-        compare(f"attention, width {width}", 2 * seconds, partial(layer, A, *arrays), rivals)
+        ours = partial(layer, peers.as_tensor(A), *arrays)
+        compare(f"attention, width {width}", 2 * seconds, ours, rivals)
 
     counts = scipy.sparse.random_array((5000, 20_000), density=0.05, format="csr", rng=random)
     counts = peers.like(counts, np.float32(np.ceil(1 / (counts.data + 0.02))))
@@ -105,6 +107,34 @@ def layers(seconds: float) -> None:
     print_header(f"{counts.nnz:,} counts", "actkern", *(f"SciPy, {n}" for n in forms), "lead")
     rivals = {name: partial(form, *arguments) for name, form in forms.items()}
     compare("single-cell pipeline", seconds, partial(pipeline, *arguments), rivals)
+
+
+def network(seconds: float) -> None:
+    """Two layers of graph convolution, of one width, from the features to both gradients."""
+
+    def step(product: Callable[..., Any], X: Any, dy: Any, *weights: Any) -> list[torch.Tensor]:
+        y = product(torch.relu(product(X @ weights[0])) @ weights[1])
+        return [y.detach(), *torch.autograd.grad(y, weights, dy)]
+
+    A = graph()
+    A.data /= peers.by_row(np.add, A, A.data)
+    csr = peers.as_tensor(A)
+    forms = {
+        "`torch.sparse.mm`, CSR": partial(torch.sparse.mm, csr),
+        "COO": partial(torch.sparse.mm, csr.to_sparse_coo()),
+    }
+    by_hand = partial(peers.Product.apply, csr, peers.as_tensor(A.T.tocsr()))
+    for title, products in (("by autograd", forms), ("by hand", {"PyTorch": by_hand})):
+        print_header(f"two layers, the peer's backward {title}", "actkern", *products, "lead")
+        for width in WIDTHS:
+            X, dy = torch.from_numpy(normal((2, A.shape[0], width)))
+            weights = [
+                torch.from_numpy(W / width).requires_grad_() for W in normal((2, width, width))
+            ]
+            arguments = X, dy / 100, *weights
+            rivals = {name: partial(step, form, *arguments) for name, form in products.items()}
+            ours = partial(step, partial(matmul, csr), *arguments)
+            compare(f"width {width}", seconds, ours, rivals)
 
 
 def activations(seconds: float, edges: int = EDGES) -> None:
@@ -176,7 +206,7 @@ def scaling(seconds: float) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (products, layers, activations, scaling)}
+    tables = {table.__name__: table for table in (products, layers, network, activations, scaling)}
     tables["small"] = partial(activations, edges=EDGES // 10)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))

@@ -64,6 +64,19 @@ def as_tensor(A: Any, values: Any = None) -> torch.Tensor:
     return torch.sparse_csr_tensor(*map(torch.as_tensor, parts), A.shape, check_invariants=False)
 
 
+class Product(torch.autograd.Function):
+    """``A @ X``, with the transpose of A made beforehand, in CSR."""
+
+    @staticmethod
+    def forward(context: Any, A: torch.Tensor, turned: torch.Tensor, X: torch.Tensor) -> Any:
+        context.turned = turned
+        return A @ X
+
+    @staticmethod
+    def backward(context: Any, dY: torch.Tensor) -> Any:
+        return None, None, context.turned @ dY
+
+
 def pytorch_attention(graph: Any) -> Callable[..., list[torch.Tensor]]:
     """All that depends on the graph alone is worked out beforehand, its transpose too."""
     mask, turned = as_tensor(graph), like(graph, np.arange(graph.nnz)).T.tocsr()

@@ -27,7 +27,7 @@ ON_BOTH_TARGETS = {
     "gradient_rules", "long_rows", "losses",
     "matrix_errors", "matrix_selection", "matrix_sums", "norms", "softmax", "sparse_activations",
     "sparse_bands", "sparse_errors", "sparse_operands", "sparse_products",
-    "sparse_softmax", "special_values", "types", "ufunc_parity",
+    "sparse_autograd", "sparse_softmax", "special_values", "types", "ufunc_parity",
 }  # fmt: skip
 has_real_gpu = cache(gpu_emulation.has_real_driver)
 

@@ -139,7 +139,8 @@ def test_a_call_with_no_sparse_meaning(call, error, message):
 
 def test_tensors_that_it_cannot_take():
     x = torch.tensor(DENSE)
-    with pytest.raises(TypeError, match=r"^relu: the tensor requires grad"):
-        act.relu(x.to_sparse().requires_grad_())
+    learned = x.to_sparse().requires_grad_()
+    with pytest.raises(TypeError, match=r"^relu: with a tensor that requires grad, out must be"):
+        act.relu(learned, out=learned)
     with pytest.raises(TypeError, match=r"^relu: it takes COO, CSR and CSC tensors"):
         act.relu(x.to_sparse_bsr((1, 2)))

@@ -144,5 +144,5 @@ def _with_scale(name: str) -> Op:
     )
     definition = replace(plain, formula=formula, arguments=arguments, saturates_bytes=True)
     definition.gradient, definition.parameter_gradients = backward, slopes
-    op = elementwise_op(definition)
+    op = elementwise_op(definition, through_graph)
     return op.pickled_as(fusion.from_data, fusion.to_data(op))

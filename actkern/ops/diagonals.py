@@ -14,7 +14,7 @@ from .. import dtypes
 from ..annotations import Array, DType, Integer, Operand, Shape, Target
 from ..arrays.device_array import view
 from ..arrays.kinds import is_lazy, is_sparse
-from ..arrays.tensors import numpy_type
+from ..arrays.tensors import needs_grad, numpy_type
 from ..calls import checks, jobs, plans
 from ..calls.plans import Settings
 from ..calls.steps import Steps
@@ -58,7 +58,15 @@ def _of_sparse(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
     axis1, axis2 = _axes("trace", x.shape, options)
     terms = diagonal_values(x, offset if axis1 < axis2 else -offset, target)
     add = plans.runner(_plan_sum, "trace", (_as_dtype(options.get("dtype")), target))
-    return memory.lend("trace", add, (terms, out), target)
+
+    def total(terms: Any) -> Any:
+        return memory.lend("trace", add, (terms, out), target)
+
+    if needs_grad(terms):
+        from ..sparse import autograd  # here, since it imports PyTorch
+
+        return autograd.follow("trace", autograd.Total, terms, total, out=out)
+    return total(terms)
 
 
 def _passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:

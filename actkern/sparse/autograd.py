@@ -1,19 +1,23 @@
 """Lets PyTorch's autograd follow sparse calls. It is imported when a tensor first requires grad.
 
-The gradient for a sparse tensor lies on its stored cells, in its layout. The gradient that arrives
-for a sparse result may be dense, or sparse on any pattern, and is read at the result's cells.
+The gradient for a sparse tensor lies on its stored cells, and the one that arrives
+for a sparse result may be dense, or sparse on any pattern.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from math import prod
 from typing import Any
 
+import numpy as np
 import torch
 
 from ..annotations import Target
 from ..arrays.tensors import check_followable, check_readable, is_tensor, needs_grad
 from ..containers.autograd import refuse_second_derivatives
+from ..containers.bound import Arguments, Options
+from ..containers.torch import from_numpy
 from . import products, rows
 from .entries import as_dense, distinct, finish, sample
 from .libraries import take_apart
@@ -38,7 +42,7 @@ class Matmul(torch.autograd.Function):
     def forward(context: Any, name: str, A: Any, X: Any, target: Target) -> Any:
         Y = products.matmul(A, X, target=target)
         _save(context, A, as_dense(name, "X", X) if context.needs_input_grad[1] else None)
-        context.target = target
+        context.target, context.takes_coo = target, _takes_coo(A)
         return Y
 
     @staticmethod
@@ -48,7 +52,7 @@ class Matmul(torch.autograd.Function):
         dA, dX, dY, target = None, None, dY.to_dense(), context.target
         if wants_dA:
             left, right = (dY, X.T) if dY.ndim == 2 else (dY[:, None], X[None])
-            dA = products.masked_matmul(left, right, A, target=target)
+            dA = _as_gradient(context, products.masked_matmul(left, right, A, target=target))
         if wants_dX:
             dX = products.matmul(A.t() if is_tensor(A) else A.T, dY, target=target)
         return None, dA, dX, None
@@ -70,8 +74,7 @@ class MaskedMatmul(torch.autograd.Function):
     def backward(context: Any, dZ: Any) -> Any:
         refuse_second_derivatives()
         (X, Y, mask), (name, target) = _saved(context), context.state
-        entries = distinct(name, mask, take_apart(name, mask, Need.COPY))
-        dZ = finish(name, mask, entries, sample(name, dZ, entries))
+        dZ = _at_cells_of(name, mask, dZ)
         dX = None if Y is None else products.matmul(dZ, Y.T, target=target)
         dY = None if X is None else products.matmul(dZ.t(), X, target=target).T
         return None, dX, dY, None, None
@@ -82,14 +85,15 @@ class Softmax(torch.autograd.Function):
     def forward(context: Any, name: str, A: Any, scale: Any, target: Target) -> Any:
         Y = rows.softmax(A, scale=scale, target=target)
         _save(context, Y, scale)
-        context.target = target
+        context.target, context.takes_coo = target, _takes_coo(A)
         return Y
 
     @staticmethod
     def backward(context: Any, dY: Any) -> Any:
         refuse_second_derivatives()
         Y, scale = _saved(context)
-        return None, rows.softmax_bwd(dY, Y, scale=scale, target=context.target), None, None
+        dA = rows.softmax_bwd(dY, Y, scale=scale, target=context.target)
+        return None, _as_gradient(context, dA), None, None
 
 
 def _save(context: Any, *operands: Any) -> None:
@@ -110,45 +114,141 @@ def softmax(name: str, A: Any, scale: Any, target: Target) -> Any:
 
 
 def followed_entries(name: str, array: Any, take: Callable[[Any], Entries]) -> Entries:
-    """Gives the distinct entries that `take` finds in a sparse tensor, with values that autograd
-    follows. Their pattern is a copy that no result will share, so it stays as it was checked."""
+    """Gives the distinct entries that `take` finds in a tensor, with values that are followed."""
     check_followable(name, array)
     model = array.detach()
     entries = distinct(name, model, take(model))
-    entries = entries._replace(pattern=replace(entries.pattern.owned(), is_borrowed=True))
-    if not needs_grad(array):
-        return entries
     return entries._replace(values=follow(name, StoredValues, array, entries))
 
 
-def assembled(name: str, model: Any, entries: Entries, values: Any) -> Any:
-    """Gives the sparse tensor with these values, on the pattern of `followed_entries`."""
-    return follow(name, Assembled, values, model.detach(), entries)
+def assembled(name: str, model: Any, entries: Entries, values: Any, out: Any = None) -> Any:
+    """Does what `finish` does."""
+    return follow(name, Assembled, values, model.detach(), entries, out=out)
 
 
-# A sparse tensor and its values count their changes apart, so these two copy the values. Otherwise
-# a change to one could reach, unnoticed, what an op has saved of the other.
+def _kept(entries: Entries) -> Entries:
+    """Gives them a pattern that stays as it was checked, since `finish` will only copy it."""
+    pattern = replace(entries.pattern.owned(), is_borrowed=True)
+    return Entries(pattern, entries.values.detach(), is_borrowed=False)
+
+
+def _copy(values: Any) -> Any:
+    """A sparse tensor and its values count their changes apart. If they shared memory, a change
+    to one could reach, unnoticed, what an op has saved of the other."""
+    return values.to_dense().clone().contiguous()
+
+
+def _takes_coo(array: Any) -> bool:
+    """PyTorch can neither add nor keep gradients in CSC, but takes COO for any layout. Only the
+    transpose of a CSR tensor keeps CSC, so that the gradients of that tensor are all CSR."""
+    if not is_tensor(array) or array.layout != torch.sparse_csc:
+        return False
+    return type(array.grad_fn).__name__ not in ("TBackward0", "TransposeBackward0")
+
+
+def _as_gradient(context: Any, gradient: Any) -> Any:
+    return gradient.to_sparse_coo() if context.takes_coo else gradient
+
+
+def _at_cells_of(name: str, array: Any, gradient: Any) -> Any:
+    entries = distinct(name, array, take_apart(name, array, Need.COPY))
+    return finish(name, array, entries, sample(name, gradient, entries))
+
+
 class StoredValues(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, name: str, array: Any, entries: Entries) -> Any:
-        context.state = name, array.detach(), entries
-        return entries.values.clone()
+        context.state = name, array.detach(), _kept(entries)
+        context.takes_coo = _takes_coo(array)
+        return _copy(entries.values)
 
     @staticmethod
     def backward(context: Any, d_values: Any) -> Any:
         refuse_second_derivatives()
-        d_values = d_values.to_dense().clone(memory_format=torch.contiguous_format)
-        return None, finish(*context.state, d_values), None
+        name, model, entries = context.state
+        return None, _as_gradient(context, finish(name, model, entries, _copy(d_values))), None
 
 
 class Assembled(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, name: str, values: Any, model: Any, entries: Entries) -> Any:
-        context.state = name, entries._replace(values=entries.values.detach())
-        return finish(name, model, entries, values.clone(memory_format=torch.contiguous_format))
+        entries = _kept(entries)
+        context.state = name, entries
+        return finish(name, model, entries, _copy(values))
 
     @staticmethod
     def backward(context: Any, d_array: Any) -> Any:
         refuse_second_derivatives()
         name, entries = context.state
-        return None, sample(name, d_array, entries), None, None
+        return None, _copy(sample(name, d_array, entries)), None, None
+
+
+class Sampled(torch.autograd.Function):
+    """Reads an operand, dense or sparse, at the cells of `model`."""
+
+    @staticmethod
+    def forward(context: Any, name: str, operand: Any, model: Any, entries: Entries) -> Any:
+        context.state, context.shape = (name, model, _kept(entries)), operand.shape
+        context.takes_coo = _takes_coo(operand)
+        _save(context, None if operand.layout == torch.strided else operand)
+        return _copy(sample(name, operand, entries))
+
+    @staticmethod
+    def backward(context: Any, d_values: Any) -> Any:
+        refuse_second_derivatives()
+        (operand,), (name, model, entries) = _saved(context), context.state
+        terms = finish(name, model, entries, _copy(d_values))
+        if operand is None:
+            return None, _summed_to(context.shape, terms.to_sparse_coo()), None, None
+        gradient = _at_cells_of(name, operand, terms)
+        return None, _as_gradient(context, gradient), None, None
+
+
+def _summed_to(shape: tuple[int, ...], terms: Any) -> Any:
+    """Adds up a COO tensor along the axes that `shape` was broadcast along, in double precision."""
+    padded, rank = (1,) * (terms.ndim - len(shape)) + tuple(shape), terms.sparse_dim()
+    outer, inner, values = padded[:rank], padded[rank:], terms._values()
+    places = values.new_zeros(len(values), dtype=torch.int64)
+    for index, extent in zip(terms._indices(), outer, strict=True):
+        if extent > 1:
+            places = places * extent + index
+    wide = values.to(torch.promote_types(values.dtype, torch.float64))
+    wide = wide.sum_to_size(len(values), *inner)
+    totals = wide.new_zeros(prod(outer), *inner).index_put_((places,), wide, accumulate=True)
+    return totals.reshape(shape)
+
+
+class Total(torch.autograd.Function):
+    """The sum of a vector, as `add` computes it."""
+
+    @staticmethod
+    def forward(context: Any, name: str, terms: Any, add: Callable[[Any], Any]) -> Any:
+        context.shape = terms.shape
+        return add(terms)
+
+    @staticmethod
+    def backward(context: Any, d_total: Any) -> Any:
+        refuse_second_derivatives()
+        return None, d_total.expand(context.shape), None
+
+
+def check_flat(op: Any, arguments: Arguments, options: Options, learned: Sequence[int]) -> None:
+    """Where nothing is stored, the result may not change with a `learned` operand, since those
+    cells would be missing from its gradient. The `arguments` are plain, and stand for such cells.
+    """
+    given = [*arguments]
+    for position in learned:
+        given[position] = from_numpy(np.array(arguments[position])).requires_grad_()
+    y = op.apply(tuple(given), None, options)
+    if not needs_grad(y):
+        return
+    uneven = torch.linspace(1, 2, y.numel(), device="cpu")  # so that slopes do not cancel
+    inputs = [given[position] for position in learned]
+    slopes = torch.autograd.grad(y, inputs, uneven.reshape(y.shape), allow_unused=True)
+    for position, slope in zip(learned, slopes, strict=True):
+        if slope is not None and (slope.abs() > 0).any():  # a NaN is 0 times an infinite slope
+            name, label = op.__name__, op.rules.arguments[position]
+            raise ValueError(
+                f"{name}: {label} requires grad, and a change in it would make the result dense; "
+                f"actkern.sparse.map_values({name}, A) applies it to the stored values alone"
+            )

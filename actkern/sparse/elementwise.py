@@ -37,7 +37,7 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
         return stored.finished(op(stored, *operands, **parameters))
 
     def at_cells(value: Any) -> Any:
-        return own(sample(name, value, stored.entries)) if _is_array(value) else value
+        return own(stored.at_cells(value)) if _is_array(value) else value
 
     def own(values: Any) -> Any:
         """Any other function might change its input, or return it."""
@@ -74,7 +74,8 @@ def apply(
     if not definition.is_gradient:
         arguments = tuple(map(stored.on_the_same_cells, arguments))
         at_zero = tuple(map(stored.where_nothing_is_stored, arguments))
-        zeros.check(op, at_zero, _settings(name, options), influences)
+        learned = [i for i, value in enumerate(arguments) if tensors.needs_grad(value)]
+        zeros.check(op, at_zero, _settings(name, options), influences, learned)
     return stored.finished(stored.computed(op, arguments, options))
 
 
@@ -92,8 +93,11 @@ class Stored:
         check_out(name, out, array)
         if options.get("where", True) is not True:
             raise TypeError(f"{name}: where= is not possible with a sparse array")
-        entries = take_apart(name, array, Need.COPY if out is None else Need.ORDER)
-        return cls(name, array, distinct(name, array, entries), out)
+        if tensors.needs_grad(array):
+            _autograd().check_no_out(name, out)
+        return cls(
+            name, array, _entries(name, array, Need.COPY if out is None else Need.ORDER), out
+        )
 
     @property
     def dtype(self) -> np.dtype:
@@ -111,7 +115,7 @@ class Stored:
         """Takes apart a further sparse operand. Any other is left as it is."""
         if argument is self or is_scalar(argument) or not is_stored_sparsely(argument):
             return argument
-        other = distinct(self.name, argument, take_apart(self.name, argument))
+        other = _entries(self.name, argument, Need.ORDER)
         if not (other.shape == self.entries.shape and other.pattern.equals(self.entries.pattern)):
             raise TypeError(
                 f"{self.name}: the sparse arrays must store the same cells, in the same order; "
@@ -122,32 +126,60 @@ class Stored:
     def where_nothing_is_stored(self, argument: Any) -> Any:
         if type(argument) is Stored:
             return zeros.Zero(argument.dtype)
+        if tensors.needs_grad(argument):
+            argument = argument.detach()
         return argument if is_scalar(argument) else memory.fetched(self.name, self._dense(argument))
 
     def computed(self, op: Any, arguments: Arguments, options: Options) -> Any:
         name, (pattern, values, _) = self.name, self.entries
         given, dense = [*arguments], list[int]()
         can_read = operands.can_read(op) and values.ndim == 1 and len(values)
+        if can_read and any(map(_is_followed, arguments)):
+            can_read = False  # autograd follows the op itself, on arrays of one shape
         for i, value in enumerate(arguments):
             if type(value) is Stored:
                 given[i] = value.entries.values
             elif _is_array(value) and can_read and not is_stored_sparsely(value):
                 given[i], dense = self._dense(value), [*dense, i]
             elif _is_array(value):
-                given[i] = sample(name, value, self.entries)
+                given[i] = self.at_cells(value)
         out = None if self.out is None else values
         if not dense:
             return op.apply(tuple(given), out, options)
         run = partial(operands.apply, op, pattern, dense, _settings(name, options))
         return memory.lend(name, run, (*given, out), options.get("target"))
 
+    def at_cells(self, value: Any) -> Any:
+        if not (tensors.needs_grad(value) and tensors.is_tensor(self.array)):
+            return sample(self.name, value, self.entries)
+        autograd, model = _autograd(), self.array.detach()
+        return autograd.follow(self.name, autograd.Sampled, value, model, self.entries)
+
     def finished(self, values: Any) -> Any:
         if getattr(values, "shape", None) != self.entries.values.shape:
             raise TypeError(f"map_values: {self.name} must give one result for each stored value")
+        if tensors.needs_grad(values) and tensors.is_tensor(self.array):
+            return _autograd().assembled(self.name, self.array, self.entries, values, self.out)
         return finish(self.name, self.array, self.entries, values, self.out)
 
     def _dense(self, value: Any) -> Any:
         return lined_up(self.name, value, self.entries) if _is_array(value) else value
+
+
+def _autograd() -> Any:
+    from . import autograd  # here, since it imports PyTorch
+
+    return autograd
+
+
+def _entries(name: str, array: Any, need: Need) -> Entries:
+    if tensors.needs_grad(array):
+        return _autograd().followed_entries(name, array, partial(take_apart, name, need=need))
+    return distinct(name, array, take_apart(name, array, need))
+
+
+def _is_followed(argument: Any) -> bool:
+    return tensors.needs_grad(argument.entries.values if type(argument) is Stored else argument)
 
 
 def _is_array(value: Any) -> bool:

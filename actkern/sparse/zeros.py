@@ -1,6 +1,6 @@
 """Does an op give 0 at every cell that is not stored, whatever its dense operands hold there?"""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
@@ -33,21 +33,29 @@ def operands_themselves(arguments: Arguments, _: Options, own: Collection[int], 
     return [arguments[i] for i in own]
 
 
-def check(op: Any, arguments: Arguments, options: Options, influences: Influences) -> None:
-    """The `arguments` are on the host."""
+def check(
+    op: Any, arguments: Arguments, options: Options, influences: Influences, learned: Sequence[int]
+) -> None:
+    """The `arguments` are on the host. Those at the `learned` positions will get gradients."""
     is_activation = influences is operands_themselves  # a formula may read numbers from outside
     if is_activation and not options and {*map(type, arguments)} <= UNCHANGING:
         _check_defaults(op, arguments)
     else:
-        _check(op, arguments, options, influences)
+        _check(op, arguments, options, influences, learned)
 
 
 @lru_cache(1024)
 def _check_defaults(op: Any, arguments: Arguments) -> None:
-    _check(op, arguments, {}, operands_themselves)
+    _check(op, arguments, {}, operands_themselves, ())
 
 
-def _check(op: Apply, arguments: Arguments, options: Options, influences: Influences) -> None:
+def _check(
+    op: Apply,
+    arguments: Arguments,
+    options: Options,
+    influences: Influences,
+    learned: Sequence[int],
+) -> None:
     name, options = op.__name__, {**options, "target": "cpu"}
     for part in _blocks(name, arguments, options, influences):
         values = op.apply(_filled(part), None, options)
@@ -56,6 +64,10 @@ def _check(op: Apply, arguments: Arguments, options: Options, influences: Influe
                 f"{name}: its value at 0 is {values[values != 0][0]}, so the result would be "
                 f"dense; actkern.sparse.map_values({name}, A) applies it to the stored values alone"
             )
+        if learned:
+            from .autograd import check_flat  # here, since it imports PyTorch
+
+            check_flat(op, _filled(part), options, learned)
 
 
 def _blocks(name: str, arguments: Arguments, options: Options, influences: Influences) -> Any:
