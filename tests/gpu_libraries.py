@@ -59,7 +59,7 @@ class CuPy:
         values, first, second = map(self.put, (values, first, second))
         if format == "coo":
             return self.sparse.coo_matrix((values, (first, second)), shape)
-        return self.sparse.csr_matrix((values, second, first), shape)
+        return getattr(self.sparse, f"{format}_matrix")((values, second, first), shape)
 
     def get_sparse(self, A):
         indices = (A.row, A.col) if A.format == "coo" else (A.indptr, A.indices)
@@ -94,11 +94,13 @@ class PyTorch:
             indices = self.put(np.stack([first, second]))
             return self.torch.sparse_coo_tensor(indices, values, shape, check_invariants=False)
         parts = self.put(first), self.put(second), values
-        return self.torch.sparse_csr_tensor(*parts, shape, check_invariants=False)
+        return getattr(self.torch, f"sparse_{format}_tensor")(*parts, shape, check_invariants=False)
 
     def get_sparse(self, A):
         if A.is_sparse:
             return self.get(A._values()), *self.get(A._indices())
+        if A.layout == self.torch.sparse_csc:
+            return tuple(map(self.get, (A.values(), A.ccol_indices(), A.row_indices())))
         return tuple(map(self.get, (A.values(), A.crow_indices(), A.col_indices())))
 
 

@@ -14,7 +14,6 @@ from ..lanes.control import Variable, counting, repeating, when
 from ..lanes.row import Row
 
 AHEAD = 16  # entries
-LONGEST = 4096  # entries that are added up in one run
 
 
 def _item(row: Row, name: str, index: Lanes) -> Lanes:
@@ -46,11 +45,18 @@ def _each_entry(
         done.set(end)
 
 
-def by_rows(row: Row, is_vector: bool) -> None:
-    """Writes some rows of `y`, each from its first `LONGEST` entries, with the sums in registers.
+def by_rows(row: Row, is_vector: bool, longest: int) -> None:
+    """Writes some rows of `y`, each from its first `longest` entries, with the sums in registers.
 
-    A row's entries run from its pointer in `major` to the one in `ends`.
+    A row's entries run from its pointer in `major` to the one in `ends`. To those are added the
+    `sums` of its later runs, each of which is in the row for the stretch where it begins.
     """
+
+    def write(total: Variable) -> None:
+        if row.has("sums"):
+            with counting(start + longest, end, longest) as begin:
+                total.add(row.read("sums", _shift(row, "sums", begin // longest)))
+        row.write("out", total.get(), _shift(row, "y", i))
 
     def term(entry: Lanes) -> tuple[Lanes, Lanes]:
         x = row.read("x", _shift(row, "x", _item(row, "minor", entry), is_vector))
@@ -64,7 +70,7 @@ def by_rows(row: Row, is_vector: bool) -> None:
             with row.builder.goto_block(before):
                 total = Variable(x.like(0).spread(x.width, len(x.parts)))
             total.set(fma(x, value, total.get()))
-        row.write("out", total.get(), _shift(row, "y", i))
+        write(total)
 
     def dot() -> None:
         """Adds in two chains, or each addition would wait for the last."""
@@ -76,11 +82,11 @@ def by_rows(row: Row, is_vector: bool) -> None:
         # The last is read whether or not it is left over, to spare an unpredictable branch.
         wanted = -((stop - start) & 1).astype(even.get().bits.dtype)
         x, value = ((part.bits & wanted).view(part.dtype) for part in term(maximum(stop - 1, 0)))
-        row.write("out", fma(x, value, even.get()) + odd.get(), _shift(row, "y", i))
+        write(Variable(fma(x, value, even.get()) + odd.get()))
 
     with counting(row.read("first"), row.read("stop")) as i:
-        start = _item(row, "major", i)
-        stop = minimum(_item(row, "ends", i), start + LONGEST)
+        start, end = _item(row, "major", i), _item(row, "ends", i)
+        stop = minimum(end, start + longest)
         dot() if is_vector else row.each(step)
 
 

@@ -53,5 +53,5 @@ def _band(name: str, x: Any, low: int, high: int, target: Any) -> Entries:
         band, kept = pattern.band(low, high, bits)
         kept = kept.view(plain.dtype)
         return Entries(band, kept if plain is values else torch.from_numpy(kept), False)
-    band, places = pattern.band(low, high, np.arange(len(values)))
+    band, places = pattern.places_in_band(low, high)
     return Entries(band, gather(name, values, (places,)), is_borrowed=False)

@@ -1,5 +1,6 @@
 """Moves stored values about, in whichever memory they are: sums duplicates, and samples."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -16,10 +17,11 @@ from ..lanes.row import Program, Row
 from ..lanes.storage import cast
 from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
+from . import vectors
 from .libraries import flag_order, is_stored_sparsely, overwrite, put_together, take_apart
 from .pattern import Entries, Need, sort_keys, sorted_with_order
 
-Places = tuple[np.ndarray, ...]
+Places = tuple[Any, ...]
 
 
 def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any = None) -> Any:
@@ -34,7 +36,9 @@ def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any
             raise TypeError(f"{name}: an array has type {array.dtype}; it takes {dtypes.ACCEPTED}")
         return gather_plain(array if shape is None else broadcast(array, shape), places, starts)
 
-    return memory.lend(name, run, (array, None), None)
+    # These are lent too, so that their GPU is checked and their stream is waited for.
+    owners = [index.native for index in places if type(index) is DeviceArray]
+    return memory.lend(name, run, (array, *owners, None), None)
 
 
 def gather_plain(array: Any, places: Places, starts: Any = None) -> Any:
@@ -52,26 +56,28 @@ def _on_host(array: np.ndarray, places: Places, starts: np.ndarray | None) -> np
     return sums
 
 
-def _on_gpu(array: Any, places: Places, starts: np.ndarray | None) -> Any:
+def _on_gpu(array: Any, places: Places, starts: Any) -> Any:
     if array.dtype.kind == "c":
         parts = (_on_gpu(view(array, part), places, starts) for part in (np.real, np.imag))
         return jobs.as_complex(parts, array.dtype)
-    starts = np.arange(len(places[0]) + 1) if starts is None else starts
-    shifts = sum(
-        index.astype(INDEX) * step for index, step in zip(places, array.strides, strict=False)
-    )
-    inner = tuple(range(len(places) - array.ndim, 0))
+    device = array.device
+    starts = vectors.edges(array, places[0].size) if starts is None else device.mirror(starts)
+    shifts = vectors.weighted_sum([*map(device.mirror, places)], array.strides[: len(places)])
+    job = _adding_runs(array.dtype, len(places), array.ndim)
+    return jobs.run(job, (array, shifts, *vectors.spans(starts), None))
+
+
+@lru_cache(maxsize=256)
+def _adding_runs(dtype: np.dtype, indexed: int, ndim: int) -> Job:
+    inner = tuple(range(indexed - ndim, 0))
     for_each_run = (-len(inner) - 1,)
     inputs = {
-        "array": Input(0, array.dtype, (*[None] * len(places), *inner)),
+        "array": Input(0, dtype, (*[None] * indexed, *inner)),
         "shifts": Input(1, INDEX, (None,)),
         "start": Input(2, INDEX, for_each_run),
         "stop": Input(3, INDEX, for_each_run),
     }
-    outputs = {"total": Output(array.dtype)}
-    job = Job.named(Program(_add_runs), array.dtype, inputs, outputs, row=inner[-1:])
-    values = (array, *map(array.device.upload, (shifts, starts[:-1], starts[1:])), None)
-    return jobs.plan(job, values)(values)
+    return Job.named(Program(_add_runs), dtype, inputs, {"total": Output(dtype)}, row=inner[-1:])
 
 
 def _add_runs(row: Row) -> None:
@@ -134,7 +140,8 @@ def sample(name: str, operand: Any, entries: Entries) -> Any:
         raise ValueError(f"{name}: the sparse arrays must have equally many dense axes")
     if pattern.equals(other):
         return values
-    wanted, stored = sort_keys(pattern.shape, pattern.coordinates(), other.coordinates())
+    cells = pattern.on_host().coordinates(), other.on_host().coordinates()
+    wanted, stored = sort_keys(pattern.shape, *cells)
     stored, order = sorted_with_order(stored)
     first, last = (np.searchsorted(stored, wanted, side) for side in ("left", "right"))
     starts = np.concatenate([[0], np.cumsum(last - first)])

@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..arrays import tensors
-from ..arrays.kinds import is_instance, is_sparse
+from ..arrays.kinds import is_instance, is_on_gpu, is_sparse
 from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
 from . import pytorch
+from .device_pattern import DevicePattern, checked_on_device
 from .pattern import Entries, Need, Pattern, checked, malformed
 
 NATIVE = ("coo", "csr", "csc")
@@ -39,9 +40,13 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         indices = array.coords if hasattr(array, "coords") else (array.row, array.col)
     if getattr(array.data, "ndim", None) != 1:
         malformed(name, "its values must be an array of one axis")
-    on_host = tuple([part.get() if hasattr(part, "get") else part for part in indices])  # CuPy's
-    pattern = checked(name, array.format, array.shape, on_host, len(array.data), need)
-    return Entries(pattern, array.data[: len(pattern.indices[-1])])
+    format, shape, count = array.format, array.shape, len(array.data)
+    if not isinstance(array.data, np.ndarray) and all(map(is_on_gpu, indices)):
+        if found := checked_on_device(name, format, shape, indices, count, need):
+            return Entries(found, array.data)
+        indices = tuple(part.get() for part in indices)
+    pattern = checked(name, format, shape, indices, count, need)
+    return Entries(pattern, array.data[: pattern.count])
 
 
 def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
@@ -71,7 +76,10 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     # The constructors would check the indices again, and narrow their type.
     result, indices = object.__new__(type(model)), pattern.indices
     vars(result).update(vars(model))
-    if not isinstance(model.data, np.ndarray):
+    if isinstance(pattern, DevicePattern):
+        natives = pattern.natives()
+        indices = natives[0], natives[1]
+    elif not isinstance(model.data, np.ndarray):
         with model.data.device:
             indices = tuple(map(sys.modules["cupy"].asarray, indices))
     if model.format != "coo":

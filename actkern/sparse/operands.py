@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..arrays.device_array import is_array
 from ..calls import checks, jobs, plans
 from ..containers.bound import Options
 from ..lanes import Lanes
@@ -38,9 +39,11 @@ def apply(op: Any, pattern: Pattern, dense: Sequence[int], options: Options, val
     """The `values` are plain: the arguments, and `out`."""
     rank, (*arguments, out) = len(pattern.shape), values
     shapes = [arguments[i].shape for i in dense]
+    pattern = pattern.beside(next(filter(is_array, arguments)))
     varying = sorted({axis for own in shapes for axis in range(-len(own), 0) if own[axis] != 1})
     major, indices = None, {}
-    if pattern.format != "coo" and rank == 2:
+    # A GPU finds each entry's row instead, or one long row would hold up all the others.
+    if pattern.format != "coo" and rank == 2 and type(pattern) is Pattern:
         major, minor = (-2, -1) if pattern.format == "csr" else (-1, -2)
         indices = {minor: pattern.indices[1]} if minor in varying else {}
     elif varying:

@@ -1,4 +1,4 @@
-"""Where a sparse array's entries lie. It is always in host memory, and has always been checked."""
+"""Where a sparse array's entries lie, once that has been checked. This is the host's version."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ import numpy as np
 
 from . import scans
 
-Indices = tuple[np.ndarray, ...]
+Indices = tuple[np.ndarray, ...]  # on a GPU, `DeviceArray`s
 
 
 class Need(Enum):
@@ -29,6 +29,17 @@ class Pattern:
     is_canonical: bool  # sorted, with no cell stored twice
     is_borrowed: bool = True  # `indices` are the caller's own arrays
 
+    @property
+    def count(self) -> int:
+        return self.indices[-1].size
+
+    def on_host(self) -> "Pattern":
+        return self
+
+    def beside(self, array: Any) -> "Pattern":
+        """Gives the pattern as a job needs it that works where a plain array lies."""
+        return self
+
     def coordinates(self) -> Indices:
         if self.format == "coo":
             return self.indices
@@ -46,11 +57,31 @@ class Pattern:
             return scans.repeats_in_a_row(pointers, minor, np.zeros(columns, pointers.dtype))
         return scans.repeats(self._keys(), np.zeros(2 << count.bit_length(), np.int64))
 
-    def by_rows(self) -> tuple["Pattern", np.ndarray]:
-        """Gives a matrix as CSR, and where each entry was. Those of a row keep their order."""
+    def by_rows(self) -> tuple["Pattern", Any]:
+        """Gives a matrix as CSR, and where each entry was, or None if it has not moved.
+
+        The entries of a row keep their order.
+        """
         rows, columns = self.coordinates()
         pointers, order = grouped(rows, self.shape[0])
         return Pattern("csr", self.shape, (pointers, columns[order]), False, False), order
+
+    def rows(self) -> tuple[Any, Any]:
+        """Gives where the rows start, and any order that is needed to bring each together."""
+        if self.format == "csr":
+            return self.indices[0], None
+        *leading, last = self.coordinates()
+        if not leading:
+            return np.array([0, len(last)]), None
+        keys = leading[0] if len(leading) == 1 else sort_keys(self.shape[:-1], tuple(leading))[0]
+        order = None
+        if not (self.is_canonical and self.format == "coo"):
+            row_count = prod(self.shape[:-1])
+            if row_count <= len(last):
+                return grouped(keys, row_count)
+            keys, order = sorted_with_order(keys.astype(np.int64))
+        is_start = np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]])
+        return np.flatnonzero(is_start), order
 
     @property
     def _axes(self) -> list[int]:
@@ -95,13 +126,18 @@ class Pattern:
         is_canonical = self.is_canonical or count < 2
         return Pattern(self.format, self.shape, (first, second), is_canonical, False), kept
 
+    def places_in_band(self, low: int, high: int) -> tuple["Pattern", Any]:
+        return self.band(low, high, np.arange(self.count))
+
     def owned(self) -> "Pattern":
         if not self.is_borrowed:
             return self
         return replace(self, indices=tuple(a.copy() for a in self.indices), is_borrowed=False)
 
     def equals(self, other: "Pattern") -> bool:
-        return self.format == other.format and all(map(np.array_equal, self.indices, other.indices))
+        if self.format != other.format:
+            return False
+        return all(map(np.array_equal, self.indices, other.on_host().indices))
 
 
 class Entries(NamedTuple):

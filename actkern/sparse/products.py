@@ -19,13 +19,14 @@ from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.cpu.threads import get_num_threads
 from ..targets.job import Input, Job, Output, Source, Stride, Values
-from . import scans
+from . import scans, vectors
 from .entries import as_dense, distinct, finish, gather_plain
 from .libraries import as_matrix, check_sparse
 from .pattern import Need, Pattern
 
 SHARE = 2048  # entries and rows that a thread takes at a time
 GPU_SHARE = 32
+RUN, GPU_RUN = 4096, 1024  # the most entries of a row that are added up in one go
 # Where each thread must look at every entry:
 WORTH_A_THREAD = 2**15  # entries of 32 columns
 MOST_RANGES = 16
@@ -53,16 +54,17 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
 
     def run(plain: Values) -> Any:
         values, x, out = plain
+        own = pattern.beside(x)
         result, shape = rows.float_type(name, {"A": values, "X": x}), (A.shape[0], *x.shape[1:])
         compute = dtypes.compute_type(result)
         if out is not None:
             checks.check_output(name, out, shape, result, may_be_wider=False)
         is_direct = out is not None and out.dtype == compute == result
         if is_direct:
-            others = (values, x, *pattern.indices)
+            others = (values, x, *own.indices)
             is_direct = not any(np.may_share_memory(layout(out), layout(a)) for a in others)
         y = out if is_direct else _empty(x, shape, compute)
-        _multiply(pattern, values, x, y, target)
+        _multiply(own, values, x, y, target)
         if out is None:
             return y if result == compute else jobs.cast(y, result, target)
         if not is_direct:
@@ -97,7 +99,8 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
         result = rows.float_type(name, {"X": x, "Y": y})
         z = _empty(x, stored.shape, result)
         if z.size and x.shape[1]:
-            _sample(pattern, _packed(x, target), _packed(view(y, np.transpose), target), z, target)
+            x, y = _packed(x, target), _packed(view(y, np.transpose), target)
+            _sample(pattern.beside(x), x, y, z, target)
         else:
             jobs.copy(0, z)
         return z
@@ -139,7 +142,7 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
     values, x = _packed(values, target), _packed(x, target)
     if pattern.format != "csr" and _share(x, target) == GPU_SHARE:
         pattern, order = pattern.by_rows()
-        values = gather_plain(values, (order,))
+        values = values if order is None else gather_plain(values, (order,))
     if pattern.format == "csr":
         _by_rows(pattern, values, x, y, target)
     else:
@@ -147,43 +150,47 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
 
 
 def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
-    (major, minor), share = pattern.indices, _share(x, target)
-    edges, is_compressed = np.arange(0, z.size + share, share), pattern.format != "coo"
-    edges[-1] = z.size
-    first_major = edges[:-1]
+    share = _share(x, target)
+    if type(x) is DeviceArray:  # no team then has to step through a run of empty rows
+        (major, minor), is_compressed = pattern.coordinates(), False
+        edges = vectors.edges(z, z.size, share)
+    else:
+        (major, minor), is_compressed = pattern.indices, pattern.format != "coo"
+        edges = np.minimum(np.arange(0, z.size + share, share), z.size)
+        x, y = (y, x) if pattern.format == "csc" else (x, y)
+    first, stop = vectors.spans(edges)
+    operands = {"x": x, "y": y, "major": major, "minor": minor, "last": z.size - 1}
+    operands |= {"first": first, "stop": stop}
     if is_compressed:
-        first_major = major.searchsorted(first_major.astype(major.dtype), "right") - 1
-    if pattern.format == "csc":
-        x, y = y, x
-    entries = {"major": major, "minor": minor, "last": z.size - 1}
-    shares = {"first": edges[:-1], "stop": edges[1:], "first_major": first_major}
-    operands = {"x": x, "y": y, **entries, **shares}
+        operands["first_major"] = major.searchsorted(first.astype(major.dtype), "right") - 1
     _run(programs.sampled, operands, z, share, target, is_compressed=is_compressed)
 
 
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:
     """A long row is cut into runs, which any thread may take. Their sums are added in order."""
-    (pointers, columns), longest, share = pattern.indices, programs.LONGEST, _share(x, target)
-    edges = np.empty((len(columns) + len(pointers)) // share + 2, INDEX)
-    count, has_long_rows = scans.shares_of_rows(pointers, share, longest, edges)
-    entries = {"values": values, "minor": columns, "last": len(columns) - 1}
-    spans = {"major": pointers, "ends": pointers[1:]}
-    shares = {"first": edges[:count], "stop": edges[1 : count + 1]}
-    _run(programs.by_rows, {"x": x, "y": y, **entries, **spans, **shares}, y, share, target)
-    if not has_long_rows:
+    (pointers, columns), share = pattern.indices, _share(x, target)
+    longest = GPU_RUN if share == GPU_SHARE else RUN
+
+    def add_up(starts: Any, ends: Any, edges: Any, y: Any, **sums: Any) -> None:
+        first, stop = vectors.spans(edges)
+        entries = {"values": values, "minor": columns, "last": pattern.count - 1}
+        operands = {"x": x, "y": y, **entries, "major": starts, "ends": ends, **sums}
+        operands |= {"first": first, "stop": stop}
+        _run(programs.by_rows, operands, y, share, target, longest=longest)
+
+    if type(x) is DeviceArray:  # a team for each row, since the host cannot see them
+        edges, may_have_long_rows = vectors.edges(pointers, y.shape[0]), pattern.count > longest
+    else:
+        edges = np.empty((len(columns) + len(pointers)) // share + 2, INDEX)
+        count, may_have_long_rows = scans.shares_of_rows(pointers, share, longest, edges)
+        edges = edges[: count + 1]
+    if not may_have_long_rows:
+        add_up(*vectors.spans(pointers), edges, y)
         return
-    # Each further run becomes a row of `sums`, and a share of its own.
-    long = np.flatnonzero(np.diff(pointers) > longest)
-    owners = np.repeat(long, (pointers[long + 1] - pointers[long] - 1) // longest)
-    runs, sums = np.arange(len(owners) + 1), _empty(x, (len(owners), y.shape[1]), y.dtype)
-    starts = pointers[owners] + (runs[1:] - np.searchsorted(owners, owners)) * longest
-    spans = {"major": starts, "ends": pointers[owners + 1]}
-    shares = {"first": runs[:-1], "stop": runs[1:]}
-    _run(programs.by_rows, {"x": x, "y": sums, **entries, **spans, **shares}, sums, share, target)
-    # A matrix with a 1 for each run then adds it to the row that owns it.
-    ones = {"values": np.ones(len(runs), y.dtype), "major": runs, "minor": owners}
-    operands = {"x": sums, "y": y, **ones, "last": len(owners) - 1, "first": long, "stop": long + 1}
-    _run(programs.scattered, operands, y, 1, target, is_compressed=False)
+    starts, ends = vectors.later_runs(pointers, pattern.count, longest)
+    sums = _empty(x, (starts.size, y.shape[1]), y.dtype)
+    add_up(starts, ends, vectors.edges(starts, starts.size), sums)
+    add_up(*vectors.spans(pointers), edges, y, sums=sums)
 
 
 def _by_entries(pattern: Pattern, values: Any, x: Any, y: Any) -> None:
@@ -202,7 +209,7 @@ def _by_entries(pattern: Pattern, values: Any, x: Any, y: Any) -> None:
 
 
 def _run(
-    function: Any, operands: dict[str, Any], out: Any, share: int, target: Target, **options: bool
+    function: Any, operands: dict[str, Any], out: Any, share: int, target: Target, **options: Any
 ) -> None:
     width = operands["x"].shape[1]
     job = _job(function, tuple(operands), out.dtype, width, share, target, **options)
@@ -211,11 +218,12 @@ def _run(
 
 @lru_cache(maxsize=256)
 def _job(
-    function: Any, names: tuple, dtype: Any, width: int, share: int, target: Any, **options: bool
+    function: Any, names: tuple, dtype: Any, width: int, share: int, target: Any, **options: Any
 ) -> Job:
     position = names.index
-    inputs: dict[str, Source] = {name: Input(position(name), dtype, DENSE) for name in ("x", "y")}
-    inputs |= {f"{name}_stride": Stride(position(name), 0) for name in ("x", "y")}
+    dense = [name for name in ("x", "y", "sums") if name in names]
+    inputs: dict[str, Source] = {name: Input(position(name), dtype, DENSE) for name in dense}
+    inputs |= {f"{name}_stride": Stride(position(name), 0) for name in dense}
     inputs["last"] = Input(position("last"), INDEX)
     for name in ("minor", "major", "values", "first", "stop", "ends", "first_major"):
         if name in names:

@@ -8,43 +8,60 @@ import numpy as np
 
 from ..arrays import tensors
 from ..containers.torch import to_numpy
+from .device_pattern import DevicePattern, checked_on_device
 from .pattern import Entries, Need, Pattern, checked, malformed
 
+FORMATS = {f"torch.sparse_{format}": format for format in ("coo", "csr", "csc")}
 GETTERS = {"csr": ("crow_indices", "col_indices"), "csc": ("ccol_indices", "row_indices")}
 
 
 def take_apart(name: str, tensor: Any, need: Need) -> Entries:
     tensors.check_readable(name, tensor)
-    format, shape = str(tensor.layout).rpartition("_")[2], tuple(tensor.shape)
-    shape, is_borrowed = shape[: tensor.ndim - tensor.dense_dim()], True
+    format = FORMATS.get(str(tensor.layout))
+    if format is None:
+        raise TypeError(f"{name}: it takes COO, CSR and CSC tensors, not {tensor.layout}")
+    shape, is_borrowed = tuple(tensor.shape[: tensor.ndim - tensor.dense_dim()]), True
     if format == "coo":
-        indices, values = tuple(to_numpy(name, tensor._indices().cpu())), tensor._values()
+        parts, values = [tensor._indices()], tensor._values()
+    else:
+        parts, values = [getattr(tensor, get)() for get in GETTERS[format]], tensor.values()
+    is_batch = format != "coo" and len(shape) > 2
+    if values.is_cuda and shape and not is_batch:
+        vectors = parts[0].unbind() if format == "coo" else parts
+        if found := checked_on_device(name, format, shape, vectors, len(values), need):
+            return Entries(found, values)
+
+    indices = tuple([to_numpy(name, part.cpu()) for part in parts])
+    if format == "coo":
+        indices = tuple(indices[0])
         if not shape:  # it is taken for a vector of one cell
             shape, indices = (1,), (np.zeros(len(values), np.int64),)
-    elif format in GETTERS:
-        indices = tuple(to_numpy(name, getattr(tensor, get)().cpu()) for get in GETTERS[format])
-        values = tensor.values()
-        if len(shape) > 2:
-            indices, is_borrowed = _joined(name, *indices), values.is_contiguous()
-            values = values.flatten(0, len(shape) - 2)
-    else:
-        raise TypeError(f"{name}: it takes COO, CSR and CSC tensors, not {tensor.layout}")
-    pattern = checked(name, format, shape, indices, len(values), need)
-    return Entries(pattern, values[: len(pattern.indices[-1])], is_borrowed)
+    elif is_batch:
+        indices, is_borrowed = _joined(name, *indices), values.is_contiguous()
+        values = values.flatten(0, len(shape) - 2)
+    count = values.shape[0]
+    pattern = checked(name, format, shape, indices, count, need)
+    return Entries(
+        pattern, values if pattern.count == count else values[: pattern.count], is_borrowed
+    )
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     torch, settings = sys.modules["torch"], {"device": model.device, "check_invariants": False}
-    if pattern.format == "coo":
+    if isinstance(pattern, DevicePattern):
+        indices = pattern.natives()
+    elif pattern.format == "coo":
         indices = torch.from_numpy(np.stack(pattern.indices)[: model.sparse_dim()]).to(model.device)
+    else:
+        pointers, minor = pattern.indices
+        if batch := pattern.shape[:-2]:
+            shapes = (tuple(getattr(model, get)().shape) for get in GETTERS[pattern.format])
+            pointers, minor = _parted(name, pointers, minor, *shapes)
+            values = values.reshape(*batch, minor.shape[-1], *values.shape[1:])
+        indices = [torch.from_numpy(part).to(model.device) for part in (pointers, minor)]
+    if pattern.format == "coo":
         settings["is_coalesced"] = pattern.is_canonical
         return torch.sparse_coo_tensor(indices, values, model.shape, **settings)
-    pointers, minor = pattern.indices
-    if batch := pattern.shape[:-2]:
-        shapes = (tuple(getattr(model, get)().shape) for get in GETTERS[pattern.format])
-        pointers, minor = _parted(name, pointers, minor, *shapes)
-        values = values.reshape(*batch, minor.shape[-1], *values.shape[1:])
-    indices = [torch.from_numpy(part).to(model.device) for part in (pointers, minor)]
     return torch.sparse_compressed_tensor(
         *indices, values, model.shape, layout=model.layout, **settings
     )

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from functools import lru_cache
 from itertools import count
-from math import prod
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
 from ..annotations import Array, Target
+from ..arrays.device_array import DeviceArray
 from ..arrays.tensors import needs_grad
 from ..calls import jobs, rows
 from ..containers import memory
@@ -18,9 +18,10 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.job import Input, Job, Output, Values
+from . import vectors
 from .entries import distinct, finish, gather, sample
 from .libraries import check_sparse, take_apart
-from .pattern import Need, Pattern, grouped, sort_keys, sorted_with_order
+from .pattern import Need
 
 
 def softmax(A: Array, *, scale: float = 1, target: Target = None) -> Array:
@@ -52,7 +53,7 @@ def _by_rows(
     if entries.values.ndim != 1:
         raise TypeError(f"{name}: every axis must be sparse")
     operands = [*(sample(name, other, entries) for other in others), entries.values]
-    (pointers, order), target = _rows_of(entries.pattern), chosen(name, target)
+    (pointers, order), target = entries.pattern.rows(), chosen(name, target)
     if order is not None:
         operands = [gather(name, a, (order,)) if np.ndim(a) else a for a in operands]
 
@@ -60,16 +61,18 @@ def _by_rows(
         *arrays, scale, _ = values
         result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
         rows.check_scalar(name, "scale", scale)
-        longest = 1 << int(np.diff(pointers).max(initial=1)).bit_length()
-        job = _job(program, result, longest, target)
-        return jobs.run(job, (*arrays, scale, pointers[:-1], pointers[1:], None))
+        if type(arrays[-1]) is DeviceArray:  # its kernel is the same for any length
+            edges, most = arrays[-1].device.mirror(pointers), entries.pattern.count
+        else:
+            edges = np.asarray(pointers)
+            most = int(np.diff(edges).max(initial=1))
+        job = _job(program, result, 1 << most.bit_length(), target)
+        return jobs.run(job, (*arrays, scale, *vectors.spans(edges), None))
 
     scale = np.asarray(scale) if isinstance(scale, list | tuple) else scale
     values = memory.lend(name, run, (*operands, scale, None), target)
     if order is not None:
-        undo = np.empty_like(order)
-        undo[order] = np.arange(len(order))
-        values = gather(name, values, (undo,))
+        values = gather(name, values, (vectors.inverse(order),))
     return finish(name, array, entries, values, None)
 
 
@@ -84,20 +87,3 @@ def _job(program: Any, dtype: np.dtype, longest: int, target: Target) -> Job:
     outputs = {result: Output(dtype, (-1,))}
     fields: dict[str, Any] = {"target": target, "row": (-1,), "limits": True, "longest": longest}
     return Job.named(Program(program), compute, inputs, outputs, **fields)
-
-
-def _rows_of(pattern: Pattern) -> tuple[np.ndarray, np.ndarray | None]:
-    """Where rows start, in the order that brings each one's entries together, unless they are."""
-    if pattern.format == "csr":
-        return pattern.indices[0], None
-    *leading, last = pattern.coordinates()
-    if not leading:
-        return np.array([0, len(last)]), None
-    keys = leading[0] if len(leading) == 1 else sort_keys(pattern.shape[:-1], tuple(leading))[0]
-    order = None
-    if not (pattern.is_canonical and pattern.format == "coo"):
-        row_count = prod(pattern.shape[:-1])
-        if row_count <= len(last):
-            return grouped(keys, row_count)
-        keys, order = sorted_with_order(keys.astype(np.int64))
-    return np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]])), order

@@ -14,7 +14,7 @@ import pytest
 from actkern.calls import plans
 from actkern.targets.cuda.runtime import numba_cuda
 
-from .gpu import GPU
+from .gpu import GPU, Copy, Synchronization
 
 DLPACK_CUDA = 2
 capsule_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -50,6 +50,12 @@ class Scope:
 def refuse_capture(gpu: GPU, stream: int) -> None:
     if gpu.is_capturing(stream):
         raise RuntimeError("a copy to the host is not permitted while a graph is being captured")
+
+
+def note_download(gpu: GPU, size: int, stream: int) -> None:
+    refuse_capture(gpu, stream)
+    gpu.note(Copy("to_host", size, stream))
+    gpu.note(Synchronization("stream", stream))
 
 
 def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
@@ -98,7 +104,7 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             return len(self._host)
 
         def get(self) -> np.ndarray:
-            refuse_capture(gpu, Stream.setting.now)
+            note_download(gpu, self._host.nbytes, Stream.setting.now)
             return self._host.copy()
 
         def copy(self) -> "ndarray":
@@ -114,6 +120,13 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         array._host[...] = values
         return array
 
+    def argsort(keys: ndarray) -> ndarray:
+        return asarray(np.argsort(keys._host, kind="stable"))
+
+    def flatnonzero(flags: ndarray) -> ndarray:
+        note_download(gpu, 8, Stream.setting.now)  # their number
+        return asarray(np.flatnonzero(flags._host))
+
     class spmatrix:
         ndim, dtype = 2, property(lambda self: self.data.dtype)
 
@@ -122,6 +135,9 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
         def __init__(self, parts, shape) -> None:
             (self.data, self.indices, self.indptr), self.shape = parts, shape
+
+    class csc_matrix(csr_matrix):
+        format = "csc"
 
     class coo_matrix(spmatrix):
         format = "coo"
@@ -136,11 +152,14 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         get_current_stream=lambda device_id=-1: Scope(Stream.setting.now),
     )
     vars(cupy).update(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
+    vars(cupy).update(argsort=argsort, flatnonzero=flatnonzero)
     vars(sparse).update(
         csr_matrix=csr_matrix, coo_matrix=coo_matrix, issparse=lambda a: isinstance(a, spmatrix)
     )
+    sparse.csc_matrix = csc_matrix
     for module in (cupy, sparse):
         patch.setitem(sys.modules, module.__name__, module)
+    plans.PLANS.clear()  # they would allocate the arrays of an earlier stand-in
     return cupy
 
 
@@ -150,7 +169,9 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
     numba_cuda().current_context()  # CUDA's runtime leaves a context current
     Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
-    on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
+    on_cpu = {
+        name: getattr(Tensor, name) for name in ("to", "numpy", "clone", "argsort", "nonzero")
+    }
 
     guards, TensorGuards = torch._C._dynamo.guards, torch._C._dynamo.guards.TensorGuards
 
@@ -183,17 +204,29 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         memory = gpu.buffer(max(count, dtype.itemsize), index, "torch", Stream.setting.now)
         return torch.from_numpy(memory).view(dtype).as_strided(shape, steps)
 
-    def to(tensor, device):
+    def to(tensor, device, copy=False, is_upload=True):
         if not isinstance(device, torch.device) or device.type == "cpu":
             return on_cpu["to"](tensor, device)
+        if tensor.is_cuda and tensor.device == device and not copy:
+            return tensor
+        if not tensor.is_cuda and is_upload:
+            gpu.note(Copy("to_device", tensor.nbytes, Stream.setting.now))
         steps = tensor.contiguous().stride()
         return allocate(tensor.shape, steps, dtype=tensor.dtype, device=device).copy_(tensor)
 
     def cpu(tensor):
         if not tensor.is_cuda:
             return tensor
-        refuse_capture(gpu, Stream.setting.now)
+        note_download(gpu, tensor.nbytes, Stream.setting.now)
         return on_cpu["clone"](tensor)
+
+    def argsort(tensor, *axis, **options):
+        return to(on_cpu["argsort"](tensor, *axis, **options), tensor.device, is_upload=False)
+
+    def nonzero(tensor):
+        if tensor.is_cuda:
+            note_download(gpu, 8, Stream.setting.now)  # their number
+        return to(on_cpu["nonzero"](tensor), tensor.device, is_upload=False)
 
     def numpy(tensor):
         if tensor.is_cuda:
@@ -214,7 +247,9 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         "get_device": lambda tensor: device_of(tensor).index,
         "to": to,
         "cpu": cpu,
-        "clone": lambda t: to(t, t.device) if t.is_cuda else on_cpu["clone"](t),
+        "argsort": argsort,
+        "nonzero": nonzero,
+        "clone": lambda t: to(t, t.device, copy=True) if t.is_cuda else on_cpu["clone"](t),
         "numpy": numpy,
     }
     for name, member in members.items():

@@ -41,6 +41,14 @@ class Device:
         """Gives what finds the address of one of the library's arrays."""
         raise NotImplementedError
 
+    def sorting_order(self, keys: DeviceArray) -> DeviceArray:
+        """Has the library sort a whole vector of its own. Equal keys keep their order."""
+        raise NotImplementedError
+
+    def nonzero(self, flags: DeviceArray) -> DeviceArray:
+        """Has the library list the set places of a whole vector of its own. The host waits."""
+        raise NotImplementedError
+
     def can_capture(self, has_temporaries: bool) -> bool:
         """Will the memory that a call allocates still be its own when a graph replays it?"""
         return False
@@ -95,6 +103,14 @@ class Device:
             self, block.native, address, source.shape, source.strides, source.dtype
         )
         return broadcast(mirror, array.shape)
+
+    def mirror(self, array: Any) -> DeviceArray:
+        """Gives an array for work on this stream. One that is on the GPU already is not copied."""
+        if type(array) is not DeviceArray:
+            return self.upload(array)
+        return DeviceArray(
+            self, array.native, array.address, array.shape, array.strides, array.dtype
+        )
 
     def fill(self, mirror: DeviceArray, array: np.ndarray) -> None:
         """Copies a host array to one of its shape and type that is in C order."""

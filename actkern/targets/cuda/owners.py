@@ -100,6 +100,14 @@ class CuPy(Device):
         describe = attrgetter("dtype", "shape", "strides", "device.id")
         return [Expect(describe, (slot,), describe(array)) for slot, array in arrays.items()]
 
+    def sorting_order(self, keys: DeviceArray) -> DeviceArray:
+        with keys.native.device:
+            return self.borrow("sort", sys.modules["cupy"].argsort(keys.native))
+
+    def nonzero(self, flags: DeviceArray) -> DeviceArray:
+        with flags.native.device:
+            return self.borrow("nonzero", sys.modules["cupy"].flatnonzero(flags.native))
+
     def can_capture(self, has_temporaries: bool) -> bool:
         return not has_temporaries  # its pool would hand them out again; the caller holds a result
 
@@ -135,6 +143,12 @@ class PyTorch(Device):
             )
             steps.append(Expect(guard.check, (slot,), True))
         return steps
+
+    def sorting_order(self, keys: DeviceArray) -> DeviceArray:
+        return self.borrow("sort", keys.native.argsort(stable=True))
+
+    def nonzero(self, flags: DeviceArray) -> DeviceArray:
+        return self.borrow("nonzero", flags.native.nonzero().view(-1))
 
     def can_capture(self, has_temporaries: bool) -> bool:
         return True

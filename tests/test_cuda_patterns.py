@@ -1,0 +1,156 @@
+"""A sparse array's indices are checked and worked on where they lie, on the GPU."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import special
+
+import actkern as act
+from tests.gpu_libraries import CuPy, PyTorch, each_library
+from tests.harness import normal
+
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.filterwarnings("ignore:Sparse CS. tensor support is in beta"),
+]
+library = each_library(CuPy, PyTorch)
+every_format = pytest.mark.parametrize("format", ["coo", "csr", "csc"])
+
+# Rows are cut into runs of 1,024. Some here are empty, and some end at or beside such an edge.
+LENGTHS = [0, 1024, 2049, 0, 0, 3, 1025, 1, 2600, 2048, 1023, 0]
+SHAPE = len(LENGTHS), 2600
+RANDOM = np.random.default_rng(5)
+STORED = np.stack([RANDOM.permutation(SHAPE[1]) < length for length in LENGTHS])
+DENSE = np.float32(RANDOM.choice([-3, -2, -1, 1, 2], SHAPE) * STORED)  # so that sums are exact
+
+
+def parts_of(dense, format):
+    A = scipy.sparse.coo_array(dense).asformat(format)
+    return [A.data, *(A.coords if format == "coo" else (A.indptr, A.indices))]
+
+
+def shuffled_with_duplicates(format):
+    """Each value is stored as two halves, in no order within its row."""
+    A = scipy.sparse.coo_array(DENSE)
+    major, minor = np.tile(A.coords[::-1] if format == "csc" else A.coords, 2)
+    order = np.random.default_rng(6).permutation(len(major))
+    values, major, minor = np.tile(A.data / 2, 2)[order], major[order], minor[order]
+    if format == "coo":
+        return [values, major, minor]
+    order, count = np.argsort(major, kind="stable"), SHAPE[1] if format == "csc" else SHAPE[0]
+    pointers = np.searchsorted(major[order], np.arange(count + 1))
+    return [values[order], pointers.astype(minor.dtype), minor[order]]
+
+
+def densified(library, format, A):
+    values, first, second = library.get_sparse(A)
+    parts = (values, (first, second)) if format == "coo" else (values, second, first)
+    return getattr(scipy.sparse, f"{format}_array")(parts, A.shape).toarray()
+
+
+@every_format
+@pytest.mark.parametrize("is_tidy", [True, False])
+def test_every_kind_of_call_gives_the_dense_values(library, format, is_tidy):
+    parts = parts_of(DENSE, format) if is_tidy else shuffled_with_duplicates(format)
+    A, put = library.put_sparse(format, *parts, SHAPE), library.put
+
+    def dense(result):
+        return densified(library, format, result)
+
+    x, factors = normal((SHAPE[1], 5)).round(), normal((SHAPE[0], 5), seed=1).round()
+    by_row, by_column, dy = factors[:, :1].copy(), x[:, 0].copy(), normal(SHAPE).round()
+    assert_array_equal(dense(act.relu(A)), np.maximum(DENSE, 0))
+    assert_array_equal(dense(act.relu(A, target="cpu")), np.maximum(DENSE, 0))
+    assert_array_equal(dense(act.square_bwd(put(dy), A)), 2 * dy * DENSE)
+    assert_array_equal(dense(act.square_bwd(act.abs(A), A)), 2 * abs(DENSE) * DENSE)
+    for k in (-20, 0, 1500):
+        assert_array_equal(dense(act.tril(A, k)), np.tril(DENSE, k))
+        assert library.get(act.trace(A, k)) == np.trace(DENSE, k)
+    shares = special.softmax(np.where(STORED, DENSE, -1e9), 1) * STORED
+    for target in ("cuda", "cpu"):
+        with act.target(target):
+            assert_array_equal(dense(act.linear(A, alpha=put(by_row))), DENSE * by_row)
+            assert_array_equal(dense(act.linear(A, alpha=put(by_column))), DENSE * by_column)
+            assert_allclose(dense(act.sparse.softmax(A)), shares, 2e-6)
+            for operand in (x, by_column):
+                product = library.get(act.sparse.matmul(A, put(operand)))
+                assert_array_equal(product, DENSE @ operand)
+            sampled = act.sparse.masked_matmul(put(factors), put(x.T.copy()), A)
+            assert_array_equal(dense(sampled), factors @ x.T * STORED)
+    for kept, given in zip(library.get_sparse(A), parts, strict=True):
+        assert_array_equal(kept, given)
+
+
+@every_format
+@pytest.mark.emulated
+def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):
+    A = library.put_sparse(format, *parts_of(DENSE, format), SHAPE)
+    x, factors, dy = map(library.put, map(normal, [(SHAPE[1], 5), (SHAPE[0], 5), SHAPE]))
+    y = library.put(normal((5, SHAPE[1])))
+    calls = [
+        lambda: act.tanh(A),
+        lambda: act.tanh_bwd(dy, A),
+        lambda: act.sparse.map_values(act.exp, A),
+        lambda: act.sparse.softmax(A),
+        lambda: act.sparse.matmul(A, x),
+        lambda: act.sparse.masked_matmul(factors, y, A),
+    ]
+    # These also wait to learn how many entries they keep.
+    bands = [lambda: act.tril(A), lambda: act.trace(A)]
+    for call in calls + bands:
+        with gpu.recording() as record:
+            call()
+        waits = 2 if call in bands else 1
+        assert [(copy.direction, copy.size) for copy in record.copies] == [("to_host", 8)] * waits
+        assert len(record.synchronizations) == waits
+
+
+@every_format
+def test_no_fault_in_the_indices_gets_past(library, format):
+    values, first, second = parts_of(DENSE, format)
+    major, minor = SHAPE[::-1] if format == "csc" else SHAPE
+    faults = [(2, 0, -1), (2, -1, minor), (2, 5000, 2**31 - 1), (1, 0, -1), (1, -1, 2**31 - 1)]
+    if format == "coo":
+        faults += [(1, 77, major)]
+    else:
+        faults += [(1, 0, 1), (1, 6, first[5] - 1), (1, 3, 2**30), (1, 3, -(2**30))]
+    for part, place, wrong in faults:
+        parts = [values, first.copy(), second.copy()]
+        parts[part][place] = wrong
+        if isinstance(library, CuPy):  # its constructor would object
+            A = library.put_sparse(format, values, first, second, SHAPE)
+            names = ("row", "col") if format == "coo" else ("indptr", "indices")
+            setattr(A, names[part - 1], library.put(parts[part]))
+        else:
+            A = library.put_sparse(format, *parts, SHAPE)
+        with pytest.raises(ValueError, match="malformed"):
+            act.relu(A)
+
+
+def test_one_duplicate_is_found_wherever_it_is(library):
+    values, pointers, columns = parts_of(DENSE, "csr")
+    for place in (1, 1023, 1025, 3074, len(columns) - 1):
+        repeated = columns.copy()
+        repeated[place] = repeated[place - 1]
+        A = library.put_sparse("csr", values, pointers, repeated, SHAPE)
+        summed = scipy.sparse.csr_array((values, repeated, pointers), SHAPE).toarray()
+        assert_array_equal(densified(library, "csr", act.square(A)), summed**2)
+
+
+@pytest.mark.parametrize("shape", [(50,), (4, 5, 6), (10**9, 3)])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_coo_of_any_rank_and_size(gpu, monkeypatch, shape, is_sorted):
+    library, random = PyTorch(gpu, monkeypatch), np.random.default_rng(7)
+    cells = np.stack([random.integers(max(size - 6, 0), size, 40) for size in shape], 1)
+    cells, values = np.unique(cells, axis=0) if is_sorted else cells, normal(40)
+    values = values[: len(cells)]
+    indices = library.put(cells).T  # as `nonzero` gives them
+    A = library.torch.sparse_coo_tensor(indices, library.put(values), shape, check_invariants=False)
+    found, *coordinates = library.get_sparse(act.sparse.softmax(A))
+
+    distinct, owners = np.unique(cells, axis=0, return_inverse=True)
+    weights = np.exp(np.bincount(owners.ravel(), values))
+    share_a_row = (distinct[:, None, :-1] == distinct[:, :-1]).all(-1)
+    assert_array_equal(np.stack(coordinates, 1), distinct)
+    assert_allclose(found, weights / (share_a_row @ weights), 1e-5)
