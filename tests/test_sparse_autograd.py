@@ -169,6 +169,15 @@ def test_a_gradient_may_arrive_on_any_pattern(case, layout):
 
 
 @pytest.mark.cpu_only
+def test_it_passes_pytorchs_own_check_by_differences():
+    def layer(A, X):
+        return matmul(softmax(act.tril(A)), X)
+
+    given = holed(ROWS, COLUMNS).to_sparse(), random(COLUMNS, WIDTH)
+    assert torch.autograd.gradcheck(layer, [x.requires_grad_() for x in given], masked=True)
+
+
+@pytest.mark.cpu_only
 def test_a_leaf_gathers_its_gradients_over_uses_and_passes(layout):
     D, X = holed(ROWS, ROWS), random(ROWS, WIDTH)
     A = D.to_sparse(layout=layout).requires_grad_()

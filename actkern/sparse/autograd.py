@@ -25,7 +25,7 @@ from .pattern import Entries, Need
 
 
 def follow(name: str, function: Any, *operands: Any, out: Any = None) -> Any:
-    """Applies one of the classes below."""
+    """Applies a subclass of `Step`."""
     check_no_out(name, out)
     for tensor in filter(is_tensor, operands):
         check_followable(name, tensor)
@@ -37,17 +37,32 @@ def check_no_out(name: str, out: Any) -> None:
         raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
 
 
-class Matmul(torch.autograd.Function):
+class Step(torch.autograd.Function):
+    """A subclass has `compute`, which takes a name and then the operands, and `pull_back`."""
+
+    @classmethod
+    def forward(cls, context: Any, *operands: Any) -> Any:
+        context.set_materialize_grads(False)
+        return cls.compute(context, *operands)
+
+    @classmethod
+    def backward(cls, context: Any, gradient: Any) -> Any:
+        refuse_second_derivatives()
+        if gradient is None:
+            return (None,) * len(context.needs_input_grad)
+        return cls.pull_back(context, gradient)
+
+
+class Matmul(Step):
     @staticmethod
-    def forward(context: Any, name: str, A: Any, X: Any, target: Target) -> Any:
+    def compute(context: Any, name: str, A: Any, X: Any, target: Target) -> Any:
         Y = products.matmul(A, X, target=target)
         _save(context, A, as_dense(name, "X", X) if context.needs_input_grad[1] else None)
         context.target, context.takes_coo = target, _takes_coo(A)
         return Y
 
     @staticmethod
-    def backward(context: Any, dY: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, dY: Any) -> Any:
         (A, X), (_, wants_dA, wants_dX, _) = _saved(context), context.needs_input_grad
         dA, dX, dY, target = None, None, dY.to_dense(), context.target
         if wants_dA:
@@ -58,11 +73,11 @@ class Matmul(torch.autograd.Function):
         return None, dA, dX, None
 
 
-class MaskedMatmul(torch.autograd.Function):
+class MaskedMatmul(Step):
     """The values of the mask have no effect, and so no gradient."""
 
     @staticmethod
-    def forward(context: Any, name: str, X: Any, Y: Any, mask: Any, target: Target) -> Any:
+    def compute(context: Any, name: str, X: Any, Y: Any, mask: Any, target: Target) -> Any:
         Z = products.masked_matmul(X, Y, mask, target=target)
         _, wants_dX, wants_dY, *_ = context.needs_input_grad
         X, Y = as_dense(name, "X", X), as_dense(name, "Y", Y)
@@ -71,8 +86,7 @@ class MaskedMatmul(torch.autograd.Function):
         return Z
 
     @staticmethod
-    def backward(context: Any, dZ: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, dZ: Any) -> Any:
         (X, Y, mask), (name, target) = _saved(context), context.state
         dZ = _at_cells_of(name, mask, dZ)
         dX = None if Y is None else products.matmul(dZ, Y.T, target=target)
@@ -80,17 +94,16 @@ class MaskedMatmul(torch.autograd.Function):
         return None, dX, dY, None, None
 
 
-class Softmax(torch.autograd.Function):
+class Softmax(Step):
     @staticmethod
-    def forward(context: Any, name: str, A: Any, scale: Any, target: Target) -> Any:
+    def compute(context: Any, name: str, A: Any, scale: Any, target: Target) -> Any:
         Y = rows.softmax(A, scale=scale, target=target)
         _save(context, Y, scale)
         context.target, context.takes_coo = target, _takes_coo(A)
         return Y
 
     @staticmethod
-    def backward(context: Any, dY: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, dY: Any) -> Any:
         Y, scale = _saved(context)
         dA = rows.softmax_bwd(dY, Y, scale=scale, target=context.target)
         return None, _as_gradient(context, dA), None, None
@@ -155,47 +168,44 @@ def _at_cells_of(name: str, array: Any, gradient: Any) -> Any:
     return finish(name, array, entries, sample(name, gradient, entries))
 
 
-class StoredValues(torch.autograd.Function):
+class StoredValues(Step):
     @staticmethod
-    def forward(context: Any, name: str, array: Any, entries: Entries) -> Any:
+    def compute(context: Any, name: str, array: Any, entries: Entries) -> Any:
         context.state = name, array.detach(), _kept(entries)
         context.takes_coo = _takes_coo(array)
         return _copy(entries.values)
 
     @staticmethod
-    def backward(context: Any, d_values: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, d_values: Any) -> Any:
         name, model, entries = context.state
         return None, _as_gradient(context, finish(name, model, entries, _copy(d_values))), None
 
 
-class Assembled(torch.autograd.Function):
+class Assembled(Step):
     @staticmethod
-    def forward(context: Any, name: str, values: Any, model: Any, entries: Entries) -> Any:
+    def compute(context: Any, name: str, values: Any, model: Any, entries: Entries) -> Any:
         entries = _kept(entries)
         context.state = name, entries
         return finish(name, model, entries, _copy(values))
 
     @staticmethod
-    def backward(context: Any, d_array: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, d_array: Any) -> Any:
         name, entries = context.state
         return None, _copy(sample(name, d_array, entries)), None, None
 
 
-class Sampled(torch.autograd.Function):
+class Sampled(Step):
     """Reads an operand, dense or sparse, at the cells of `model`."""
 
     @staticmethod
-    def forward(context: Any, name: str, operand: Any, model: Any, entries: Entries) -> Any:
+    def compute(context: Any, name: str, operand: Any, model: Any, entries: Entries) -> Any:
         context.state, context.shape = (name, model, _kept(entries)), operand.shape
         context.takes_coo = _takes_coo(operand)
         _save(context, None if operand.layout == torch.strided else operand)
         return _copy(sample(name, operand, entries))
 
     @staticmethod
-    def backward(context: Any, d_values: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, d_values: Any) -> Any:
         (operand,), (name, model, entries) = _saved(context), context.state
         terms = finish(name, model, entries, _copy(d_values))
         if operand is None:
@@ -218,17 +228,16 @@ def _summed_to(shape: tuple[int, ...], terms: Any) -> Any:
     return totals.reshape(shape)
 
 
-class Total(torch.autograd.Function):
+class Total(Step):
     """The sum of a vector, as `add` computes it."""
 
     @staticmethod
-    def forward(context: Any, name: str, terms: Any, add: Callable[[Any], Any]) -> Any:
+    def compute(context: Any, name: str, terms: Any, add: Callable[[Any], Any]) -> Any:
         context.shape = terms.shape
         return add(terms)
 
     @staticmethod
-    def backward(context: Any, d_total: Any) -> Any:
-        refuse_second_derivatives()
+    def pull_back(context: Any, d_total: Any) -> Any:
         return None, d_total.expand(context.shape), None
 
 
