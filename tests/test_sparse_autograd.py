@@ -277,6 +277,16 @@ def test_on_a_gpu_the_gradients_stay_there(library, case, format):
         np.testing.assert_allclose(library.get(slope), right, atol=1e-12)
 
 
+@pytest.mark.cuda
+@pytest.mark.cpu_only
+def test_on_a_gpu_prelu_bwd_gives_the_slopes_that_autograd_would(library):
+    D = holed(ROWS, COLUMNS).numpy()
+    csr = scipy.sparse.csr_array(D)
+    A = library.put_sparse("csr", csr.data, csr.indptr, csr.indices, csr.shape)
+    _, d_slopes = act.prelu_bwd(2.0, A, library.put(np.ones(COLUMNS)))
+    np.testing.assert_allclose(library.get(d_slopes), 2 * np.minimum(D, 0).sum(0))
+
+
 @act.fuse
 def shifted(A, bias):
     return A + bias
