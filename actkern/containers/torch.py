@@ -26,10 +26,15 @@ def to_numpy(op: str, value: Any) -> Any:
     tensor, torch = tensors.resolved(op, value), sys.modules["torch"]
     if not tensor.is_cpu or tensor.layout != torch.strided:
         raise TypeError(f"{op}: it takes dense CPU tensors, not {value.layout} on {value.device}")
+    return view_of(op, tensor)
+
+
+def view_of(op: str, tensor: Any) -> np.ndarray:
+    """Does `to_numpy` for a dense CPU tensor that is known to be readable."""
     dtype = tensors.numpy_type(op, tensor.dtype)
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    if (array := _viewer()(torch._C._to_dlpack(tensor), dtype)) is None:
+    if (array := _viewer()(sys.modules["torch"]._C._to_dlpack(tensor), dtype)) is None:
         raise TypeError(f"{op}: the tensor has no memory of its own")
     return array
 
@@ -81,6 +86,7 @@ def plan_for_ordinary(
     torch, view, is_watched = sys.modules["torch"], _viewer(), tensors.watcher()
     capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
     known_types, first, ndarray = dict[Any, np.dtype](), positions[0], np.ndarray
+    has_met_others = False  # PyTorch takes 40 microseconds to refuse one, so from then on we ask
 
     def with_grad(values: Values) -> Any:
         return following()(values) if values[-1] is None else general(values)
@@ -94,6 +100,7 @@ def plan_for_ordinary(
         return general(values) if is_watched() else on_gpu()(values)
 
     def plan(values: Values) -> Any:
+        nonlocal has_met_others
         if values[first].is_cuda:
             return elsewhere(values)
         out, views = values[-1], [*values]
@@ -103,7 +110,7 @@ def plan_for_ordinary(
             tensor = values[position]
             if tensor.requires_grad and needs_grad():
                 return with_grad(values)
-            if tensor.is_neg():
+            if tensor.is_neg() or (has_met_others and tensor.layout is not torch.strided):
                 return general(values)
             try:
                 views[position] = array = view(capsule(tensor), known_types[tensor.dtype])
@@ -112,7 +119,7 @@ def plan_for_ordinary(
                 if dtype is not None and dtype.kind != "c":
                     known_types[tensor.dtype] = dtype
             except (RuntimeError, BufferError):  # it is sparse, or wrapped by a transform
-                array = None
+                array, has_met_others = None, True
             if array is None:
                 return general(values)
         if is_watched():

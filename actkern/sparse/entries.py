@@ -160,7 +160,7 @@ def finish(name: str, array: Any, entries: Entries, values: Any, out: Any = None
         tensors.note_written(out)
         flag_order(out, entries.pattern)
         return out
-    result = put_together(name, array, entries.pattern.owned(), values)
+    result = put_together(name, array, entries.pattern, values)
     if out is None:
         return result
     overwrite(out, result)

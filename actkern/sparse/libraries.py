@@ -59,10 +59,10 @@ def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
-    """Makes an array of the class and format of `model`, which takes over the other two."""
+    """Makes an array of the class and format of `model`, with the `values` and indices of its own."""
     if tensors.is_tensor(model):
         return pytorch.put_together(name, model, pattern, values)
-    values = to_numpy(name, values)
+    values, pattern = to_numpy(name, values), pattern.owned()
     if not is_sparse(model):
         return _to_pydata(model, pattern, values)
     if is_16_bit_float(values.dtype) and values.dtype != model.dtype:

@@ -132,7 +132,8 @@ class Pattern:
     def owned(self) -> "Pattern":
         if not self.is_borrowed:
             return self
-        return replace(self, indices=tuple(a.copy() for a in self.indices), is_borrowed=False)
+        indices = tuple([part.copy() for part in self.indices])
+        return Pattern(self.format, self.shape, indices, self.is_canonical, is_borrowed=False)
 
     def equals(self, other: "Pattern") -> bool:
         if self.format != other.format:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import tensors
-from ..containers.torch import to_numpy
+from ..containers.torch import view_of
 from .device_pattern import DevicePattern, checked_on_device
 from .pattern import Entries, Need, Pattern, checked, malformed
 
@@ -31,7 +31,7 @@ def take_apart(name: str, tensor: Any, need: Need) -> Entries:
         if found := checked_on_device(name, format, shape, vectors, len(values), need):
             return Entries(found, values)
 
-    indices = tuple([to_numpy(name, part.cpu()) for part in parts])
+    indices = tuple([view_of(name, part.cpu()) for part in parts])
     if format == "coo":
         indices = tuple(indices[0])
         if not shape:  # it is taken for a vector of one cell
@@ -51,9 +51,9 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     if isinstance(pattern, DevicePattern):
         indices = pattern.natives()
     elif pattern.format == "coo":
-        indices = torch.from_numpy(np.stack(pattern.indices)[: model.sparse_dim()]).to(model.device)
+        indices = torch.from_numpy(np.array(pattern.indices)[: model.sparse_dim()]).to(model.device)
     else:
-        pointers, minor = pattern.indices
+        pointers, minor = pattern.owned().indices
         if batch := pattern.shape[:-2]:
             shapes = (tuple(getattr(model, get)().shape) for get in GETTERS[pattern.format])
             pointers, minor = _parted(name, pointers, minor, *shapes)
