@@ -26,7 +26,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.emulated_h100 import EmulatedTensors, emulated_h100
-from benchmarks.gpu_cases import DENSE, SMALL, Case, Tensors, Work, chosen
+from benchmarks.gpu_cases import DENSE, SMALL, SPARSE, Case, Tensors, Work, chosen
 from benchmarks.regression.timing import Call, print_header, print_row
 from tests.gpu_emulation import has_real_driver
 
@@ -52,7 +52,7 @@ def calls_of(work: Work) -> dict[str, Call]:
         return work.theirs(*operands)
 
     torch._dynamo.reset()
-    compiled = torch.compile(theirs, dynamic=False) if IS_REAL else theirs
+    compiled = torch.compile(theirs, dynamic=False) if IS_REAL and work.compiles else theirs
     functions = zip(CONTENDERS, (work.ours, work.theirs, compiled), strict=True)
     calls = {name: work.call_of(function) for name, function in functions}
     for call in calls.values():
@@ -203,9 +203,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    cases = chosen(DENSE | SMALL, options.phrases)
+    cases = chosen(DENSE | SMALL | SPARSE, options.phrases)
     if not cases:
-        parser.error(f"no case has those words; the cases are {', '.join(DENSE | SMALL)}")
+        parser.error(f"no case has those words; the cases are {', '.join(DENSE | SMALL | SPARSE)}")
     if IS_REAL and not torch.cuda.is_available():
         parser.error("this needs a PyTorch that was built with CUDA")
     with nullcontext() if IS_REAL else emulated_h100():

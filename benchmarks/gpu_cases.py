@@ -55,6 +55,7 @@ class Work:
     dy: Tensor | None = None  # if autograd is to go back through it
     constants: int = 0  # the first operands, which never need a gradient
     terms: int | None = None  # if they are more than the main operand's elements
+    compiles: bool = True  # `torch.compile` takes no sparse tensor
 
     @property
     def main(self) -> Tensor:
@@ -342,6 +343,63 @@ SMALL = {
     "small layer_norm train": trained(layer_norm((512, 768), float32), 3),
     "small gelu train": trained(plain(act.gelu, functional.gelu, (512, 768), float32), 3),
     "small cross_entropy train": trained(cross_entropy((256, 1000), float32), 2, scalar),
+}
+
+
+def sparse(
+    ours: Callable[..., Tensor], theirs: Callable[..., Tensor], layout: torch.layout, dense: int = 0
+) -> Case:
+    """It takes a graph with 16 edges for each node, of skewed degree, and some `dense` features."""
+
+    def case(make: Tensors) -> Work:
+        nodes = make.shape(2**24)[0] // 16
+        rows, columns = (
+            (nodes * torch.rand(16 * nodes) ** 3).long(),
+            torch.randint(nodes, [16 * nodes]),
+        )
+        cells = (rows * nodes + columns).unique()
+        rows, columns = cells // nodes, cells % nodes
+        pointers = torch.searchsorted(rows, torch.arange(nodes + 1))
+        is_coo = layout == torch.sparse_coo
+        indices = [
+            *map(make.put, [torch.stack([rows, columns])] if is_coo else [pointers, columns])
+        ]
+        values, settings = make.normal(len(cells)), {"check_invariants": False}
+        if is_coo:
+            A = torch.sparse_coo_tensor(
+                *indices, values, [nodes] * 2, is_coalesced=True, **settings
+            )
+        else:
+            A = torch.sparse_csr_tensor(*indices, values, [nodes] * 2, **settings)
+
+        def on_graph(function: Callable[..., Tensor], _: Tensor, *features: Tensor) -> Tensor:
+            result = function(A, *features)
+            return result if result.layout == torch.strided else result.values()
+
+        operands = [values, *(make.normal(nodes, 64) for _ in range(dense))]
+        # The indices are read, and copied for a sparse result. Each entry gathers a dense row.
+        moved = sum(index.nbytes for index in indices) + values.nbytes
+        moved = moved + 64 * values.nbytes + operands[1].nbytes if dense else 2 * moved
+        main = max(operand.nbytes for operand in operands)
+        calls = partial(on_graph, ours), partial(on_graph, theirs)
+        return Work(*calls, operands, moved / main, compiles=False)
+
+    return case
+
+
+SPARSE = {
+    "sparse relu coo": sparse(act.relu, torch.relu, torch.sparse_coo),
+    "sparse tanh csr": sparse(act.tanh, torch.tanh, torch.sparse_csr),
+    "sparse softmax coo": sparse(
+        act.sparse.softmax, lambda A: torch.sparse.softmax(A, 1), torch.sparse_coo
+    ),
+    "sparse matmul 64": sparse(act.sparse.matmul, torch.sparse.mm, torch.sparse_csr, dense=1),
+    "sparse masked_matmul 64": sparse(
+        lambda A, x, y: act.sparse.masked_matmul(x, y.T, A),
+        lambda A, x, y: torch.sparse.sampled_addmm(A, x, y.T, beta=0),
+        torch.sparse_csr,
+        dense=2,
+    ),
 }
 
 

@@ -36,6 +36,7 @@ from tests import gpu_emulation
 from tests.gpu_emulation import GPU, SECTOR, Counts, Record, Traffic
 
 COUNTED, SAMPLED = 2**25, 2**20  # elements
+SPARSE_ENTRIES = 2**17
 CACHED_SHARE = 1 / 16
 LENGTHS = (10, 197, 1000, 1001, 4096, 8192, 16384, 32768, 50257, 131072, 262144)
 
@@ -172,6 +173,18 @@ def cases() -> dict[str, Case]:
     return gpu_cases.DENSE | found
 
 
+def _print_sparse(gpu: GPU, name: str, case: Case) -> None:
+    """Every block runs, since later launches follow the indices that earlier ones write."""
+    torch.manual_seed(0)
+    work = case(EmulatedTensors(SPARSE_ENTRIES))
+    record = _record(gpu, work, 1)
+    traffic = [row for counts in record.counts for row in counts.traffic.values()]
+    asked = sum(row.bytes_read + row.bytes_written for row in traffic)
+    crossed = sum(copy.size for copy in record.copies if copy.direction != "on_device")
+    counts = len(record.launches), len(record.synchronizations), crossed
+    print_row(name, *map(str, counts), asked / (work.moved * work.main.nbytes))
+
+
 def _print(name: str, cost: Cost) -> None:
     registers = (
         f"{count}!{spilled}" if spilled else str(count) for count, spilled in cost.resources
@@ -194,6 +207,10 @@ def main() -> None:
         print_header("case", *titles, "registers")
         for name, case in sorted(gpu_cases.chosen(cases(), options.phrases).items(), key=_order):
             _print(name, cost_of(gpu, case, 2**62 if options.whole else SAMPLED))
+        if sparse := gpu_cases.chosen(gpu_cases.SPARSE, options.phrases):
+            print_header("2^17 entries", "launches", "waits", "bytes to or from the host", "bytes")
+            for name, case in sparse.items():
+                _print_sparse(gpu, name, case)
         if not options.phrases or "compilations" in options.phrases:
             print_header("softmax of every length to 2,048", "compilations")
             for dtype in (float32, bfloat16):

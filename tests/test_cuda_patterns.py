@@ -82,6 +82,33 @@ def test_every_kind_of_call_gives_the_dense_values(library, format, is_tidy):
         assert_array_equal(kept, given)
 
 
+@pytest.mark.emulated
+def test_the_pieces_of_a_row_agree_on_what_is_special(gpu, library):
+    x = np.float64(DENSE)
+    # In a later piece: a dominant element, a NaN, and all that is above -inf.
+    x[2, np.flatnonzero(STORED[2])[-1]], x[8, 2000], x[9, :2500] = 60, np.nan, -np.inf
+    x, dy = np.where(STORED, x, -np.inf), normal(SHAPE)
+    _, pointers, columns = parts_of(DENSE, "csr")
+    A = library.put_sparse("csr", np.float32(x[STORED]), pointers, columns, SHAPE)
+    with np.errstate(invalid="ignore"):
+        y = special.softmax(x, 1)
+    pairs = dy[2, :, None] - np.float64(dy[2])
+    dx = y * (dy - (y * dy).sum(1, keepdims=True))
+    dx[2] = y[2] * (pairs @ y[2])  # which keeps the dominant element's tiny gradient
+
+    def both():
+        Y = act.sparse.softmax(A)
+        dX = act.sparse.softmax_bwd(library.put(dy), Y)
+        return [library.get_sparse(result)[0] for result in (Y, dX)]
+
+    found = both()
+    assert_allclose(found[0], y[STORED], 2e-5)
+    assert_allclose(found[1], dx[STORED], 1e-4, 1e-8)
+    assert_allclose(found[1][pointers[3] - 1], dx[STORED][pointers[3] - 1], 1e-4)
+    with gpu.backwards():
+        assert_array_equal(both(), found)
+
+
 @every_format
 @pytest.mark.emulated
 def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):

@@ -8,10 +8,14 @@ torch = pytest.importorskip("torch")
 
 from benchmarks import gpu as benchmark  # noqa: E402
 from benchmarks.emulated_h100 import emulated_h100  # noqa: E402
-from benchmarks.gpu_cases import DENSE, SMALL  # noqa: E402
+from benchmarks.gpu_cases import DENSE, SMALL, SPARSE  # noqa: E402
 
-pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
-CASES = DENSE | SMALL
+pytestmark = [
+    pytest.mark.cuda,
+    pytest.mark.emulated,
+    pytest.mark.filterwarnings("ignore:Sparse CSR tensor support is in beta"),
+]
+CASES = DENSE | SMALL | SPARSE
 
 
 @pytest.fixture(autouse=True)

@@ -123,3 +123,22 @@ def later_run(row: Row, longest: int, is_end: bool) -> Lanes:
     start, stop = item(row, "pointers", following - 1), item(row, "pointers", following)
     begin = where(start == stretch, stop, minimum(stretch + (start & (longest - 1)), stop))
     return minimum(begin + longest, stop) if is_end else begin
+
+
+def first_piece(row: Row, longest: int) -> Lanes:
+    """Numbers the rows' pieces of `longest` entries without a scan. A row's last may be empty."""
+    return row.read("place") + row.read("start") // longest
+
+
+def of_piece(row: Row, longest: int, wanted: str) -> Lanes:
+    """Describes a piece, from its `owner` and each row's first piece."""
+    owner = row.read("owner")
+    first, stop = item(row, "firsts", owner), item(row, "pointers", owner + 1)
+    piece = row.read("place") - first
+    start = minimum(item(row, "pointers", owner) + piece * longest, stop)
+    return {
+        "start": start,
+        "stop": minimum(start + longest, stop),
+        "piece": piece,
+        "pieces": item(row, "firsts", owner + 1) - first,
+    }[wanted]

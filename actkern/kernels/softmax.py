@@ -1,7 +1,8 @@
 """Softmax, its logarithm and their gradients, as programs over a row.
 
-Each may have a `scale` and a `where`, and for a sparse row its `start` and `stop`. A causal one has
-an element's `query` and `key`, and the numbers of `queries` and `keys`.
+Each may have a `scale` and a `where`, and for a sparse row its `start` and `stop`, or those of a
+`piece` of so many `pieces`. A causal one has an element's `query` and `key`, and the numbers of
+`queries` and `keys`.
 """
 
 from collections.abc import Callable
@@ -126,6 +127,8 @@ class Shifted:
 def _confine(row: Row) -> None:
     if row.has("start"):
         row.limit(row.read("start"), row.read("stop"))
+    if row.has("piece"):
+        row.join(row.read("piece"), row.read("pieces"))
 
 
 def _split(scale: Lanes) -> tuple[Lanes, Lanes]:

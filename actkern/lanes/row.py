@@ -197,6 +197,10 @@ class Row(ABC):
         """Confine the later passes to this part of the row. It needs `can_limit`."""
         raise NotImplementedError
 
+    def join(self, piece: Lanes, pieces: Lanes) -> None:
+        """Makes this row that `piece` of so many neighbours, which the later reductions span."""
+        raise NotImplementedError
+
     @abstractmethod
     def each(self, body: Callable[[], object]) -> None:
         """A pass. The `body` may be emitted several times, at different widths."""

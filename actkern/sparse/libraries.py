@@ -59,7 +59,7 @@ def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
-    """Makes an array of the class and format of `model`, with the `values` and indices of its own."""
+    """Makes an array like `model`, which takes over the `values` and has indices of its own."""
     if tensors.is_tensor(model):
         return pytorch.put_together(name, model, pattern, values)
     values, pattern = to_numpy(name, values), pattern.owned()

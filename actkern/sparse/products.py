@@ -26,7 +26,7 @@ from .pattern import Need, Pattern
 
 SHARE = 2048  # entries and rows that a thread takes at a time
 GPU_SHARE = 32
-RUN, GPU_RUN = 4096, 1024  # the most entries of a row that are added up in one go
+RUN = 4096  # the most entries of a row that the CPU adds up in one go
 # Where each thread must look at every entry:
 WORTH_A_THREAD = 2**15  # entries of 32 columns
 MOST_RANGES = 16
@@ -169,7 +169,7 @@ def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:
     """A long row is cut into runs, which any thread may take. Their sums are added in order."""
     (pointers, columns), share = pattern.indices, _share(x, target)
-    longest = GPU_RUN if share == GPU_SHARE else RUN
+    longest = vectors.GPU_RUN if share == GPU_SHARE else RUN
 
     def add_up(starts: Any, ends: Any, edges: Any, y: Any, **sums: Any) -> None:
         first, stop = vectors.spans(edges)

@@ -61,13 +61,9 @@ def _by_rows(
         *arrays, scale, _ = values
         result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
         rows.check_scalar(name, "scale", scale)
-        if type(arrays[-1]) is DeviceArray:  # its kernel is the same for any length
-            edges, most = arrays[-1].device.mirror(pointers), entries.pattern.count
-        else:
-            edges = np.asarray(pointers)
-            most = int(np.diff(edges).max(initial=1))
-        job = _job(program, result, 1 << most.bit_length(), target)
-        return jobs.run(job, (*arrays, scale, *vectors.spans(edges), None))
+        spans, most = _spans(pointers, arrays[-1], target)
+        job = _job(program, result, tuple(spans), 1 << most.bit_length(), target)
+        return jobs.run(job, (*arrays, scale, *spans.values(), None))
 
     scale = np.asarray(scale) if isinstance(scale, list | tuple) else scale
     values = memory.lend(name, run, (*operands, scale, None), target)
@@ -76,14 +72,29 @@ def _by_rows(
     return finish(name, array, entries, values, None)
 
 
+def _spans(pointers: Any, values: Any, target: Target) -> tuple[dict[str, Any], int]:
+    """Gives where each row lies, or on a GPU each piece of one, and the most entries of any."""
+    if type(values) is DeviceArray:
+        pointers, most = values.device.mirror(pointers), values.size
+    else:
+        pointers = np.asarray(pointers)
+        most = int(np.diff(pointers).max(initial=1))
+    if most > vectors.GPU_RUN and (type(values) is DeviceArray or target == "cuda"):
+        return vectors.pieces(pointers, values.size, vectors.GPU_RUN), vectors.GPU_RUN
+    start, stop = vectors.spans(pointers)
+    return {"start": start, "stop": stop}, most
+
+
 @lru_cache(maxsize=256)
-def _job(program: Any, dtype: np.dtype, longest: int, target: Target) -> Job:
+def _job(
+    program: Any, dtype: np.dtype, spans: tuple[str, ...], longest: int, target: Target
+) -> Job:
     """Each row is the whole array, with its own start and stop."""
     arrays, result = (("x",), "y") if program is programs.softmax else (("dy", "y"), "dx")
     compute, position = dtypes.compute_type(dtype), count()
     inputs = {name: Input(next(position), dtype) for name in arrays}
     inputs["scale"] = Input(next(position), compute)
-    inputs |= {name: Input(next(position), INDEX, (-2,)) for name in ("start", "stop")}
+    inputs |= {name: Input(next(position), INDEX, (-2,)) for name in spans}
     outputs = {result: Output(dtype, (-1,))}
     fields: dict[str, Any] = {"target": target, "row": (-1,), "limits": True, "longest": longest}
-    return Job.named(Program(program), compute, inputs, outputs, **fields)
+    return Job.named(Program(program), compute, inputs, outputs, joins="piece" in spans, **fields)

@@ -15,6 +15,8 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.job import Index, Input, Job, Output, Source
 
+GPU_RUN = 1024  # the most entries of a row that one team of a GPU takes in turn
+
 
 class Table(NamedTuple):
     """An operand that a formula reads at any index. It must be contiguous, and not empty."""
@@ -72,6 +74,18 @@ def later_runs(pointers: Any, count: int, longest: int) -> tuple[Any, Any]:
     starts, ends = empty(pointers, stretches), empty(pointers, stretches)
     fill(starts, formulas.later_run, operands, longest=longest, is_end=False)
     return starts, fill(ends, formulas.later_run, operands, longest=longest, is_end=True)
+
+
+def pieces(pointers: Any, count: int, longest: int) -> dict[str, Any]:
+    """Cuts up the rows of so many entries. Gives each vector of `kernels.indices.of_piece`."""
+    firsts, size = empty(pointers, pointers.size), pointers.size - 1 + count // longest
+    fill(firsts, formulas.first_piece, {"start": pointers}, longest=longest)
+    owners = fill(empty(pointers, size), formulas.major_index, {"pointers": Table(firsts)})
+    operands = {"owner": owners, "firsts": Table(firsts), "pointers": Table(pointers)}
+    return {
+        name: fill(empty(pointers, size), formulas.of_piece, operands, longest=longest, wanted=name)
+        for name in ("start", "stop", "piece", "pieces")
+    }
 
 
 def spans(pointers: Any) -> tuple[Any, Any]:

@@ -78,6 +78,7 @@ class Job:
     gives_scalars: bool = True  # in place of new 0-d arrays
     limits: bool = False  # the program calls `Row.limit`
     longest: int | None = None  # if the rows are stretches of one, the most elements that one has
+    joins: bool = False  # the program calls `Row.join`, which only a GPU has
     is_separable: bool = False  # all that it makes of a row is sums, so a row may be cut up
     weight: int = 1  # roughly how many activations' worth of code an element takes; 0 for a copy
     # For a program that indexes its arrays: it takes one row at a time, of this length. If it

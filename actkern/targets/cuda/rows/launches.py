@@ -102,7 +102,8 @@ def _cut(geometry: Geometry, work: Work) -> Cut:
 
 
 def _code(geometry: Geometry, loops: Loops, work: Work, cut: Cut, segments: int) -> Rows:
-    job, is_split = geometry.walk.job, segments > 1 and not work.is_separable
+    job = geometry.walk.job
+    is_split = job.joins or (segments > 1 and not work.is_separable)
 
     def sum_along(strides: list[int]) -> Sum:
         lacks_cut = bool(loops.cut) and not strides[loops.cut[0].number]

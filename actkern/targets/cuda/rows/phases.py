@@ -35,6 +35,11 @@ class Phases:
     def is_last(self) -> Mask:
         return self.current == LAST
 
+    def join(self, segment: Lanes, segments: Lanes) -> None:
+        """Takes neighbouring rows of one segment each for the segments of one row."""
+        self.results -= segment * RESULT_BYTES
+        self.segment, self.segments = segment, segments
+
     def of_whole_row(
         self,
         of_segment: Callable[[], list[Lanes]],

@@ -66,6 +66,10 @@ class Team(Row):
         self._bounds, self._is_ragged = Bounds(start, maximum(stop, start), is_torn=True), True
         self.shares = self._whole_row()
 
+    def join(self, piece: Lanes, pieces: Lanes) -> None:
+        assert self.phases is not None
+        self.phases.join(piece, pieces)
+
     def any(self, mask: Mask) -> Mask:
         return self.seat.pool.thread.any_in_block(mask) if self.division.spacing > 1 else mask
 
