@@ -64,6 +64,9 @@ def test_every_kind_of_call_gives_the_dense_values(library, format, is_tidy):
     assert_array_equal(dense(act.relu(A, target="cpu")), np.maximum(DENSE, 0))
     assert_array_equal(dense(act.square_bwd(put(dy), A)), 2 * dy * DENSE)
     assert_array_equal(dense(act.square_bwd(act.abs(A), A)), 2 * abs(DENSE) * DENSE)
+    untidy = library.put_sparse("coo", *shuffled_with_duplicates("coo"), SHAPE)
+    for dY, dense_dY in [(untidy, DENSE), (act.triu(untidy, 900), np.triu(DENSE, 900))]:
+        assert_array_equal(dense(act.square_bwd(dY, A)), 2 * dense_dY * DENSE)
     for k in (-20, 0, 1500):
         assert_array_equal(dense(act.tril(A, k)), np.tril(DENSE, k))
         assert library.get(act.trace(A, k)) == np.trace(DENSE, k)

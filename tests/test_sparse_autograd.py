@@ -1,7 +1,5 @@
 """Autograd through sparse calls gives the gradients of the dense computation."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -105,6 +103,12 @@ CASES = {
         lambda D, X, W: D @ (W @ (D @ X)).tanh(),
         (COLUMNS, WIDTH),
         (COLUMNS, ROWS),
+    ),
+    "scores": (
+        lambda A, X, Y: scaled(masked_matmul(X, Y, A), A, 1),
+        lambda D, X, Y: (X @ Y * D).tanh(),
+        (ROWS, WIDTH),
+        (WIDTH, COLUMNS),
     ),
     "attention": (
         lambda A, Q, K: matmul(softmax(scaled(masked_matmul(Q, K.T, A), A, 1)), K),
@@ -254,9 +258,8 @@ library = gpu_libraries.each_library(gpu_libraries.PyTorch)
 
 @pytest.mark.cuda
 @pytest.mark.cpu_only
-@pytest.mark.parametrize(
-    ("case", "format"), [("matmul", "csr"), *product(["softmax", "gelu", "tril"], ["coo", "csr"])]
-)
+@pytest.mark.parametrize("format", ["coo", "csr"])
+@pytest.mark.parametrize("case", ["matmul", "softmax", "gelu", "tril", "formula", "scores"])
 def test_on_a_gpu_the_gradients_stay_there(library, case, format):
     ours, reference, *shapes = CASES[case]
     dense = [holed(ROWS, COLUMNS), *(random(*shape) for shape in shapes)]

@@ -96,6 +96,10 @@ def count_below(row: Row) -> Lanes:
     return count_up_to(row, "table", row.read("limit" if row.has("limit") else "place") - 1)
 
 
+def count_not_above(row: Row) -> Lanes:
+    return count_up_to(row, "table", row.read("limit"))
+
+
 def major_index(row: Row) -> Lanes:
     return count_up_to(row, "pointers", row.read("place")) - 1
 

@@ -37,7 +37,7 @@ def _of_sparse(op: Op, arguments: Arguments, out: None, options: Options) -> tup
         raise TypeError(f"{NAME}: with an array of slopes, every axis of x must be sparse")
     cells = entries.pattern.coordinates()[-len(shape) :]
     starts, order = grouped(np.ravel_multi_index(cells, shape, "clip"), prod(shape))
-    sums = gather(NAME, entries.values, (order,), starts).reshape(shape)
+    sums = gather(NAME, entries.values, (order,), (starts[:-1], starts[1:])).reshape(shape)
     return dx, _total(sums, shape, dtype, options)
 
 

@@ -93,7 +93,7 @@ class DevicePattern(Pattern):
     def equals(self, other: Pattern) -> bool:
         if (self.format, self.shape, self.count) != (other.format, other.shape, other.count):
             return False
-        if type(other) is not DevicePattern or not _same_queue(self.indices[0], other.indices[0]):
+        if not are_together(self, other):
             return self.on_host().equals(other.on_host())
         verdict = 0
         for first, second in zip(self.indices, other.indices, strict=True):
@@ -167,13 +167,27 @@ def checked_on_device(
     return DevicePattern(format, shape, kept or indices, found == 0, is_borrowed=not kept)
 
 
+def are_together(first: Pattern, second: Pattern) -> bool:
+    """Tells if two patterns are on one GPU, with one stream."""
+    if not (isinstance(first, DevicePattern) and isinstance(second, DevicePattern)):
+        return False
+    one, other = first.indices[0].device, second.indices[0].device
+    return (one.gpu, one.stream) == (other.gpu, other.stream)
+
+
+def find_cells(wanted: Pattern, stored: Pattern) -> tuple[Any, tuple[Any, Any]]:
+    """Gives the order that sorts the `stored` entries, and the run of them for each wanted cell."""
+    limits, keys = (_keys(pattern.coordinates(), wanted.shape) for pattern in (wanted, stored))
+    order = keys.device.sorting_order(keys)
+    operands = {"table": Table(vectors.take(keys, order)), "limit": limits}
+    starts = vectors.fill(vectors.empty(keys, limits.size), formulas.count_below, operands)
+    stops = vectors.fill(vectors.empty(keys, limits.size), formulas.count_not_above, operands)
+    return order, (starts, stops)
+
+
 def _fetched(number: Any) -> float:
     with number.device.current():
         return float(np.asarray(number))
-
-
-def _same_queue(first: DeviceArray, second: DeviceArray) -> bool:
-    return (first.device.gpu, first.device.stream) == (second.device.gpu, second.device.stream)
 
 
 def _room_for(format: str, models: Indices, count: int) -> Indices:

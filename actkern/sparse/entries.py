@@ -18,14 +18,16 @@ from ..lanes.storage import cast
 from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
 from . import vectors
+from .device_pattern import are_together, find_cells
 from .libraries import flag_order, is_stored_sparsely, overwrite, put_together, take_apart
 from .pattern import Entries, Need, sort_keys, sorted_with_order
 
 Places = tuple[Any, ...]
+Runs = tuple[Any, Any] | None  # where each starts, and where it stops
 
 
-def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any = None) -> Any:
-    """Gives ``array[places]``, or its runs between `starts`, each added in order and in its type.
+def gather(name: str, array: Any, places: Places, runs: Runs = None, shape: Any = None) -> Any:
+    """Gives ``array[places]``, or some `runs` of that, each added in order and in its type.
 
     First it spreads to `shape`. The work is done where the data lives, since it only moves it.
     """
@@ -34,37 +36,40 @@ def gather(name: str, array: Any, places: Places, starts: Any = None, shape: Any
         array = values[0]
         if not dtypes.is_number(array.dtype):
             raise TypeError(f"{name}: an array has type {array.dtype}; it takes {dtypes.ACCEPTED}")
-        return gather_plain(array if shape is None else broadcast(array, shape), places, starts)
+        return gather_plain(array if shape is None else broadcast(array, shape), places, runs)
 
     # These are lent too, so that their GPU is checked and their stream is waited for.
     owners = [index.native for index in places if type(index) is DeviceArray]
     return memory.lend(name, run, (array, *owners, None), None)
 
 
-def gather_plain(array: Any, places: Places, starts: Any = None) -> Any:
-    return (_on_gpu if type(array) is DeviceArray else _on_host)(array, places, starts)
+def gather_plain(array: Any, places: Places, runs: Runs = None) -> Any:
+    return (_on_gpu if type(array) is DeviceArray else _on_host)(array, places, runs)
 
 
-def _on_host(array: np.ndarray, places: Places, starts: np.ndarray | None) -> np.ndarray:
+def _on_host(array: np.ndarray, places: Places, runs: Runs) -> np.ndarray:
     is_simple = len(places) == 1 and array.flags.c_contiguous
     taken = array.take(places[0], 0) if is_simple else array[places]
-    if starts is None:
+    if runs is None:
         return taken
-    sums = np.zeros((len(starts) - 1, *taken.shape[1:]), taken.dtype)
+    starts, stops = runs
+    sums = np.zeros((len(starts), *taken.shape[1:]), taken.dtype)
+    owners = np.repeat(np.arange(len(sums)), stops - starts)
+    skipped = stops - np.cumsum(stops - starts)  # by the gaps up to each run
     with np.errstate(all="ignore"):
-        np.add.at(sums, np.repeat(np.arange(len(sums)), np.diff(starts)), taken)
+        np.add.at(sums, owners, taken[np.arange(len(owners)) + skipped[owners]])
     return sums
 
 
-def _on_gpu(array: Any, places: Places, starts: Any) -> Any:
+def _on_gpu(array: Any, places: Places, runs: Runs) -> Any:
     if array.dtype.kind == "c":
-        parts = (_on_gpu(view(array, part), places, starts) for part in (np.real, np.imag))
+        parts = (_on_gpu(view(array, part), places, runs) for part in (np.real, np.imag))
         return jobs.as_complex(parts, array.dtype)
     device = array.device
-    starts = vectors.edges(array, places[0].size) if starts is None else device.mirror(starts)
+    starts, stops = map(device.mirror, runs or vectors.spans(vectors.edges(array, places[0].size)))
     shifts = vectors.weighted_sum([*map(device.mirror, places)], array.strides[: len(places)])
     job = _adding_runs(array.dtype, len(places), array.ndim)
-    return jobs.run(job, (array, shifts, *vectors.spans(starts), None))
+    return jobs.run(job, (array, shifts, starts, stops, None))
 
 
 @lru_cache(maxsize=256)
@@ -98,7 +103,8 @@ def canonical(name: str, entries: Entries) -> Entries:
     if entries.pattern.is_canonical:
         return entries
     pattern, order, starts = entries.pattern.canonical()
-    return Entries(pattern, gather(name, entries.values, (order,), starts), is_borrowed=False)
+    runs = None if starts is None else vectors.spans(starts)
+    return Entries(pattern, gather(name, entries.values, (order,), runs), is_borrowed=False)
 
 
 def distinct(name: str, array: Any, entries: Entries) -> Entries:
@@ -140,13 +146,14 @@ def sample(name: str, operand: Any, entries: Entries) -> Any:
         raise ValueError(f"{name}: the sparse arrays must have equally many dense axes")
     if pattern.equals(other):
         return values
-    cells = pattern.on_host().coordinates(), other.on_host().coordinates()
-    wanted, stored = sort_keys(pattern.shape, *cells)
-    stored, order = sorted_with_order(stored)
-    first, last = (np.searchsorted(stored, wanted, side) for side in ("left", "right"))
-    starts = np.concatenate([[0], np.cumsum(last - first)])
-    places = np.arange(starts[-1]) + np.repeat(first - starts[:-1], last - first)
-    return gather(name, values, (order[places],), starts)
+    if are_together(pattern, other):
+        order, runs = find_cells(pattern, other)
+    else:
+        cells = pattern.on_host().coordinates(), other.on_host().coordinates()
+        wanted, stored = sort_keys(pattern.shape, *cells)
+        stored, order = sorted_with_order(stored)
+        runs = np.searchsorted(stored, wanted, "left"), np.searchsorted(stored, wanted, "right")
+    return gather(name, values, (order,), runs)
 
 
 def check_out(name: str, out: Any, array: Any) -> None:

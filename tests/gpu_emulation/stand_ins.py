@@ -6,6 +6,7 @@ They follow those libraries' documented behaviour, but are no proof of it: only 
 import ctypes
 import sys
 import threading
+from functools import partial
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -169,9 +170,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
     numba_cuda().current_context()  # CUDA's runtime leaves a context current
     Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
-    on_cpu = {
-        name: getattr(Tensor, name) for name in ("to", "numpy", "clone", "argsort", "nonzero")
-    }
+    on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone", "nonzero")}
 
     guards, TensorGuards = torch._C._dynamo.guards, torch._C._dynamo.guards.TensorGuards
 
@@ -220,13 +219,27 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         note_download(gpu, tensor.nbytes, Stream.setting.now)
         return on_cpu["clone"](tensor)
 
-    def argsort(tensor, *axis, **options):
-        return to(on_cpu["argsort"](tensor, *axis, **options), tensor.device, is_upload=False)
-
     def nonzero(tensor):
         if tensor.is_cuda:
             note_download(gpu, 8, Stream.setting.now)  # their number
         return to(on_cpu["nonzero"](tensor), tensor.device, is_upload=False)
+
+    def staying(method):
+        """The method makes new arrays, which must be where the tensor is."""
+
+        def on_same_device(tensor, *arguments, **options):
+            result = method(tensor, *arguments, **options)
+            if not tensor.is_cuda:
+                return result
+            move = partial(to, device=tensor.device, is_upload=False)
+            if result.layout == torch.strided:
+                return move(result)
+            if not result.is_sparse:  # a view
+                return result
+            parts = move(result._indices()), move(result._values())
+            return torch.sparse_coo_tensor(*parts, result.shape, check_invariants=False)
+
+        return on_same_device
 
     def numpy(tensor):
         if tensor.is_cuda:
@@ -247,11 +260,12 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         "get_device": lambda tensor: device_of(tensor).index,
         "to": to,
         "cpu": cpu,
-        "argsort": argsort,
         "nonzero": nonzero,
         "clone": lambda t: to(t, t.device, copy=True) if t.is_cuda else on_cpu["clone"](t),
         "numpy": numpy,
     }
+    for name in ("argsort", "t", "to_sparse_coo", "new_zeros"):
+        members[name] = staying(getattr(Tensor, name))
     for name, member in members.items():
         patch.setattr(Tensor, name, member, raising=False)
     patch.setattr(guards, "_empty_strided_cuda", allocate)
