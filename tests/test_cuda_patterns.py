@@ -184,3 +184,13 @@ def test_coo_of_any_rank_and_size(gpu, monkeypatch, shape, is_sorted):
     share_a_row = (distinct[:, None, :-1] == distinct[:, :-1]).all(-1)
     assert_array_equal(np.stack(coordinates, 1), distinct)
     assert_allclose(found, weights / (share_a_row @ weights), 1e-5)
+
+
+@every_format
+def test_a_single_entry(library, format):
+    dense, x = np.float32([[0, 0, 0], [0, 2, 0]]), np.float32([1, 2, 3])
+    A = library.put_sparse(format, *parts_of(dense, format), dense.shape)
+    assert_array_equal(densified(library, format, act.tril(A)), dense)
+    assert_array_equal(densified(library, format, act.sparse.softmax(A)), dense / 2)
+    assert_array_equal(densified(library, format, act.square_bwd(library.put(x), A)), 2 * x * dense)
+    assert_array_equal(library.get(act.sparse.matmul(A, library.put(x))), dense @ x)

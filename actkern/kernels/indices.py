@@ -25,7 +25,8 @@ def item(row: Row, table: str, index: Lanes) -> Lanes:
 def count_up_to(row: Row, table: str, limit: Lanes) -> Lanes:
     """Counts the items of an ascending table that are at most `limit`, by bisection."""
     length = row.read(f"last_of_{table}") + 1
-    count, step = Variable(limit.like(0).spread(limit.width, len(limit.parts))), Variable(length)
+    model = item(row, table, limit)  # it has every lane, which a single limit has not
+    count, step = Variable(model.like(0).spread(model.width, len(model.parts))), Variable(length)
     with repeating(row.builder, lambda: step.get() > 0):
         half = (step.get() + 1) >> 1
         further = count.get() + half
