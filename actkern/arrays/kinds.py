@@ -11,6 +11,7 @@ from .device_array import DeviceArray
 from .tensors import is_tensor
 
 PLAIN = {np.ndarray, DeviceArray, float, int, bool, complex, type(None), Default}
+NUMBERS = (int, float, np.generic)
 
 
 def is_plain(value: Any) -> bool:
@@ -21,7 +22,7 @@ def is_plain(value: Any) -> bool:
 
 
 def is_scalar(value: Any) -> bool:
-    return value is None or isinstance(value, int | float | np.generic)
+    return value is None or isinstance(value, NUMBERS)
 
 
 def is_instance(value: Any, module: str, *names: str) -> bool:
@@ -63,6 +64,8 @@ def is_sparse(value: Any) -> bool:
 
 
 def is_on_gpu(value: Any) -> bool:
+    if value is None or type(value) is np.ndarray:
+        return False
     if is_tensor(value):
         return value.is_cuda
     # The class first, or pandas and xarray would search their labels. A JAX array on the CPU has

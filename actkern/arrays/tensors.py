@@ -33,7 +33,10 @@ def watcher() -> Callable[[], Any]:
 
 
 def needs_grad(value: Any) -> bool:
-    return is_tensor(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled()
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return False
+    return value.requires_grad and torch.is_grad_enabled()
 
 
 def check_followable(op: str, tensor: Any) -> None:

@@ -9,7 +9,8 @@ from . import torch
 
 
 def is_lent(values: Values) -> bool:
-    return any(is_tensor(value) or is_on_gpu(value) for value in spread_out(values))
+    flat = spread_out(values)
+    return any(map(is_tensor, flat)) or any(map(is_on_gpu, flat))
 
 
 def fetched(op: str, value: Any) -> Any:

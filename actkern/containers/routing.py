@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_plain, is_sparse
+from ..arrays.kinds import is_container, is_instance, is_on_gpu, is_plain, is_scipys, is_sparse
 from ..arrays.tensors import is_tensor, needs_grad
 from ..calls import checks
 from ..calls.plans import Settings
@@ -29,8 +29,11 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         )
     if not any(map(_is_foreign, flat)):
         return None
-    following = cache(partial(_following, op, settings))
-    general: Plan = partial(_route, op, settings, following)
+    on_sparse = _plan_sparse(op, values, settings)
+    if any(map(is_scipys, flat)) and not any(map(is_tensor, flat)):
+        return on_sparse
+    following = cache(partial(_following, op, settings, on_sparse))
+    general: Plan = partial(_route, op, settings, on_sparse, following)
     foreign = [i for i, value in enumerate(flat) if not is_plain(value)]
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
@@ -43,6 +46,18 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         quick = torch.plan_for_ordinary(foreign, run, general, following, on_gpu)
         return autocast.obeying(op, values, settings, quick)
     return autocast.obeying(op, values, settings, general)
+
+
+def _plan_sparse(op: Any, values: Values, settings: Settings) -> Plan:
+    handler, count = op.rules.sparse or _refuse_sparse, len(op.rules.arguments)
+    _, _, options = op.spelled_out(values, settings)
+    if "where" in options:  # it is a value, and so new in each call
+        return lambda values: handler(op, *op.spelled_out(values, settings))
+    return lambda values: handler(op, values[:count], values[-1], options)
+
+
+def _refuse_sparse(op: Any, *_: Any) -> None:
+    raise TypeError(f"{op.__name__}: it takes dense arrays, not sparse ones")
 
 
 def _repeated(op: Any, settings: Settings, positions: list[int], general: Plan) -> Plan:
@@ -66,13 +81,11 @@ def _converters(op: Any, values: Values) -> dict[int, Callable[[Any], Any]]:
     return converters
 
 
-def _route(op: Any, settings: Settings, following: Any, values: Values) -> Any:
+def _route(op: Any, settings: Settings, on_sparse: Plan, following: Any, values: Values) -> Any:
     """What an array's class does not tell is asked in every call."""
     name, rules, flat, out = op.__name__, op.rules, spread_out(values), values[-1]
     if any(map(is_sparse, flat)):
-        if rules.sparse is None:
-            raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
-        return rules.sparse(op, *op.spelled_out(values, settings))
+        return on_sparse(values)
     if dynamo.is_exporting() and any(map(is_tensor, flat)):
         return dynamo.exported(op, *op.spelled_out(values, settings))
     if any(map(needs_grad, values[:-1])):
@@ -89,10 +102,10 @@ def _route(op: Any, settings: Settings, following: Any, values: Values) -> Any:
     return protocols.in_namespace(values, result) if out is None else out
 
 
-def _following(op: Any, settings: Settings) -> Plan:
+def _following(op: Any, settings: Settings, on_sparse: Plan) -> Plan:
     from .autograd import following  # here, since it imports PyTorch
 
-    return following(op, settings, partial(_route, op, settings, None))
+    return following(op, settings, partial(_route, op, settings, on_sparse, None))
 
 
 def _is_foreign(value: Any) -> bool:

@@ -62,21 +62,29 @@ def apply(
     name, definition = op.__name__, op.definition
     if definition.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
-    are_sparse = [*map(is_sparse, arguments)]
-    first = are_sparse.index(True) if any(are_sparse) else 0
-    position = 1 if definition.is_gradient else first
-    array = arguments[position]
-    if not are_sparse[position]:
+    places = [i for i, value in enumerate(arguments) if not is_scalar(value)]
+    sparse_places = [i for i in places if is_sparse(arguments[i])]
+    position = 1 if definition.is_gradient else (sparse_places or [0])[0]
+    if position not in sparse_places:
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
-    stored = Stored.of(name, array, out, options)
-    arguments = tuple([stored if value is array else value for value in arguments])
+    stored = Stored.of(name, arguments[position], out, options)
+    given, at_zero, learned = [*arguments], [*arguments], list[int]()
+    for i in places:
+        if arguments[i] is stored.array:
+            given[i] = stored
+        elif not definition.is_gradient:
+            given[i] = stored.on_the_same_cells(arguments[i])
     if not definition.is_gradient:
-        arguments = tuple(map(stored.on_the_same_cells, arguments))
-        at_zero = tuple(map(stored.where_nothing_is_stored, arguments))
-        learned = [i for i, value in enumerate(arguments) if tensors.needs_grad(value)]
-        zeros.check(op, at_zero, _settings(name, options), influences, learned)
-    return stored.finished(stored.computed(op, arguments, options))
+        for i in places:
+            if type(given[i]) is Stored:
+                at_zero[i] = zeros.Zero(given[i].dtype)
+                continue
+            if tensors.needs_grad(given[i]):
+                at_zero[i], learned = given[i].detach(), [*learned, i]
+            at_zero[i] = memory.fetched(name, stored.as_dense(at_zero[i]))
+        zeros.check(op, tuple(at_zero), _settings(name, options), influences, learned)
+    return stored.finished(stored.computed(op, tuple(given), options))
 
 
 @dataclass
@@ -90,14 +98,14 @@ class Stored:
 
     @classmethod
     def of(cls, name: str, array: Any, out: Any, options: Options) -> "Stored":
-        check_out(name, out, array)
         if options.get("where", True) is not True:
             raise TypeError(f"{name}: where= is not possible with a sparse array")
+        if out is None:
+            return cls(name, array, _entries(name, array, Need.COPY), None)
+        check_out(name, out, array)
         if tensors.needs_grad(array):
             _autograd().check_no_out(name, out)
-        return cls(
-            name, array, _entries(name, array, Need.COPY if out is None else Need.ORDER), out
-        )
+        return cls(name, array, _entries(name, array, Need.ORDER), out)
 
     @property
     def dtype(self) -> np.dtype:
@@ -113,7 +121,7 @@ class Stored:
 
     def on_the_same_cells(self, argument: Any) -> Any:
         """Takes apart a further sparse operand. Any other is left as it is."""
-        if argument is self or is_scalar(argument) or not is_stored_sparsely(argument):
+        if not is_stored_sparsely(argument):
             return argument
         other = _entries(self.name, argument, Need.ORDER)
         if not (other.shape == self.entries.shape and other.pattern.equals(self.entries.pattern)):
@@ -123,25 +131,17 @@ class Stored:
             )
         return Stored(self.name, argument, other, None)
 
-    def where_nothing_is_stored(self, argument: Any) -> Any:
-        if type(argument) is Stored:
-            return zeros.Zero(argument.dtype)
-        if tensors.needs_grad(argument):
-            argument = argument.detach()
-        return argument if is_scalar(argument) else memory.fetched(self.name, self._dense(argument))
-
     def computed(self, op: Any, arguments: Arguments, options: Options) -> Any:
         name, (pattern, values, _) = self.name, self.entries
         given, dense = [*arguments], list[int]()
-        can_read = operands.can_read(op) and values.ndim == 1 and len(values)
-        if can_read and any(map(_is_followed, arguments)):
-            can_read = False  # autograd follows the op itself, on arrays of one shape
         for i, value in enumerate(arguments):
             if type(value) is Stored:
                 given[i] = value.entries.values
-            elif _is_array(value) and can_read and not is_stored_sparsely(value):
-                given[i], dense = self._dense(value), [*dense, i]
-            elif _is_array(value):
+            elif not _is_array(value):
+                continue
+            elif not is_stored_sparsely(value) and self._can_read(op, arguments):
+                given[i], dense = self.as_dense(value), [*dense, i]
+            else:
                 given[i] = self.at_cells(value)
         out = None if self.out is None else values
         if not dense:
@@ -162,8 +162,15 @@ class Stored:
             return _autograd().assembled(self.name, self.array, self.entries, values, self.out)
         return finish(self.name, self.array, self.entries, values, self.out)
 
-    def _dense(self, value: Any) -> Any:
+    def as_dense(self, value: Any) -> Any:
         return lined_up(self.name, value, self.entries) if _is_array(value) else value
+
+    def _can_read(self, op: Any, arguments: Arguments) -> bool:
+        """Says if the op's own loop can read the dense operands at each cell."""
+        if any(map(_is_followed, arguments)):
+            return False  # autograd follows the op itself, on arrays of one shape
+        values = self.entries.values
+        return operands.can_read(op) and values.ndim == 1 and len(values) > 0
 
 
 def _autograd() -> Any:

@@ -186,59 +186,66 @@ def grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
     """Counts the rows of all the matrices and the columns, or for CSC the other way about."""
-    *major, minor = (*shape[:-2], shape[-1], shape[-2]) if format == "csc" else shape
-    return prod(major), minor
+    if format == "csc":
+        return prod(shape[:-2]) * shape[-1], shape[-2]
+    return prod(shape[:-1]), shape[-1]
 
 
 def checked(
     name: str, format: str, shape: tuple[int, ...], indices: Indices, count: int, need: Need
 ) -> Pattern:
     """Gives the pattern of an array with room for `count` values. None of its flags is trusted."""
+    vectors = tuple([_as_vector(name, part) for part in indices])
+    if format == "coo":
+        return _checked_coordinates(name, shape, vectors, count)
+    pointers, minor = vectors
+    rows, columns = _compressed_shape(format, shape)
+    if len(pointers) != rows + 1:
+        malformed(name, f"it has {len(pointers)} index pointers, not {rows + 1}")
+    end = pointers.item(-1)
+    if not 0 <= end <= count == len(minor):
+        malformed(name, f"its pointers end at {end}, with {len(minor)} indices and {count} values")
+    minor, is_copied = minor[:end], need is Need.COPY
+    copy = np.empty(end if is_copied else 0, minor.dtype)
+    pointers_ascend, is_within, is_canonical = scans.survey_compressed(
+        pointers, minor, columns, need is not Need.RANGE, copy
+    )
+    if not pointers_ascend:
+        malformed(name, "its index pointers must start at 0 and never decrease")
+    if not is_within:
+        _check_range(name, minor, columns)
+    if is_copied:
+        return Pattern(format, shape, (pointers.copy(), copy), is_canonical, is_borrowed=False)
+    return Pattern(format, shape, (pointers, minor), is_canonical)
 
-    def check_range(least: int, greatest: int, extent: int) -> None:
-        if least < 0 or greatest >= extent:
-            stray = least if least < 0 else greatest
-            malformed(name, f"index {stray} is outside an axis of {extent}")
 
-    for part in indices:
-        if getattr(part, "ndim", None) != 1 or part.dtype.kind != "i" or not part.dtype.isnative:
-            malformed(name, "its indices must be vectors of signed integers")
-    indices = tuple(a if a.flags.c_contiguous and a.flags.aligned else a.copy() for a in indices)
-    if format != "coo":
-        pointers, minor = indices
-        rows, columns = _compressed_shape(format, shape)
-        if len(pointers) != rows + 1:
-            malformed(name, f"it has {len(pointers)} index pointers, not {rows + 1}")
-        if pointers[0] or not scans.pointers_ascend(pointers):
-            malformed(name, "its index pointers must start at 0 and never decrease")
-        if not pointers[-1] <= count == len(minor):
-            sizes = f"{len(minor)} indices and {count} values"
-            malformed(name, f"its pointers end at {pointers[-1]}, with {sizes}")
-        minor = minor[: pointers[-1]]
-        if not len(minor):
-            return Pattern(format, shape, (pointers, minor), True)
-        if need is Need.RANGE:
-            unsigned = minor.view(f"u{minor.itemsize}")  # in which a negative index is a huge one
-            if unsigned.max() < min(columns, 2 ** (8 * minor.itemsize - 1)):
-                return Pattern(format, shape, (pointers, minor), False)
-        copy = np.empty(len(minor) if need is Need.COPY else 0, minor.dtype)
-        least, greatest, is_canonical = scans.survey_compressed(pointers, minor, copy)
-        check_range(least, greatest, columns)
-        if need is Need.COPY:
-            return Pattern(format, shape, (pointers.copy(), copy), is_canonical, is_borrowed=False)
-        return Pattern(format, shape, (pointers, minor), is_canonical)
-
-    if len(indices) != len(shape) or any(len(axis) != count for axis in indices):
+def _checked_coordinates(
+    name: str, shape: tuple[int, ...], indices: Indices, count: int
+) -> Pattern:
+    if [*map(len, indices)] != [count] * len(shape):
         needed = f"an index for each of its {count} values"
         malformed(name, f"each of its {len(shape)} axes needs {needed}")
     if not count:
-        return Pattern(format, shape, indices, True)
-    *ends, is_canonical = scans.survey_pairs(indices[0], indices[-1])
-    check_range(ends[0], ends[1], shape[0])
-    check_range(ends[2], ends[3], shape[-1])
-    for axis, extent in zip(indices[1:-1], shape[1:-1], strict=True):
-        check_range(axis.min(), axis.max(), extent)
+        return Pattern("coo", shape, indices, True)
+    is_within, is_canonical = scans.survey_pairs(indices[0], indices[-1], shape[0], shape[-1])
+    if not is_within or len(shape) > 2:
+        for axis, extent in zip(indices, shape, strict=True):
+            _check_range(name, axis, extent)
     if len(shape) > 2:
         (keys,) = sort_keys(shape, indices)
         is_canonical = bool((keys[1:] > keys[:-1]).all())
-    return Pattern(format, shape, indices, is_canonical)
+    return Pattern("coo", shape, indices, is_canonical)
+
+
+def _as_vector(name: str, indices: Any) -> np.ndarray:
+    """Gives the indices as a compiled scan takes them."""
+    if getattr(indices, "ndim", 0) != 1 or indices.dtype.kind != "i" or not indices.dtype.isnative:
+        malformed(name, "its indices must be vectors of signed integers")
+    flags = indices.flags
+    return indices if flags.c_contiguous and flags.aligned else indices.copy()
+
+
+def _check_range(name: str, indices: np.ndarray, extent: int) -> None:
+    for index in int(indices.min()), int(indices.max()):
+        if not 0 <= index < extent:
+            malformed(name, f"index {index} is outside an axis of {extent}")

@@ -10,7 +10,7 @@ from .. import dtypes
 from ..annotations import Array, Target
 from ..arrays.device_array import DeviceArray, dense_strides, layout, view
 from ..arrays.tensors import is_tensor, needs_grad
-from ..calls import checks, jobs, rows
+from ..calls import checks, jobs, plans, rows
 from ..containers import memory
 from ..kernels import products as programs
 from ..lanes.control import CACHE_LINE
@@ -18,7 +18,7 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.cpu.threads import get_num_threads
-from ..targets.job import Input, Job, Output, Source, Stride, Values
+from ..targets.job import Input, Job, Output, Plan, Source, Stride, Values
 from . import scans, vectors
 from .entries import as_dense, distinct, finish, gather_plain
 from .libraries import as_matrix, check_sparse
@@ -55,7 +55,8 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
     def run(plain: Values) -> Any:
         values, x, out = plain
         own = pattern.beside(x)
-        result, shape = rows.float_type(name, {"A": values, "X": x}), (A.shape[0], *x.shape[1:])
+        result = plans.planned(_plan_type, name, (values, x))(plain)
+        shape = (pattern.shape[0], *x.shape[1:])
         compute = dtypes.compute_type(result)
         if out is not None:
             checks.check_output(name, out, shape, result, may_be_wider=False)
@@ -108,6 +109,12 @@ def masked_matmul(X: Array, Y: Array, mask: Array, *, target: Target = None) -> 
     return finish(name, mask, entries, memory.lend(name, run, (X, Y, entries.values, None), target))
 
 
+def _plan_type(name: str, operands: Values) -> Plan:
+    values, x = operands
+    result = rows.float_type(name, {"A": values, "X": x})
+    return lambda _: result
+
+
 def _empty(model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
     if type(model) is DeviceArray:
         return model.device.empty(shape, dense_strides(shape, dtype.itemsize), dtype)
@@ -128,6 +135,10 @@ def _packed(x: Any, target: Target) -> Any:
     return copy
 
 
+def _as_column(vector: np.ndarray) -> np.ndarray:
+    return vector.reshape(-1, 1)
+
+
 def _share(x: Any, target: Target) -> int:
     return GPU_SHARE if target == "cuda" or type(x) is DeviceArray else SHARE
 
@@ -138,7 +149,7 @@ def _multiply(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> 
         return
     if y.size == y.shape[0]:
         x = _packed(view(x, lambda a: a.reshape(-1)), target)
-        x, y = (view(dense, lambda a: a.reshape(-1, 1)) for dense in (x, y))
+        x, y = view(x, _as_column), view(y, _as_column)
     values, x = _packed(values, target), _packed(x, target)
     if pattern.format != "csr" and _share(x, target) == GPU_SHARE:
         pattern, order = pattern.by_rows()

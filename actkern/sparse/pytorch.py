@@ -12,7 +12,6 @@ from .device_pattern import DevicePattern, checked_on_device
 from .pattern import Entries, Need, Pattern, checked, malformed
 
 FORMATS = {f"torch.sparse_{format}": format for format in ("coo", "csr", "csc")}
-GETTERS = {"csr": ("crow_indices", "col_indices"), "csc": ("ccol_indices", "row_indices")}
 
 
 def take_apart(name: str, tensor: Any, need: Need) -> Entries:
@@ -20,20 +19,24 @@ def take_apart(name: str, tensor: Any, need: Need) -> Entries:
     format = FORMATS.get(str(tensor.layout))
     if format is None:
         raise TypeError(f"{name}: it takes COO, CSR and CSC tensors, not {tensor.layout}")
-    shape, is_borrowed = tuple(tensor.shape[: tensor.ndim - tensor.dense_dim()]), True
     if format == "coo":
         parts, values = [tensor._indices()], tensor._values()
     else:
-        parts, values = [getattr(tensor, get)() for get in GETTERS[format]], tensor.values()
+        parts, values = _compressed_indices(tensor, format), tensor.values()
+    shape, is_borrowed = tuple(tensor.shape), True
+    if dense_axes := tensor.dense_dim():
+        shape = shape[:-dense_axes]
     is_batch = format != "coo" and len(shape) > 2
     if values.is_cuda and shape and not is_batch:
         vectors = parts[0].unbind() if format == "coo" else parts
         if found := checked_on_device(name, format, shape, vectors, len(values), need):
             return Entries(found, values)
 
-    indices = tuple([view_of(name, part.cpu()) for part in parts])
+    if not values.is_cpu:
+        parts = [part.cpu() for part in parts]
+    indices = tuple([view_of(name, part) for part in parts])
     if format == "coo":
-        indices = tuple(indices[0])
+        indices = tuple([indices[0][axis] for axis in range(len(shape))])
         if not shape:  # it is taken for a vector of one cell
             shape, indices = (1,), (np.zeros(len(values), np.int64),)
     elif is_batch:
@@ -51,20 +54,31 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     if isinstance(pattern, DevicePattern):
         indices = pattern.natives()
     elif pattern.format == "coo":
-        indices = torch.from_numpy(np.array(pattern.indices)[: model.sparse_dim()]).to(model.device)
+        indices = _as_tensor(np.array(pattern.indices)[: model.sparse_dim()], model)
     else:
         pointers, minor = pattern.owned().indices
         if batch := pattern.shape[:-2]:
-            shapes = (tuple(getattr(model, get)().shape) for get in GETTERS[pattern.format])
+            shapes = (tuple(part.shape) for part in _compressed_indices(model, pattern.format))
             pointers, minor = _parted(name, pointers, minor, *shapes)
             values = values.reshape(*batch, minor.shape[-1], *values.shape[1:])
-        indices = [torch.from_numpy(part).to(model.device) for part in (pointers, minor)]
+        indices = _as_tensor(pointers, model), _as_tensor(minor, model)
     if pattern.format == "coo":
         settings["is_coalesced"] = pattern.is_canonical
         return torch.sparse_coo_tensor(indices, values, model.shape, **settings)
     return torch.sparse_compressed_tensor(
         *indices, values, model.shape, layout=model.layout, **settings
     )
+
+
+def _compressed_indices(tensor: Any, format: str) -> list[Any]:
+    if format == "csr":
+        return [tensor.crow_indices(), tensor.col_indices()]
+    return [tensor.ccol_indices(), tensor.row_indices()]
+
+
+def _as_tensor(indices: np.ndarray, model: Any) -> Any:
+    tensor = sys.modules["torch"].from_numpy(indices)
+    return tensor.to(model.device) if model.is_cuda else tensor
 
 
 def _joined(name: str, pointers: np.ndarray, minor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -8,21 +8,33 @@ STRETCH = 512  # indices; so few that the next ones are fetched during the secon
 GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
 
 
+# An index is from 0 to `last` unless ``index | (last - index)`` is negative. For 64 bits, that is
+# several times as fast to find out as the least and the greatest.
+
+
 @cached_njit
-def pointers_ascend(pointers: Input) -> bool:
-    descends = False
+def survey_compressed(
+    pointers: Input, indices: Input, extent: int, wants_order: bool, copy: np.ndarray
+) -> tuple[bool, bool, bool]:
+    """Says if the pointers ascend from 0, the indices are within `extent`, and each row's ascend.
+
+    The last pointer is the number of indices. Unless `copy` is empty, it receives them while their
+    order is looked at: they are then read from memory only once.
+    """
+    descends = pointers[0] != 0
     for i in range(len(pointers) - 1):
         descends |= pointers[i] > pointers[i + 1]
-    return not descends
+    if descends or not len(indices):
+        return not descends, True, True
 
+    narrow = indices.dtype.type
+    last = narrow(min(extent - 1, np.iinfo(indices.dtype).max))
+    signs = narrow(indices[0] | (last - indices[0]))
+    if not wants_order:
+        for i in range(len(indices)):
+            signs = narrow(signs | indices[i] | (last - indices[i]))
+        return True, signs >= 0, False
 
-@cached_njit
-def survey_compressed(pointers: Input, indices: Input, copy: np.ndarray) -> tuple[int, int, bool]:
-    """Finds the least and greatest of one or more indices, and if each row's ascend strictly.
-
-    Unless `copy` is empty, it receives the indices: they are then read from memory only once.
-    """
-    least = greatest = indices[0]
     if len(copy):
         copy[0] = indices[0]
     descents = row = 0
@@ -31,7 +43,7 @@ def survey_compressed(pointers: Input, indices: Input, copy: np.ndarray) -> tupl
         before, after, copied = indices[start:stop], indices[start + 1 :], copy[start + 1 :]
         found = np.int32(0)
         for i in range(len(before)):
-            least, greatest = min(least, after[i]), max(greatest, after[i])
+            signs = narrow(signs | after[i] | (last - after[i]))
             found = np.int32(found + (after[i] <= before[i]))
             if len(copy):
                 copied[i] = after[i]
@@ -42,21 +54,24 @@ def survey_compressed(pointers: Input, indices: Input, copy: np.ndarray) -> tupl
             row += 1
             if 0 < first < pointers[np.uint64(row)]:
                 descents -= indices[np.uint64(first)] <= indices[np.uint64(first - 1)]
-    return least, greatest, descents == 0
+    return True, signs >= 0, descents == 0
 
 
 @cached_njit
-def survey_pairs(rows: Input, columns: Input) -> tuple[int, int, int, int, bool]:
-    """Finds both least and greatest indices, and if the pairs, one or more, ascend strictly."""
-    top = bottom = rows[0]
-    left = right = columns[0]
+def survey_pairs(rows: Input, columns: Input, height: int, width: int) -> tuple[bool, bool]:
+    """Says if the pairs, one or more, are within those extents, and if they ascend strictly."""
+    as_row, as_column = rows.dtype.type, columns.dtype.type
+    bottom = as_row(min(height - 1, np.iinfo(rows.dtype).max))
+    right = as_column(min(width - 1, np.iinfo(columns.dtype).max))
+    row_signs = as_row(rows[0] | (bottom - rows[0]))
+    column_signs = as_column(columns[0] | (right - columns[0]))
     descends = False
     for i in range(len(rows) - 1):
         row, column = rows[i + 1], columns[i + 1]
-        top, bottom = min(top, row), max(bottom, row)
-        left, right = min(left, column), max(right, column)
+        row_signs = as_row(row_signs | row | (bottom - row))
+        column_signs = as_column(column_signs | column | (right - column))
         descends |= (row < rows[i]) | ((row == rows[i]) & (column <= columns[i]))
-    return top, bottom, left, right, not descends
+    return row_signs >= 0 and column_signs >= 0, not descends
 
 
 @cached_njit

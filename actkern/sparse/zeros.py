@@ -1,10 +1,9 @@
 """Does an op give 0 at every cell that is not stored, whatever its dense operands hold there?"""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +18,7 @@ AT_ONCE = 2**18  # cells
 MOST = 2**30
 
 
-@dataclass(frozen=True)
-class Zero:
+class Zero(NamedTuple):
     """A sparse argument, where it stores nothing."""
 
     dtype: np.dtype
