@@ -40,10 +40,17 @@ def graph(edges: int = EDGES, side: int | None = None) -> Any:
 def _values(result: Any) -> Any:
     if scipy.sparse.issparse(result):
         return result.tocsr().sorted_indices().data
-    return result.values() if getattr(result, "is_sparse_csr", False) else result
+    is_sparse = torch.is_tensor(result) and result.layout != torch.strided
+    return result.values() if is_sparse else result
 
 
-def compare(title: str, seconds: float, ours: Call, rivals: Mapping[str, Call | None]) -> float:
+def compare(
+    title: str,
+    seconds: float,
+    ours: Call,
+    rivals: Mapping[str, Call | None],
+    per_second: float = 1e3,
+) -> float:
     """Prints a row, and gives the lead over the fastest rival."""
     calls = {"ours": ours} | {name: call for name, call in rivals.items() if call}
     for call in calls.values():
@@ -51,7 +58,9 @@ def compare(title: str, seconds: float, ours: Call, rivals: Mapping[str, Call | 
             np.testing.assert_allclose(_values(got), _values(expected), 1e-3, 1e-2)
     times = interleaved_times(calls, seconds=seconds)
     lead = min(times[name] for name in calls if name != "ours") / times["ours"]
-    print_row(title, *(1e3 * times[n] if n in times else "" for n in ("ours", *rivals)), lead)
+    print_row(
+        title, *(per_second * times[n] if n in times else "" for n in ("ours", *rivals)), lead
+    )
     return lead
 
 
@@ -167,6 +176,26 @@ def activations(seconds: float, edges: int = EDGES) -> None:
         compare(title, seconds, partial(ours, *arguments), {"": partial(theirs, *arguments)})
 
 
+def small_calls(seconds: float) -> None:
+    """On so few entries, a call's Python is most of its time."""
+    A = scipy.sparse.random_array((1000, 1000), density=0.008, dtype=np.float32, rng=random)
+    csr, x = A.tocsr(), normal(1000)
+    tensor = peers.as_tensor(csr)
+    cases: dict[str, tuple[Callable[..., Any], ...]] = {
+        "`tanh`, SciPy's CSR": (act.tanh, type(csr).tanh, csr),
+        "`sqrt`, SciPy's CSR": (act.sqrt, type(csr).sqrt, csr),
+        "`tanh`, PyTorch's CSR": (act.tanh, torch.tanh, tensor),
+        "`relu`, PyTorch's CSR": (act.relu, torch.relu, tensor),
+        "`tanh`, PyTorch's COO": (act.tanh, torch.tanh, tensor.to_sparse_coo()),
+        "`relu`, PyTorch's COO": (act.relu, torch.relu, tensor.to_sparse_coo()),
+        "`matmul` of a vector, SciPy's CSR": (matmul, type(csr).__matmul__, csr, x),
+    }
+    print_header(f"{A.nnz:,} entries, in microseconds", "actkern", "that library", "lead")
+    for title, (ours, theirs, *arguments) in cases.items():
+        rivals = {"": partial(theirs, *arguments)}
+        compare(title, seconds, partial(ours, *arguments), rivals, per_second=1e6)
+
+
 def peak_bytes(call: Call) -> int:
     tracemalloc.start()
     try:
@@ -206,7 +235,8 @@ def scaling(seconds: float) -> None:
 
 
 def main() -> None:
-    tables = {table.__name__: table for table in (products, layers, network, activations, scaling)}
+    functions = products, layers, network, activations, small_calls, scaling
+    tables = {table.__name__: table for table in functions}
     tables["small"] = partial(activations, edges=EDGES // 10)
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("tables", nargs="*", default=list(tables), help=", ".join(tables))

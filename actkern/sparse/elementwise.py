@@ -69,21 +69,15 @@ def apply(
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
     stored = Stored.of(name, arguments[position], out, options)
-    given, at_zero, learned = [*arguments], [*arguments], list[int]()
+    given = [*arguments]
     for i in places:
         if arguments[i] is stored.array:
             given[i] = stored
         elif not definition.is_gradient:
             given[i] = stored.on_the_same_cells(arguments[i])
     if not definition.is_gradient:
-        for i in places:
-            if type(given[i]) is Stored:
-                at_zero[i] = zeros.Zero(given[i].dtype)
-                continue
-            if tensors.needs_grad(given[i]):
-                at_zero[i], learned = given[i].detach(), [*learned, i]
-            at_zero[i] = memory.fetched(name, stored.as_dense(at_zero[i]))
-        zeros.check(op, tuple(at_zero), _settings(name, options), influences, learned)
+        at_zero, learned = stored.where_nothing_is_stored(given, places)
+        zeros.check(op, at_zero, _settings(name, options), influences, learned)
     return stored.finished(stored.computed(op, tuple(given), options))
 
 
@@ -131,6 +125,22 @@ class Stored:
             )
         return Stored(self.name, argument, other, None)
 
+    def where_nothing_is_stored(
+        self, arguments: list[Any], places: list[int]
+    ) -> tuple[Arguments, list[int]]:
+        """Gives the arguments there, on the host, and which of the `places` will get gradients."""
+        at_zero, learned = [*arguments], list[int]()
+        for i in places:
+            value = arguments[i]
+            if type(value) is Stored:
+                at_zero[i] = zeros.Zero(value.dtype)
+                continue
+            if tensors.needs_grad(value):
+                value = value.detach()
+                learned.append(i)
+            at_zero[i] = memory.fetched(self.name, self._dense(value))
+        return tuple(at_zero), learned
+
     def computed(self, op: Any, arguments: Arguments, options: Options) -> Any:
         name, (pattern, values, _) = self.name, self.entries
         given, dense = [*arguments], list[int]()
@@ -140,7 +150,7 @@ class Stored:
             elif not _is_array(value):
                 continue
             elif not is_stored_sparsely(value) and self._can_read(op, arguments):
-                given[i], dense = self.as_dense(value), [*dense, i]
+                given[i], dense = self._dense(value), [*dense, i]
             else:
                 given[i] = self.at_cells(value)
         out = None if self.out is None else values
@@ -162,7 +172,7 @@ class Stored:
             return _autograd().assembled(self.name, self.array, self.entries, values, self.out)
         return finish(self.name, self.array, self.entries, values, self.out)
 
-    def as_dense(self, value: Any) -> Any:
+    def _dense(self, value: Any) -> Any:
         return lined_up(self.name, value, self.entries) if _is_array(value) else value
 
     def _can_read(self, op: Any, arguments: Arguments) -> bool:

@@ -8,8 +8,8 @@ STRETCH = 512  # indices; so few that the next ones are fetched during the secon
 GOLDEN = 0x9E3779B97F4A7C15  # 2**64 over the golden ratio
 
 
-# An index is from 0 to `last` unless ``index | (last - index)`` is negative. For 64 bits, that is
-# several times as fast to find out as the least and the greatest.
+# An index is from 0 to `last` unless ``index | (last - index)`` is negative. So the surveys gather
+# the signs of those, in the indices' own type, which keeps the vectors full.
 
 
 @cached_njit
@@ -65,12 +65,13 @@ def survey_pairs(rows: Input, columns: Input, height: int, width: int) -> tuple[
     right = as_column(min(width - 1, np.iinfo(columns.dtype).max))
     row_signs = as_row(rows[0] | (bottom - rows[0]))
     column_signs = as_column(columns[0] | (right - columns[0]))
-    descends = False
+    descends = np.int32(0)  # a bool would be packed in every step
     for i in range(len(rows) - 1):
         row, column = rows[i + 1], columns[i + 1]
         row_signs = as_row(row_signs | row | (bottom - row))
         column_signs = as_column(column_signs | column | (right - column))
-        descends |= (row < rows[i]) | ((row == rows[i]) & (column <= columns[i]))
+        is_descent = (row < rows[i]) | ((row == rows[i]) & (column <= columns[i]))
+        descends = np.int32(descends | is_descent)
     return row_signs >= 0 and column_signs >= 0, not descends
 
 
