@@ -39,6 +39,12 @@ def needs_grad(value: Any) -> bool:
     return value.requires_grad and torch.is_grad_enabled()
 
 
+def check_no_out(op: str, out: Any) -> None:
+    """Checks a call that autograd is to follow."""
+    if out is not None:
+        raise TypeError(f"{op}: with a tensor that requires grad, out must be None")
+
+
 def check_followable(op: str, tensor: Any) -> None:
     if sys.modules["torch"]._C._functorch.is_functorch_wrapped_tensor(tensor):
         raise TypeError(f"{op}: torch.func cannot follow it; use backward autograd")

@@ -38,8 +38,8 @@ def copy(source: Any, out: Any, mask: Any = True, target: str | None = None) -> 
 
 
 def _plan_cast(_: str, values: Values, dtype: np.dtype, target: str | None) -> Plan:
-    steps = Steps(values)
-    return steps.giving(steps.cast(0, dtype, target))
+    source, steps = 0, Steps(values)
+    return steps.giving(steps.cast(source, dtype, target))
 
 
 def _plan_copy(_: str, values: Values, target: str | None) -> Plan:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from ..arrays.kinds import is_scalar
-from ..arrays.tensors import check_followable, needs_grad
+from ..arrays.tensors import check_followable, check_no_out, needs_grad
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values
 
@@ -91,8 +91,7 @@ def following(op: Any, settings: Settings, with_sparse: Plan) -> Plan:
     def plan(values: Values) -> Any:
         nonlocal pick_tensors
         if pick_tensors is None:
-            if values[-1] is not None:
-                raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
+            check_no_out(name, values[-1])
             pick_tensors = _picker([i for i, value in enumerate(values) if torch.is_tensor(value)])
         tensors = pick_tensors(values)
         key = tuple(map(describe, tensors))

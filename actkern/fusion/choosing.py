@@ -164,11 +164,9 @@ class Chooser:
     def planned(self, tape: Tape, numbers: list[Any], values: Values) -> Plan:
         """Gives the run of a tape that has just been traced."""
         fused = self._fused
-        if fused.follows_numpy:
-            return self._of_version(*version_for(fused, tape, numbers), values)
-        if self._has_containers:
+        if self._has_containers and not fused.follows_numpy:
             return self._on_containers(tape, numbers, values)
-        if self._tensors:
+        if self._tensors and not fused.follows_numpy:
             return self._on_tensors(tape, numbers, values)
         return self._of_version(*version_for(fused, tape, numbers), values)
 

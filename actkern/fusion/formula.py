@@ -96,6 +96,12 @@ class Formula:
         """The positions of the arguments that it needs, the passed numbers among them."""
         return self.tape.read() | {*range(len(self.tape.arguments), len(self.arguments))}
 
+    @cached_property
+    def _variables(self) -> list[int | None]:
+        """These are the slots of the values that it takes gradients for."""
+        marks = (op for op in self.tape.operations if op.function == "variable")
+        return [mark.operands[0] for mark in marks]
+
     def replayed(self, samples: Sequence[Sample], dtype: np.dtype | None = None) -> replay.Replay:
         count = len(self.tape.arguments)
         passed = (replay.given(i, samples[i]) for i in range(count, len(samples)))
@@ -183,12 +189,7 @@ class Formula:
         is_gradient = self.arguments[0].role is Role.UPSTREAM and self._is_gradient
         if not (self.is_elementwise or is_gradient):
             raise TypeError(f"{op.__name__}: only an elementwise formula takes sparse arrays")
-        variables = (
-            operation.operands[0]
-            for operation in self.tape.operations
-            if operation.function == "variable"
-        )
-        if is_gradient and {*variables} != {1}:
+        if is_gradient and {*self._variables} != {1}:
             raise TypeError(f"{op.__name__}: a sparse gradient is for the first argument alone")
         return sparse.apply(op, arguments, out, options, self._influences)
 
@@ -264,11 +265,7 @@ class Formula:
 
     def _is_pointwise_gradient(self, arguments: Arguments) -> bool:
         """Is there nothing to sum, since no variable was broadcast?"""
-        variables = [
-            operation.operands[0]
-            for operation in self.tape.operations
-            if operation.function == "variable"
-        ]
+        variables = self._variables
         if not self._is_gradient or not all(0 <= (i or 0) < len(arguments) for i in variables):
             return False
         shapes = {np.shape(x) for x in arguments if not is_scalar(x)}

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..arrays.tensors import check_no_out
 from ..calls.jobs import as_tuple
 from ..calls.plans import Settings
 from ..dispatch import Passes
@@ -16,9 +17,7 @@ class Differentiated:
 
     def __init__(self, text: str, wanted: tuple[int, ...]) -> None:
         self._call = call = stored.decode(text)
-        if call.out is not None:
-            name = call.op.__name__
-            raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
+        check_no_out(call.op.__name__, call.out)
         self._values, settings = call.gathered()
         self._wanted = tuple(self._values.index(Slot("tensor", number)) for number in wanted)
         # Which op the forward pass is, and what it saves, never depend on a number's value.

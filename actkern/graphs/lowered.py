@@ -12,6 +12,7 @@ from torch import Tensor
 
 from ..calls.jobs import as_tuple
 from ..containers import autocast
+from ..containers.autograd import refuse_second_derivatives
 from . import layouts, stored
 from .differentiated import differentiated
 from .layouts import Layout
@@ -61,8 +62,7 @@ class Followed(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *dys: Tensor | None) -> tuple[Tensor | None, ...]:
-        if torch.is_grad_enabled():
-            raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
+        refuse_second_derivatives()
         saved, wanted = _detached(context.saved_tensors), context.call[-1]
         given = sum(dy is not None for dy in dys)
         gradients = {}

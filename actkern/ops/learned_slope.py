@@ -21,6 +21,7 @@ from ..kernels.rectifiers import relu, relu_bwd
 from ..sparse.entries import gather
 from ..sparse.libraries import take_apart
 from ..sparse.pattern import grouped
+from ..sparse.vectors import spans
 from ..targets.job import Plan
 from .selection import where_bwd
 
@@ -37,7 +38,7 @@ def _of_sparse(op: Op, arguments: Arguments, out: None, options: Options) -> tup
         raise TypeError(f"{NAME}: with an array of slopes, every axis of x must be sparse")
     cells = entries.pattern.coordinates()[-len(shape) :]
     starts, order = grouped(np.ravel_multi_index(cells, shape, "clip"), prod(shape))
-    sums = gather(NAME, entries.values, (order,), (starts[:-1], starts[1:])).reshape(shape)
+    sums = gather(NAME, entries.values, (order,), spans(starts)).reshape(shape)
     return dx, _total(sums, shape, dtype, options)
 
 

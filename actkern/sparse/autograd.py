@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from ..annotations import Target
-from ..arrays.tensors import check_followable, check_readable, is_tensor, needs_grad
+from ..arrays.tensors import check_followable, check_no_out, check_readable, is_tensor, needs_grad
 from ..containers.autograd import refuse_second_derivatives
 from ..containers.bound import Arguments, Options
 from ..containers.torch import from_numpy
@@ -25,19 +25,14 @@ from .pattern import Entries, Need
 
 
 def follow(name: str, function: Any, *operands: Any, out: Any = None) -> Any:
-    """Applies a subclass of `Step`."""
+    """Applies a subclass of `SparseFunction`."""
     check_no_out(name, out)
     for tensor in filter(is_tensor, operands):
         check_followable(name, tensor)
     return function.apply(name, *operands)
 
 
-def check_no_out(name: str, out: Any) -> None:
-    if out is not None:
-        raise TypeError(f"{name}: with a tensor that requires grad, out must be None")
-
-
-class Step(torch.autograd.Function):
+class SparseFunction(torch.autograd.Function):
     """A subclass has `compute`, which takes a name and then the operands, and `pull_back`."""
 
     @classmethod
@@ -53,7 +48,7 @@ class Step(torch.autograd.Function):
         return cls.pull_back(context, gradient)
 
 
-class Matmul(Step):
+class Matmul(SparseFunction):
     @staticmethod
     def compute(context: Any, name: str, A: Any, X: Any, target: Target) -> Any:
         Y = products.matmul(A, X, target=target)
@@ -73,7 +68,7 @@ class Matmul(Step):
         return None, dA, dX, None
 
 
-class MaskedMatmul(Step):
+class MaskedMatmul(SparseFunction):
     """The values of the mask have no effect, and so no gradient."""
 
     @staticmethod
@@ -94,7 +89,7 @@ class MaskedMatmul(Step):
         return None, dX, dY, None, None
 
 
-class Softmax(Step):
+class Softmax(SparseFunction):
     @staticmethod
     def compute(context: Any, name: str, A: Any, scale: Any, target: Target) -> Any:
         Y = rows.softmax(A, scale=scale, target=target)
@@ -168,7 +163,7 @@ def _at_cells_of(name: str, array: Any, gradient: Any) -> Any:
     return finish(name, array, entries, sample(name, gradient, entries))
 
 
-class StoredValues(Step):
+class StoredValues(SparseFunction):
     @staticmethod
     def compute(context: Any, name: str, array: Any, entries: Entries) -> Any:
         context.state = name, array.detach(), _kept(entries)
@@ -181,7 +176,7 @@ class StoredValues(Step):
         return None, _as_gradient(context, finish(name, model, entries, _copy(d_values))), None
 
 
-class Assembled(Step):
+class Assembled(SparseFunction):
     @staticmethod
     def compute(context: Any, name: str, values: Any, model: Any, entries: Entries) -> Any:
         entries = _kept(entries)
@@ -194,7 +189,7 @@ class Assembled(Step):
         return None, _copy(sample(name, d_array, entries)), None, None
 
 
-class Sampled(Step):
+class Sampled(SparseFunction):
     """Reads an operand, dense or sparse, at the cells of `model`."""
 
     @staticmethod
@@ -228,7 +223,7 @@ def _summed_to(shape: tuple[int, ...], terms: Any) -> Any:
     return totals.reshape(shape)
 
 
-class Total(Step):
+class Total(SparseFunction):
     """The sum of a vector, as `add` computes it."""
 
     @staticmethod

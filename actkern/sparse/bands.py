@@ -22,7 +22,7 @@ def triangle(name: str, x: Any, k: int, out: Any, lower: bool, target: Any) -> A
     if tensors.needs_grad(x):
         from . import autograd  # here, since it imports PyTorch
 
-        autograd.check_no_out(name, out)
+        tensors.check_no_out(name, out)
         entries = autograd.followed_entries(name, x, lambda x: _band(name, x, low, high, target))
         return autograd.assembled(name, x, entries, entries.values)
     entries = _band(name, x, low, high, target)

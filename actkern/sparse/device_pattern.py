@@ -46,7 +46,8 @@ class DevicePattern(Pattern):
         rows, columns = self.coordinates()
         order = None
         if not (self.format == "coo" and self.is_canonical):
-            order = _sorting_order([rows], self.shape[:1])
+            keys = _keys([rows], self.shape[:1])  # the library sorts only a whole vector of its own
+            order = keys.device.sorting_order(keys)
             rows, columns = vectors.take(rows, order), vectors.take(columns, order)
         pointers = _count_below(rows, vectors.empty(rows, self.shape[0] + 1))
         return DevicePattern("csr", self.shape, (pointers, columns), False), order
@@ -204,11 +205,6 @@ def _room_for(format: str, models: Indices, count: int) -> Indices:
 
 def _keys(cells: Sequence[Any], shape: Sequence[int]) -> Any:
     return vectors.weighted_sum(cells, dense_strides(shape, 1))
-
-
-def _sorting_order(cells: Sequence[Any], shape: Sequence[int]) -> Any:
-    keys = _keys(cells, shape)
-    return keys.device.sorting_order(keys)
 
 
 def _starts_of_runs(keys: Any) -> Any:

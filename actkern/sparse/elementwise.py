@@ -98,7 +98,7 @@ class Stored:
             return cls(name, array, _entries(name, array, Need.COPY), None)
         check_out(name, out, array)
         if tensors.needs_grad(array):
-            _autograd().check_no_out(name, out)
+            tensors.check_no_out(name, out)
         return cls(name, array, _entries(name, array, Need.ORDER), out)
 
     @property

@@ -16,6 +16,7 @@ from ..lanes.row import Names, Program, Row
 from ..lanes.values import INDEX
 from ..targets.job import Input, Plan, Source, Stride, Values
 from .pattern import Pattern
+from .vectors import spans
 
 Gathers = dict[int, list[int]]  # for each dense input, the axes along which it is indexed
 
@@ -49,7 +50,7 @@ def apply(op: Any, pattern: Pattern, dense: Sequence[int], options: Options, val
     elif varying:
         every = pattern.coordinates()
         indices = {axis: every[axis] for axis in varying}
-    pointers = (pattern.indices[0][:-1], pattern.indices[0][1:]) if major in varying else ()
+    pointers = spans(pattern.indices[0]) if major in varying else ()
     reading = Reading(op, tuple(dense), tuple(indices), major if pointers else None)
     values = (*arguments, *pointers, *indices.values(), out)
     return plans.planned(_plan, reading, values, tuple(options.items()))(values)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import dtypes
 from ..annotations import Array, Target
-from ..arrays.device_array import DeviceArray, dense_strides, layout, view
+from ..arrays.device_array import DeviceArray, layout, view
 from ..arrays.tensors import is_tensor, needs_grad
 from ..calls import checks, jobs, plans, rows
 from ..containers import memory
@@ -117,7 +117,7 @@ def _plan_type(name: str, operands: Values) -> Plan:
 
 def _empty(model: Any, shape: tuple[int, ...], dtype: np.dtype) -> Any:
     if type(model) is DeviceArray:
-        return model.device.empty(shape, dense_strides(shape, dtype.itemsize), dtype)
+        return vectors.empty(model, *shape, dtype=dtype)
     if len(shape) == 1:  # SciPy would copy values that are a view
         return np.empty(shape, dtype)
     # A row that starts a cache line takes one fewer, here and in the next product.

@@ -20,8 +20,10 @@ class Cyclic(Along):
     def emit(self) -> None:
         self._period, self.length = self.length, self.length * self.rows
         self.rows = self.rows.like(1)
-        shared = (each for each in self.inputs if each.across is Spacing.NONE)
-        self._copies = {each: self._copy(each) for each in shared if each.along is not Spacing.NONE}
+        shared = (operand for operand in self.inputs if operand.across is Spacing.NONE)
+        self._copies = {
+            operand: self._copy(operand) for operand in shared if operand.along is not Spacing.NONE
+        }
         super().emit()
 
     def _copy(self, array: Array) -> Array:

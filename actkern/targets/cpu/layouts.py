@@ -53,7 +53,9 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:
         inputs = kernel.sorted([*kernel.operands])[0]
-        is_strided = any(each.along is Spacing.ANY and not each.is_virtual for each in inputs)
+        is_strided = any(
+            operand.along is Spacing.ANY and not operand.is_virtual for operand in inputs
+        )
         return layout._replace(is_elementwise=True, stages=is_strided and layout.rows == 1)
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
@@ -98,7 +100,9 @@ def _lie_side_by_side(walk: Walk, kernel: Kernel) -> bool:
 def _sums_rows(kernel: Kernel) -> bool:
     """A sum for each column is read and written once for all the rows that go together."""
     sums = kernel.sorted([*kernel.operands])[2]
-    return any(each.across is Spacing.NONE and each.along is not Spacing.NONE for each, _ in sums)
+    return any(
+        total.across is Spacing.NONE and total.along is not Spacing.NONE for total, _ in sums
+    )
 
 
 def _is_past_cache(walk: Walk, kernel: Kernel) -> bool:

@@ -43,7 +43,9 @@ def fingerprinter() -> Callable[[Values, tuple[Any, ...]], bytes | None]:
 
 def picoseconds(kernel: Kernel, layout: Layout, code: compiler.Loaded) -> int:
     """For an element, roughly: memory moves 100 bytes a nanosecond, and code's size is its work."""
-    moved = sum(each.stored.itemsize for each in kernel.operands if each.along is not Spacing.NONE)
+    moved = sum(
+        operand.stored.itemsize for operand in kernel.operands if operand.along is not Spacing.NONE
+    )
     return 10 * moved + code.size // (4 * layout.width)
 
 
