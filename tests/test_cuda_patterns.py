@@ -115,7 +115,6 @@ def test_the_pieces_of_a_row_agree_on_what_is_special(gpu, library):
 @every_format
 @pytest.mark.emulated
 def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):
-    A = library.put_sparse(format, *parts_of(DENSE, format), SHAPE)
     x, factors, dy = map(library.put, map(normal, [(SHAPE[1], 5), (SHAPE[0], 5), SHAPE]))
     y = library.put(normal((5, SHAPE[1])))
     calls = [
@@ -129,6 +128,7 @@ def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):
     # These also wait to learn how many entries they keep.
     bands = [lambda: act.tril(A), lambda: act.trace(A)]
     for call in calls + bands:
+        A = library.put_sparse(format, *parts_of(DENSE, format), SHAPE)
         with gpu.recording() as record:
             call()
         waits = 2 if call in bands else 1

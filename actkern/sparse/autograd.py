@@ -6,7 +6,6 @@ for a sparse result may be dense, or sparse on any pattern.
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
-from dataclasses import replace
 from math import prod
 from typing import Any
 
@@ -64,7 +63,7 @@ class Matmul(SparseFunction):
             left, right = (dY, X.T) if dY.ndim == 2 else (dY[:, None], X[None])
             dA = _as_gradient(context, products.masked_matmul(left, right, A, target=target))
         if wants_dX:
-            dX = products.matmul(A.t() if is_tensor(A) else A.T, dY, target=target)
+            dX = products.product(A, dY, None, target, is_transposed=True)
         return None, dA, dX, None
 
 
@@ -85,7 +84,7 @@ class MaskedMatmul(SparseFunction):
         (X, Y, mask), (name, target) = _saved(context), context.state
         dZ = _at_cells_of(name, mask, dZ)
         dX = None if Y is None else products.matmul(dZ, Y.T, target=target)
-        dY = None if X is None else products.matmul(dZ.t(), X, target=target).T
+        dY = None if X is None else products.product(dZ, X, None, target, is_transposed=True).T
         return None, dX, dY, None, None
 
 
@@ -135,9 +134,7 @@ def assembled(name: str, model: Any, entries: Entries, values: Any, out: Any = N
 
 
 def _kept(entries: Entries) -> Entries:
-    """Gives them a pattern that stays as it was checked, since `finish` will only copy it."""
-    pattern = replace(entries.pattern.owned(), is_borrowed=True)
-    return Entries(pattern, entries.values.detach(), is_borrowed=False)
+    return Entries(entries.pattern.kept(), entries.values.detach(), is_borrowed=False)
 
 
 def _copy(values: Any) -> Any:

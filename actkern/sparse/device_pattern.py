@@ -12,7 +12,7 @@ from ..arrays.device_array import DeviceArray, dense_strides, view
 from ..calls import jobs
 from ..kernels import indices as formulas
 from . import vectors
-from .pattern import Need, Pattern
+from .pattern import Need, Pattern, once
 from .vectors import Table
 
 Indices = tuple[Any, ...]
@@ -21,7 +21,7 @@ Indices = tuple[Any, ...]
 class DevicePattern(Pattern):
     """Its indices are `DeviceArray`s. If it is compressed, it is a single matrix.
 
-    Unless they are borrowed, those of COO are the rows of one array, as PyTorch needs them.
+    If they are our own, those of COO are the rows of one array, as PyTorch needs them.
     """
 
     indices: Indices
@@ -34,6 +34,8 @@ class DevicePattern(Pattern):
     def beside(self, array: Any) -> Pattern:
         if type(array) is not DeviceArray:
             return self.on_host()
+        if _share_a_stream(array, self.indices[0]):
+            return self
         return replace(self, indices=tuple(map(array.device.mirror, self.indices)))
 
     def coordinates(self) -> Indices:
@@ -42,22 +44,18 @@ class DevicePattern(Pattern):
         cells = self._major(), self.indices[1]
         return cells if self.format == "csr" else cells[::-1]
 
+    @once
     def by_rows(self) -> tuple[Pattern, Any]:
-        rows, columns = self.coordinates()
-        order = None
-        if not (self.format == "coo" and self.is_canonical):
-            keys = _keys([rows], self.shape[:1])  # the library sorts only a whole vector of its own
-            order = keys.device.sorting_order(keys)
-            rows, columns = vectors.take(rows, order), vectors.take(columns, order)
-        pointers = _count_below(rows, vectors.empty(rows, self.shape[0] + 1))
+        (pointers, order), columns = self._every_row(), self.coordinates()[1]
+        columns = columns if order is None else vectors.take(columns, order)
         return DevicePattern("csr", self.shape, (pointers, columns), False), order
 
+    @once
     def rows(self) -> tuple[Any, Any]:
         if self.format == "csr":
             return self.indices[0], None
         if len(self.shape) == 2 and self.shape[0] <= self.count:
-            pattern, order = self.by_rows()
-            return pattern.indices[0], order
+            return self._every_row()
         # Only the rows that store something are listed.
         *leading, last = self.coordinates()
         if not leading:
@@ -66,6 +64,7 @@ class DevicePattern(Pattern):
         order = None if self.format == "coo" else keys.device.sorting_order(keys)
         return _starts_of_runs(keys if order is None else vectors.take(keys, order)), order
 
+    @once
     def canonical(self) -> tuple[Pattern, Any, Any]:
         cells = self.indices if self.format == "coo" else (self._major(), self.indices[1])
         keys = _keys(cells, [self.shape[axis] for axis in self._axes])
@@ -73,6 +72,7 @@ class DevicePattern(Pattern):
         starts = _starts_of_runs(vectors.take(keys, order))
         firsts = view(starts, itemgetter(slice(-1)))
         merged = replace(self._keeping(vectors.take(order, firsts), firsts), is_canonical=True)
+        merged = merged.kept() if self.is_kept else merged
         return merged, order, None if merged.count == self.count else starts
 
     def places_in_band(self, low: int, high: int) -> tuple[Pattern, Any]:
@@ -89,11 +89,13 @@ class DevicePattern(Pattern):
         with indices[0].device.current():
             for part, copy in zip(self.indices, indices, strict=True):
                 jobs.copy(part, copy)
-        return replace(self, indices=indices, is_borrowed=False)
+        return replace(self, indices=indices, is_borrowed=False, is_kept=False)
 
     def equals(self, other: Pattern) -> bool:
         if (self.format, self.shape, self.count) != (other.format, other.shape, other.count):
             return False
+        if self.indices is other.indices:
+            return True
         if not are_together(self, other):
             return self.on_host().equals(other.on_host())
         verdict = 0
@@ -104,9 +106,22 @@ class DevicePattern(Pattern):
 
     def natives(self) -> Any:
         """Gives the library's own arrays, which a result may keep. For COO that is one matrix."""
-        indices: Indices = self.owned().indices
-        return indices[0].native if self.format == "coo" else [part.native for part in indices]
+        indices: Indices = self.indices if self.is_kept else self.owned().indices
+        natives = [part.native for part in indices[: 1 if self.format == "coo" else 2]]
+        return [*map(indices[0].device.duplicate, natives)] if self.is_kept else natives
 
+    @once
+    def _every_row(self) -> tuple[Any, Any]:
+        """Gives a matrix's pointers by rows, and any order that brings each row together."""
+        rows = self.indices[1] if self.format == "csc" else self.indices[0]
+        order = None
+        if not (self.format == "coo" and self.is_canonical):
+            keys = _keys([rows], self.shape[:1])  # the library sorts only a whole vector of its own
+            order = keys.device.sorting_order(keys)
+            rows = vectors.take(rows, order)
+        return _count_below(rows, vectors.empty(rows, self.shape[0] + 1)), order
+
+    @once
     def _major(self) -> Any:
         pointers, minor = self.indices
         major = vectors.empty(minor, self.count)
@@ -124,10 +139,10 @@ class DevicePattern(Pattern):
         return DevicePattern(self.format, self.shape, indices, is_canonical, is_borrowed=False)
 
 
-def checked_on_device(
-    name: str, format: str, shape: tuple[int, ...], natives: Sequence[Any], count: int, need: Need
+def unchecked(
+    name: str, format: str, shape: tuple[int, ...], natives: Sequence[Any], count: int
 ) -> DevicePattern | None:
-    """Checks a library's vectors of indices. The host waits once, for one number.
+    """Borrows a library's vectors of indices, to check or compare them.
 
     It gives None for a malformed array, whose fault the host then names, and for one that is empty
     or has spare room or 2⁶³ cells.
@@ -136,14 +151,20 @@ def checked_on_device(
 
     device = owner_of(natives[0])
     indices = tuple(device.borrow(name, native) for native in natives)
-    extents = shape if format == "coo" else shape[::-1] if format == "csc" else shape
-    lengths = [count] * len(shape) if format == "coo" else [extents[0] + 1, count]
+    rows = shape[-1] if format == "csc" else shape[0]
+    lengths = [count] * len(shape) if format == "coo" else [rows + 1, count]
     is_usual = [part.shape for part in indices] == [(length,) for length in lengths]
     is_usual &= all(part.dtype.kind == "i" and part.dtype == indices[0].dtype for part in indices)
     is_usual &= all(owner_of(native).gpu == device.gpu for native in natives)
     if not (is_usual and count and prod(shape) < 2**63):
         return None
+    return DevicePattern(format, shape, indices, is_canonical=False)
 
+
+def checked_on_device(given: DevicePattern, need: Need) -> DevicePattern | None:
+    """The host waits once, for one number. It gives None if the indices are malformed."""
+    format, shape, indices, count = given.format, given.shape, given.indices, given.count
+    device, extents = indices[0].device, shape[::-1] if format == "csc" else shape
     with device.current():
         indices = tuple(a if a.flags.c_contiguous else jobs.cast(a, a.dtype) for a in indices)
     kept = _room_for(format, indices, count) if need is Need.COPY else None
@@ -172,8 +193,11 @@ def are_together(first: Pattern, second: Pattern) -> bool:
     """Tells if two patterns are on one GPU, with one stream."""
     if not (isinstance(first, DevicePattern) and isinstance(second, DevicePattern)):
         return False
-    one, other = first.indices[0].device, second.indices[0].device
-    return (one.gpu, one.stream) == (other.gpu, other.stream)
+    return _share_a_stream(first.indices[0], second.indices[0])
+
+
+def _share_a_stream(first: DeviceArray, second: DeviceArray) -> bool:
+    return (first.device.gpu, first.device.stream) == (second.device.gpu, second.device.stream)
 
 
 def find_cells(wanted: Pattern, stored: Pattern) -> tuple[Any, tuple[Any, Any]]:

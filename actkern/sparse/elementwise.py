@@ -12,7 +12,7 @@ from ..arrays import tensors
 from ..arrays.kinds import is_scalar, is_sparse
 from ..containers import memory
 from ..containers.bound import Arguments, Options
-from . import operands, zeros
+from . import operands, pytorch, zeros
 from .entries import check_out, distinct, finish, lined_up, sample
 from .libraries import check_sparse, is_stored_sparsely, take_apart
 from .pattern import Entries, Need
@@ -68,6 +68,10 @@ def apply(
     if position not in sparse_places:
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
+    if len(places) == 1 and out is None and not definition.is_gradient:
+        result = _on_known_tensor(op, arguments, position, options, influences)
+        if result is not None:
+            return result
     stored = Stored.of(name, arguments[position], out, options)
     given = [*arguments]
     for i in places:
@@ -79,6 +83,23 @@ def apply(
         at_zero, learned = stored.where_nothing_is_stored(given, places)
         zeros.check(op, at_zero, _settings(name, options), influences, learned)
     return stored.finished(stored.computed(op, tuple(given), options))
+
+
+def _on_known_tensor(
+    op: Any, arguments: Arguments, position: int, options: Options, influences: zeros.Influences
+) -> Any:
+    """Makes a call whose other arguments are scalars, if it needs no look at the indices."""
+    name, tensor = op.__name__, arguments[position]
+    before, after = arguments[:position], arguments[position + 1 :]
+    if not tensors.is_tensor(tensor) or tensors.needs_grad(tensor) or "where" in options:
+        return None
+
+    def compute(values: Any) -> Any:
+        zero = zeros.Zero(tensors.numpy_type(name, values.dtype))
+        zeros.check(op, (*before, zero, *after), _settings(name, options), influences, ())
+        return op.apply((*before, values, *after), None, options)
+
+    return pytorch.with_new_values(name, tensor, compute)
 
 
 @dataclass

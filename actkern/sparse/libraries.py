@@ -11,7 +11,7 @@ from ..arrays.kinds import is_instance, is_on_gpu, is_sparse
 from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
 from . import pytorch
-from .device_pattern import DevicePattern, checked_on_device
+from .device_pattern import DevicePattern, checked_on_device, unchecked
 from .pattern import Entries, Need, Pattern, checked, malformed
 
 NATIVE = ("coo", "csr", "csc")
@@ -42,7 +42,8 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         malformed(name, "its values must be an array of one axis")
     format, shape, count = array.format, array.shape, len(array.data)
     if not isinstance(array.data, np.ndarray) and all(map(is_on_gpu, indices)):
-        if found := checked_on_device(name, format, shape, indices, count, need):
+        given = unchecked(name, format, shape, indices, count)
+        if found := given and checked_on_device(given, need):
             return Entries(found, array.data)
         indices = tuple(part.get() for part in indices)
     pattern = checked(name, format, shape, indices, count, need)
@@ -78,7 +79,7 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
     vars(result).update(vars(model))
     if isinstance(pattern, DevicePattern):
         natives = pattern.natives()
-        indices = natives[0], natives[1]
+        indices = (natives[0][0], natives[0][1]) if model.format == "coo" else tuple(natives)
     elif not isinstance(model.data, np.ndarray):
         with model.data.device:
             indices = tuple(map(sys.modules["cupy"].asarray, indices))

@@ -1,16 +1,18 @@
 """Where a sparse array's entries lie, once that has been checked. This is the host's version."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from functools import wraps
 from math import prod
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from . import scans
 
 Indices = tuple[np.ndarray, ...]  # on a GPU, `DeviceArray`s
+Derivation = TypeVar("Derivation", bound=Callable[..., Any])
 
 
 class Need(Enum):
@@ -21,13 +23,27 @@ class Need(Enum):
     COPY = auto()  # for a result, too
 
 
+def once(derive: Derivation) -> Derivation:
+    """Makes a function of a pattern keep its results there, for any later call that has it."""
+
+    @wraps(derive)
+    def derived(pattern: "Pattern", *settings: Any) -> Any:
+        results, key = vars(pattern).setdefault("derived", {}), (derive, settings)
+        if key not in results:
+            results[key] = derive(pattern, *settings)
+        return results[key]
+
+    return cast(Derivation, derived)
+
+
 @dataclass(frozen=True, eq=False)
 class Pattern:
     format: str  # "coo", "csr" or "csc"
     shape: tuple[int, ...]  # of the sparse axes
     indices: Indices  # one array for each axis, or the pointers and the minor indices
     is_canonical: bool  # sorted, with no cell stored twice
-    is_borrowed: bool = True  # `indices` are the caller's own arrays
+    is_borrowed: bool = True  # `indices` are the caller's own arrays, or are kept
+    is_kept: bool = False  # `indices` are our own copy, which never changes and is never given away
 
     @property
     def count(self) -> int:
@@ -39,6 +55,20 @@ class Pattern:
     def beside(self, array: Any) -> "Pattern":
         """Gives the pattern as a job needs it that works where a plain array lies."""
         return self
+
+    @once
+    def transposed(self) -> "Pattern":
+        """Gives a matrix's transpose, with the entries in the same order."""
+        if self.format == "coo":
+            indices = self.indices[::-1]
+            return replace(self, shape=self.shape[::-1], indices=indices, is_canonical=False)
+        return replace(
+            self, format="csc" if self.format == "csr" else "csr", shape=self.shape[::-1]
+        )
+
+    def kept(self) -> "Pattern":
+        """Gives a pattern that stays as it was checked."""
+        return self if self.is_kept else replace(self.owned(), is_borrowed=True, is_kept=True)
 
     def coordinates(self) -> Indices:
         if self.format == "coo":
@@ -66,6 +96,7 @@ class Pattern:
         pointers, order = grouped(rows, self.shape[0])
         return Pattern("csr", self.shape, (pointers, columns[order]), False, False), order
 
+    @once
     def rows(self) -> tuple[Any, Any]:
         """Gives where the rows start, and any order that is needed to bring each together."""
         if self.format == "csr":
@@ -111,7 +142,7 @@ class Pattern:
         else:
             pointers, minor = self.indices
             indices = np.searchsorted(starts, pointers).astype(pointers.dtype), minor[first]
-        merged = replace(self, indices=indices, is_canonical=True, is_borrowed=False)
+        merged = Pattern(self.format, self.shape, indices, is_canonical=True, is_borrowed=False)
         return merged, order, None if len(first) == len(order) else starts
 
     def band(self, low: int, high: int, cargo: np.ndarray) -> tuple["Pattern", np.ndarray]:

@@ -22,7 +22,9 @@ from ..targets.job import Input, Job, Output, Plan, Source, Stride, Values
 from . import scans, vectors
 from .entries import as_dense, distinct, finish, gather_plain
 from .libraries import as_matrix, check_sparse
-from .pattern import Need, Pattern
+from .pattern import Need, Pattern, once
+
+Operands = dict[str, Any]
 
 SHARE = 2048  # entries and rows that a thread takes at a time
 GPU_SHARE = 32
@@ -47,7 +49,14 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
         from . import autograd  # here, since it imports PyTorch
 
         return autograd.follow(name, autograd.Matmul, A, X, target, out=out)
+    return product(A, X, out, target)
+
+
+def product(A: Any, X: Any, out: Any, target: Target, is_transposed: bool = False) -> Any:
+    """Does `matmul`, of A or of its transpose, where autograd does not follow."""
+    name = "sparse.matmul"
     pattern, values, _ = as_matrix(name, A, Need.RANGE)
+    pattern = pattern.transposed() if is_transposed else pattern
     X, target = as_dense(name, "X", X), chosen(name, target)
     if len(X.shape) not in (1, 2) or X.shape[0] != pattern.shape[1]:
         raise ValueError(f"{name}: shapes {pattern.shape} and {tuple(X.shape)} have no product")
@@ -164,7 +173,7 @@ def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
     share = _share(x, target)
     if type(x) is DeviceArray:  # no team then has to step through a run of empty rows
         (major, minor), is_compressed = pattern.coordinates(), False
-        edges = vectors.edges(z, z.size, share)
+        edges = _shares_of_entries(pattern, share)
     else:
         (major, minor), is_compressed = pattern.indices, pattern.format != "coo"
         edges = np.minimum(np.arange(0, z.size + share, share), z.size)
@@ -179,29 +188,49 @@ def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
 
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:
     """A long row is cut into runs, which any thread may take. Their sums are added in order."""
-    (pointers, columns), share = pattern.indices, _share(x, target)
+    columns, share = pattern.indices[1], _share(x, target)
     longest = vectors.GPU_RUN if share == GPU_SHARE else RUN
 
-    def add_up(starts: Any, ends: Any, edges: Any, y: Any, **sums: Any) -> None:
-        first, stop = vectors.spans(edges)
+    def add_up(runs: Operands, y: Any, **sums: Any) -> None:
         entries = {"values": values, "minor": columns, "last": pattern.count - 1}
-        operands = {"x": x, "y": y, **entries, "major": starts, "ends": ends, **sums}
-        operands |= {"first": first, "stop": stop}
+        operands = {"x": x, "y": y, **entries, **runs, **sums}
         _run(programs.by_rows, operands, y, share, target, longest=longest)
 
-    if type(x) is DeviceArray:  # a team for each row, since the host cannot see them
-        edges, may_have_long_rows = vectors.edges(pointers, y.shape[0]), pattern.count > longest
+    whole_rows, later_runs = _runs(pattern, share, longest)
+    if later_runs is None:
+        add_up(whole_rows, y)
+        return
+    sums = _empty(x, (later_runs["major"].size, y.shape[1]), y.dtype)
+    add_up(later_runs, sums)
+    add_up(whole_rows, y, sums=sums)
+
+
+@once
+def _runs(pattern: Pattern, share: int, longest: int) -> tuple[Operands, Operands | None]:
+    """Gives the operands that lay out the rows, and the later runs of any long ones."""
+
+    def laid_out(starts: Any, ends: Any, edges: Any) -> Operands:
+        first, stop = vectors.spans(edges)
+        return {"major": starts, "ends": ends, "first": first, "stop": stop}
+
+    pointers = pattern.indices[0]
+    if type(pointers) is DeviceArray:  # a team for each row, since the host cannot see them
+        edges = vectors.edges(pointers, pattern.shape[0])
+        may_have_long_rows = pattern.count > longest
     else:
-        edges = np.empty((len(columns) + len(pointers)) // share + 2, INDEX)
+        edges = np.empty((pattern.count + len(pointers)) // share + 2, INDEX)
         count, may_have_long_rows = scans.shares_of_rows(pointers, share, longest, edges)
         edges = edges[: count + 1]
+    whole_rows = laid_out(*vectors.spans(pointers), edges)
     if not may_have_long_rows:
-        add_up(*vectors.spans(pointers), edges, y)
-        return
+        return whole_rows, None
     starts, ends = vectors.later_runs(pointers, pattern.count, longest)
-    sums = _empty(x, (starts.size, y.shape[1]), y.dtype)
-    add_up(starts, ends, vectors.edges(starts, starts.size), sums)
-    add_up(*vectors.spans(pointers), edges, y, sums=sums)
+    return whole_rows, laid_out(starts, ends, vectors.edges(starts, starts.size))
+
+
+@once
+def _shares_of_entries(pattern: Pattern, share: int) -> Any:
+    return vectors.edges(pattern.indices[0], pattern.count, share)
 
 
 def _by_entries(pattern: Pattern, values: Any, x: Any, y: Any) -> None:

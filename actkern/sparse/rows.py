@@ -21,7 +21,7 @@ from ..targets.job import Input, Job, Output, Values
 from . import vectors
 from .entries import distinct, finish, gather, sample
 from .libraries import check_sparse, take_apart
-from .pattern import Need
+from .pattern import Need, Pattern, once
 
 
 def softmax(A: Array, *, scale: float = 1, target: Target = None) -> Array:
@@ -53,7 +53,8 @@ def _by_rows(
     if entries.values.ndim != 1:
         raise TypeError(f"{name}: every axis must be sparse")
     operands = [*(sample(name, other, entries) for other in others), entries.values]
-    (pointers, order), target = entries.pattern.rows(), chosen(name, target)
+    pattern, target = entries.pattern, chosen(name, target)
+    _, order = pattern.rows()
     if order is not None:
         operands = [gather(name, a, (order,)) if np.ndim(a) else a for a in operands]
 
@@ -61,26 +62,33 @@ def _by_rows(
         *arrays, scale, _ = values
         result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
         rows.check_scalar(name, "scale", scale)
-        spans, most = _spans(pointers, arrays[-1], target)
+        stored = arrays[-1]
+        is_on_gpu = type(stored) is DeviceArray or target == "cuda"
+        spans, most = _spans(pattern, vectors.GPU_RUN if is_on_gpu else None)
+        place = stored.device.mirror if type(stored) is DeviceArray else np.asarray
         job = _job(program, result, tuple(spans), 1 << most.bit_length(), target)
-        return jobs.run(job, (*arrays, scale, *spans.values(), None))
+        return jobs.run(job, (*arrays, scale, *map(place, spans.values()), None))
 
     scale = np.asarray(scale) if isinstance(scale, list | tuple) else scale
     values = memory.lend(name, run, (*operands, scale, None), target)
     if order is not None:
-        values = gather(name, values, (vectors.inverse(order),))
+        values = gather(name, values, (_back_from_rows(pattern),))
     return finish(name, array, entries, values, None)
 
 
-def _spans(pointers: Any, values: Any, target: Target) -> tuple[dict[str, Any], int]:
-    """Gives where each row lies, or on a GPU each piece of one, and the most entries of any."""
-    if type(values) is DeviceArray:
-        pointers, most = values.device.mirror(pointers), values.size
-    else:
-        pointers = np.asarray(pointers)
-        most = int(np.diff(pointers).max(initial=1))
-    if most > vectors.GPU_RUN and (type(values) is DeviceArray or target == "cuda"):
-        return vectors.pieces(pointers, values.size, vectors.GPU_RUN), vectors.GPU_RUN
+@once
+def _back_from_rows(pattern: Pattern) -> Any:
+    return vectors.inverse(pattern.rows()[1])
+
+
+@once
+def _spans(pattern: Pattern, longest: int | None) -> tuple[dict[str, Any], int]:
+    """Gives where each row lies, or each piece of one, and the most entries of any."""
+    pointers = pattern.rows()[0]
+    is_hidden = type(pointers) is DeviceArray
+    most = pattern.count if is_hidden else int(np.diff(pointers).max(initial=1))
+    if longest and most > longest:
+        return vectors.pieces(pointers, pattern.count, longest), longest
     start, stop = vectors.spans(pointers)
     return {"start": start, "stop": stop}, most
 

@@ -266,6 +266,12 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     }
     for name in ("argsort", "t", "to_sparse_coo", "new_zeros"):
         members[name] = staying(getattr(Tensor, name))
+    resizable = torch.UntypedStorage.resizable
+    patch.setattr(
+        torch.UntypedStorage,
+        "resizable",
+        lambda storage: bool(gpu.memory.find(storage.data_ptr())) or resizable(storage),
+    )
     for name, member in members.items():
         patch.setattr(Tensor, name, member, raising=False)
     patch.setattr(guards, "_empty_strided_cuda", allocate)

@@ -49,6 +49,13 @@ class Device:
         """Has the library list the set places of a whole vector of its own. The host waits."""
         raise NotImplementedError
 
+    def duplicate(self, array: Any) -> Any:
+        """Has the library copy one of its arrays."""
+        raise NotImplementedError
+
+    def refuse_capture(self) -> None:
+        refuse_capture(DOWNLOAD, self.stream)
+
     def can_capture(self, has_temporaries: bool) -> bool:
         """Will the memory that a call allocates still be its own when a graph replays it?"""
         return False
@@ -142,12 +149,12 @@ class Device:
             check(driver().cuMemcpyHtoDAsync(block.address, address, block.nbytes, self.stream))
 
     def _receive(self, address: int, block: np.ndarray) -> None:
-        refuse_capture(DOWNLOAD, self.stream)
+        self.refuse_capture()
         check(driver().cuMemcpyDtoHAsync(block.ctypes.data, address, block.nbytes, self.stream))
         self.synchronize()
 
     def synchronize(self) -> None:
-        refuse_capture(DOWNLOAD, self.stream)
+        self.refuse_capture()
         check(driver().cuStreamSynchronize(self.stream))
 
 

@@ -150,6 +150,9 @@ class PyTorch(Device):
     def nonzero(self, flags: DeviceArray) -> DeviceArray:
         return self.borrow("nonzero", flags.native.nonzero().view(-1))
 
+    def duplicate(self, array: Any) -> Any:
+        return array.clone()
+
     def can_capture(self, has_temporaries: bool) -> bool:
         return True
 
