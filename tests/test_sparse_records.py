@@ -122,6 +122,16 @@ def test_a_change_that_pytorch_hides_reads_nothing_out_of_bounds(library):
 
 
 @pytest.mark.cuda
+@pytest.mark.parametrize("wrong", [-5, 2**40])
+def test_a_product_of_csr_stays_within_bounds_whatever_its_indices_become(library, wrong):
+    A = graph(library, "csr")
+    product(library, A)
+    A.col_indices().data[1024:3073] = wrong  # the third row
+    A.crow_indices().data[-2:] = wrong
+    assert_array_equal(product(library, A)[:2], DENSE[:2] @ X)
+
+
+@pytest.mark.cuda
 def test_the_transpose_and_another_stream_give_the_same_values(library):
     A = act.abs(graph(library, "csr"))
     assert_array_equal(library.get(act.sparse.matmul(A.t(), library.put(DY))), abs(DENSE).T @ DY)

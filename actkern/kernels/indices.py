@@ -117,19 +117,6 @@ def is_in_band(row: Row) -> Lanes:
     return ((row.read("low") <= diagonal) & (diagonal <= row.read("high"))).astype(diagonal.dtype)
 
 
-def later_run(row: Row, longest: int, is_end: bool) -> Lanes:
-    """Rows are cut into runs of `longest` entries, which is a power of two.
-
-    In each stretch of so many entries, one run at most begins that is not its row's first. This
-    gives where that begins or ends. If there is none, both are the same.
-    """
-    stretch = row.read("place") * longest
-    following = count_up_to(row, "pointers", stretch)
-    start, stop = item(row, "pointers", following - 1), item(row, "pointers", following)
-    begin = where(start == stretch, stop, minimum(stretch + (start & (longest - 1)), stop))
-    return minimum(begin + longest, stop) if is_end else begin
-
-
 def first_piece(row: Row, longest: int) -> Lanes:
     """Numbers the rows' pieces of `longest` entries without a scan. A row's last may be empty."""
     return row.read("place") + row.read("start") // longest

@@ -7,11 +7,14 @@ has a `minor` index, and `major` has either its other index or the pointers.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
+from typing import Any
 
-from ..lanes import Lanes, clamp, fma, maximum, minimum
+from ..lanes import Lanes, clamp, fma, maximum, minimum, where
 from ..lanes.control import Variable, counting, repeating, when
 from ..lanes.row import Row
+from .indices import count_up_to, item
 
 AHEAD = 16  # entries
 
@@ -45,22 +48,40 @@ def _each_entry(
         done.set(end)
 
 
-def by_rows(row: Row, is_vector: bool, longest: int) -> None:
-    """Writes some rows of `y`, each from its first `longest` entries, with the sums in registers.
+def _later_run(row: Row, stretch: Lanes, longest: int) -> tuple[Lanes, Lanes]:
+    """Rows are cut into runs of `longest` entries, which is a power of two.
 
-    A row's entries run from its pointer in `major` to the one in `ends`. To those are added the
-    `sums` of its later runs, each of which is in the row for the stretch where it begins.
+    In each stretch of so many entries, one run at most begins that is not its row's first. This
+    gives where that begins, and where its row ends. If there is none, both are the same.
     """
+    edge = stretch * longest
+    following = count_up_to(row, "major", edge)
+    start, end = item(row, "major", following - 1), item(row, "major", following)
+    return where(start == edge, end, minimum(edge + (start & (longest - 1)), end)), end
+
+
+def by_rows(row: Row, is_vector: bool, longest: int, is_later: bool) -> None:
+    """Writes rows of `y`, each from `longest` entries at most, with the sums in registers.
+
+    If it `is_later`, those are the later runs of long rows. Otherwise they are each row's first
+    entries, and to them are added the `sums` of its later runs. Without shares, a job's row is the
+    one with its `number`. Given the `last_column`, no index can make it read out of bounds.
+    """
+
+    def within(index: Lanes, last: Lanes) -> Lanes:
+        return minimum(index.view("u8"), last.view("u8")).view(index.dtype)
 
     def write(total: Variable) -> None:
         if row.has("sums"):
             with counting(start + longest, end, longest) as begin:
                 total.add(row.read("sums", _shift(row, "sums", begin // longest)))
-        row.write("out", total.get(), _shift(row, "y", i))
+        row.write("out", total.get(), _shift(row, "y", i) if has_shares else None)
 
     def term(entry: Lanes) -> tuple[Lanes, Lanes]:
-        x = row.read("x", _shift(row, "x", _item(row, "minor", entry), is_vector))
-        return x, _item(row, "values", entry)
+        column = _item(row, "minor", entry)
+        if is_guarded:
+            column = within(column, row.read("last_column"))
+        return row.read("x", _shift(row, "x", column, is_vector)), _item(row, "values", entry)
 
     def step() -> None:
         before = row.builder.block
@@ -84,8 +105,19 @@ def by_rows(row: Row, is_vector: bool, longest: int) -> None:
         x, value = ((part.bits & wanted).view(part.dtype) for part in term(maximum(stop - 1, 0)))
         write(Variable(fma(x, value, even.get()) + odd.get()))
 
-    with counting(row.read("first"), row.read("stop")) as i:
-        start, end = _item(row, "major", i), _item(row, "ends", i)
+    has_shares, is_guarded = row.has("first"), row.has("last_column")
+    own_rows: Any = (
+        counting(row.read("first"), row.read("stop"))
+        if has_shares
+        else nullcontext(row.read("number"))
+    )
+    with own_rows as i:
+        if is_later:
+            start, end = _later_run(row, i, longest)
+        else:
+            start, end = _item(row, "major", i), _item(row, "major", i + 1)
+        if is_guarded:
+            start, end = (within(place, row.read("last") + 1) for place in (start, end))
         stop = minimum(end, start + longest)
         dot() if is_vector else row.each(step)
 

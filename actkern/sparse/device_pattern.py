@@ -71,7 +71,9 @@ class DevicePattern(Pattern):
         order = keys.device.sorting_order(keys)
         starts = _starts_of_runs(vectors.take(keys, order))
         firsts = view(starts, itemgetter(slice(-1)))
-        merged = replace(self._keeping(vectors.take(order, firsts), firsts), is_canonical=True)
+        merged: Pattern = replace(
+            self._keeping(vectors.take(order, firsts), firsts), is_canonical=True
+        )
         merged = merged.kept() if self.is_kept else merged
         return merged, order, None if merged.count == self.count else starts
 

@@ -19,6 +19,7 @@ class Need(Enum):
     """What a caller wants of the one look at a compressed array's indices."""
 
     RANGE = auto()  # that they are within the shape; the pattern then never claims to be canonical
+    GUARDED = auto()  # as RANGE, for kernels that on a GPU take any CSR indices without harm
     ORDER = auto()
     COPY = auto()  # for a result, too
 
@@ -239,7 +240,7 @@ def checked(
     minor, is_copied = minor[:end], need is Need.COPY
     copy = np.empty(end if is_copied else 0, minor.dtype)
     pointers_ascend, is_within, is_canonical = scans.survey_compressed(
-        pointers, minor, columns, need is not Need.RANGE, copy
+        pointers, minor, columns, need in (Need.ORDER, Need.COPY), copy
     )
     if not pointers_ascend:
         malformed(name, "its index pointers must start at 0 and never decrease")

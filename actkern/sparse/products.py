@@ -18,13 +18,11 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.cpu.threads import get_num_threads
-from ..targets.job import Input, Job, Output, Plan, Source, Stride, Values
+from ..targets.job import Axes, Index, Input, Job, Output, Plan, Source, Stride, Values
 from . import scans, vectors
 from .entries import as_dense, distinct, finish, gather_plain
 from .libraries import as_matrix, check_sparse
 from .pattern import Need, Pattern, once
-
-Operands = dict[str, Any]
 
 SHARE = 2048  # entries and rows that a thread takes at a time
 GPU_SHARE = 32
@@ -55,9 +53,10 @@ def matmul(A: Array, X: Array, out: Array | None = None, *, target: Target = Non
 def product(A: Any, X: Any, out: Any, target: Target, is_transposed: bool = False) -> Any:
     """Does `matmul`, of A or of its transpose, where autograd does not follow."""
     name = "sparse.matmul"
-    pattern, values, _ = as_matrix(name, A, Need.RANGE)
-    pattern = pattern.transposed() if is_transposed else pattern
-    X, target = as_dense(name, "X", X), chosen(name, target)
+    target = chosen(name, target)
+    need = Need.RANGE if is_transposed or target == "cpu" else Need.GUARDED
+    pattern, values, _ = as_matrix(name, A, need)
+    pattern, X = pattern.transposed() if is_transposed else pattern, as_dense(name, "X", X)
     if len(X.shape) not in (1, 2) or X.shape[0] != pattern.shape[1]:
         raise ValueError(f"{name}: shapes {pattern.shape} and {tuple(X.shape)} have no product")
 
@@ -188,44 +187,23 @@ def _sample(pattern: Pattern, x: Any, y: Any, z: Any, target: Target) -> None:
 
 def _by_rows(pattern: Pattern, values: Any, x: Any, y: Any, target: Target) -> None:
     """A long row is cut into runs, which any thread may take. Their sums are added in order."""
-    columns, share = pattern.indices[1], _share(x, target)
-    longest = vectors.GPU_RUN if share == GPU_SHARE else RUN
-
-    def add_up(runs: Operands, y: Any, **sums: Any) -> None:
-        entries = {"values": values, "minor": columns, "last": pattern.count - 1}
-        operands = {"x": x, "y": y, **entries, **runs, **sums}
-        _run(programs.by_rows, operands, y, share, target, longest=longest)
-
-    whole_rows, later_runs = _runs(pattern, share, longest)
-    if later_runs is None:
-        add_up(whole_rows, y)
-        return
-    sums = _empty(x, (later_runs["major"].size, y.shape[1]), y.dtype)
-    add_up(later_runs, sums)
-    add_up(whole_rows, y, sums=sums)
-
-
-@once
-def _runs(pattern: Pattern, share: int, longest: int) -> tuple[Operands, Operands | None]:
-    """Gives the operands that lay out the rows, and the later runs of any long ones."""
-
-    def laid_out(starts: Any, ends: Any, edges: Any) -> Operands:
-        first, stop = vectors.spans(edges)
-        return {"major": starts, "ends": ends, "first": first, "stop": stop}
-
-    pointers = pattern.indices[0]
-    if type(pointers) is DeviceArray:  # a team for each row, since the host cannot see them
-        edges = vectors.edges(pointers, pattern.shape[0])
+    (pointers, columns), share = pattern.indices, _share(x, target)
+    operands = {"x": x, "values": values, "major": pointers, "minor": columns}
+    operands |= {"last": pattern.count - 1}
+    if share == GPU_SHARE:  # a team for each row, since the host cannot see them
+        longest, shares = vectors.GPU_RUN, {}
         may_have_long_rows = pattern.count > longest
+        operands["last_column"] = x.shape[0] - 1
     else:
-        edges = np.empty((pattern.count + len(pointers)) // share + 2, INDEX)
+        longest, edges = RUN, np.empty((pattern.count + len(pointers)) // share + 2, INDEX)
         count, may_have_long_rows = scans.shares_of_rows(pointers, share, longest, edges)
-        edges = edges[: count + 1]
-    whole_rows = laid_out(*vectors.spans(pointers), edges)
-    if not may_have_long_rows:
-        return whole_rows, None
-    starts, ends = vectors.later_runs(pointers, pattern.count, longest)
-    return whole_rows, laid_out(starts, ends, vectors.edges(starts, starts.size))
+        shares = {"y": y, "first": edges[:count], "stop": edges[1 : count + 1]}
+    if may_have_long_rows:
+        sums = _empty(x, (-(-pattern.count // longest), y.shape[1]), y.dtype)
+        later = operands | {"last_of_major": pointers.size - 1}
+        _run(programs.by_rows, later, sums, share, target, longest=longest, is_later=True)
+        operands["sums"] = sums
+    _run(programs.by_rows, operands | shares, y, share, target, longest=longest, is_later=False)
 
 
 @once
@@ -264,14 +242,19 @@ def _job(
     dense = [name for name in ("x", "y", "sums") if name in names]
     inputs: dict[str, Source] = {name: Input(position(name), dtype, DENSE) for name in dense}
     inputs |= {f"{name}_stride": Stride(position(name), 0) for name in dense}
-    inputs["last"] = Input(position("last"), INDEX)
-    for name in ("minor", "major", "values", "first", "stop", "ends", "first_major"):
+    for name in ("last", "last_column", "last_of_major"):
+        if name in names:
+            inputs[name] = Input(position(name), INDEX)
+    for name in ("minor", "major", "values", "first", "stop", "first_major"):
         if name in names:
             axes = PER_SHARE if name in ("first", "stop", "first_major") else INDEXED
             inputs[name] = Input(position(name), dtype if name == "values" else INDEX, axes)
     if function is not programs.sampled:
         options["is_vector"] = width == 1
-    outputs = {"out": Output(dtype, INDEXED if function is programs.sampled else DENSE, len(names))}
+    written: Axes = INDEXED if function is programs.sampled else DENSE
+    if "first" not in names:
+        inputs["number"], written = Index(-2, INDEX), (-2, -1)
+    outputs = {"out": Output(dtype, written, len(names))}
     repeats = share * (1 + 64 // width)  # an entry has a cost of its own
     fields: Any = {"target": target, "row": (-1,), "tile": width, "repeats": repeats}
     return Job.named(

@@ -25,7 +25,7 @@ def take_apart(name: str, tensor: Any, need: Need) -> Entries:
         shape = shape[:-dense_axes]
     is_batch = format != "coo" and len(shape) > 2
     can_stay = values.is_cuda and shape and not is_batch
-    if found := can_stay and _on_device(name, tensor, format, shape, parts, len(values)):
+    if found := can_stay and _on_device(name, tensor, format, shape, parts, len(values), need):
         return Entries(found, values)
 
     entries = _on_host(name, format, shape, parts, values, need)
@@ -68,7 +68,13 @@ def _format_of(layout: Any) -> str | None:
 
 
 def _on_device(
-    name: str, tensor: Any, format: str, shape: tuple[int, ...], parts: list[Any], count: int
+    name: str,
+    tensor: Any,
+    format: str,
+    shape: tuple[int, ...],
+    parts: list[Any],
+    count: int,
+    need: Need,
 ) -> Pattern | None:
     """Gives the pattern of an earlier call, and all that it has derived, if it still holds."""
     findings, is_unchanged = records.recall(tensor, parts)
@@ -84,6 +90,9 @@ def _on_device(
     given = unchecked(name, format, shape, vectors, count)
     if given is None:
         return None
+    is_guarded = need is Need.GUARDED and format == "csr"
+    if is_guarded and is_unchanged and all(part.is_contiguous() for part in parts):
+        return given
     if not (pattern and pattern.equals(given)):
         pattern = checked_on_device(given, Need.COPY)
         if pattern is None:

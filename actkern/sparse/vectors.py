@@ -68,14 +68,6 @@ def edges(model: Any, count: int, step: int = 1) -> Any:
     return fill(out, formulas.multiple, {"step": step, "most": count})
 
 
-def later_runs(pointers: Any, count: int, longest: int) -> tuple[Any, Any]:
-    """Gives the start and the end of `kernels.indices.later_run` for so many entries."""
-    operands, stretches = {"pointers": Table(pointers)}, -(-count // longest)
-    starts, ends = empty(pointers, stretches), empty(pointers, stretches)
-    fill(starts, formulas.later_run, operands, longest=longest, is_end=False)
-    return starts, fill(ends, formulas.later_run, operands, longest=longest, is_end=True)
-
-
 def pieces(pointers: Any, count: int, longest: int) -> dict[str, Any]:
     """Cuts up the rows of so many entries. Gives each vector of `kernels.indices.of_piece`."""
     firsts, size = empty(pointers, pointers.size), pointers.size - 1 + count // longest
