@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Unpack
 
 from . import sparse as sparse
-from .annotations import Elementwise, P, R_co, Approximate, Array, Axis, Causal, DType, Integer, Operand, Options, Reduction, Shape, Target
+from .annotations import Elementwise, P, R_co, Approximate, Array, Axis, Causal, DType, Half, Integer, Operand, Options, Reduction, Shape, Target, Unit
 from .dispatch import supports
 from .fusion.derivatives import bwd
 from .fusion.derivatives import value_and_grad
@@ -14,7 +14,7 @@ from .targets.cpu.threads import get_num_threads
 from .targets.cpu.threads import set_num_threads
 
 __version__: str
-__all__ = ['abs', 'abs_bwd', 'acos', 'acos_bwd', 'acosh', 'acosh_bwd', 'asin', 'asin_bwd', 'asinh', 'asinh_bwd', 'atan', 'atan_bwd', 'atanh', 'atanh_bwd', 'bwd', 'celu', 'celu_bwd', 'clip', 'clip_bwd', 'clip_v2', 'clip_v2_bwd', 'clip_v2_bwd_use_dst', 'cos', 'cos_bwd', 'cosh', 'cosh_bwd', 'cross_entropy', 'cross_entropy_bwd', 'eltwise', 'eltwise_bwd', 'elu', 'elu_bwd', 'elu_bwd_use_dst', 'erf', 'erf_bwd', 'erfc', 'erfc_bwd', 'exp', 'exp_bwd', 'exp_bwd_use_dst', 'expm1', 'expm1_bwd', 'fuse', 'geglu', 'geglu_bwd', 'gelu', 'gelu_bwd', 'gelu_erf', 'gelu_erf_bwd', 'gelu_tanh', 'gelu_tanh_bwd', 'get_num_threads', 'glu', 'glu_bwd', 'hardsigmoid', 'hardsigmoid_bwd', 'hardswish', 'hardswish_bwd', 'hardtanh', 'hardtanh_bwd', 'layer_norm', 'layer_norm_bwd', 'leaky_relu', 'leaky_relu_bwd', 'linear', 'linear_bwd', 'log', 'log1p', 'log1p_bwd', 'log_bwd', 'log_sigmoid', 'log_sigmoid_bwd', 'log_softmax', 'log_softmax_bwd', 'logistic', 'logistic_bwd', 'logistic_bwd_use_dst', 'logit', 'logit_bwd', 'logsumexp', 'logsumexp_bwd', 'mish', 'mish_bwd', 'pow', 'pow_bwd', 'prelu', 'prelu_bwd', 'relu', 'relu6', 'relu6_bwd', 'relu_bwd', 'relu_bwd_use_dst', 'rms_norm', 'rms_norm_bwd', 'round', 'selu', 'selu_bwd', 'set_num_threads', 'sigmoid', 'sigmoid_bwd', 'silu', 'silu_bwd', 'sin', 'sin_bwd', 'sinh', 'sinh_bwd', 'soft_relu', 'soft_relu_bwd', 'softmax', 'softmax_bwd', 'softplus', 'softplus_bwd', 'softsign', 'softsign_bwd', 'sparse', 'sqrt', 'sqrt_bwd', 'sqrt_bwd_use_dst', 'square', 'square_bwd', 'supports', 'swiglu', 'swiglu_bwd', 'swish', 'swish_bwd', 'tan', 'tan_bwd', 'tanh', 'tanh_bwd', 'tanh_bwd_use_dst', 'target', 'trace', 'trace_bwd', 'tril', 'tril_triu', 'triu', 'value_and_grad', 'where', 'where_bwd']
+__all__ = ['abs', 'abs_bwd', 'acos', 'acos_bwd', 'acosh', 'acosh_bwd', 'asin', 'asin_bwd', 'asinh', 'asinh_bwd', 'atan', 'atan_bwd', 'atanh', 'atanh_bwd', 'bwd', 'celu', 'celu_bwd', 'clip', 'clip_bwd', 'clip_v2', 'clip_v2_bwd', 'clip_v2_bwd_use_dst', 'cos', 'cos_bwd', 'cosh', 'cosh_bwd', 'cross_entropy', 'cross_entropy_bwd', 'eltwise', 'eltwise_bwd', 'elu', 'elu_bwd', 'elu_bwd_use_dst', 'erf', 'erf_bwd', 'erfc', 'erfc_bwd', 'exp', 'exp_bwd', 'exp_bwd_use_dst', 'expm1', 'expm1_bwd', 'fuse', 'gated', 'gated_bwd', 'geglu', 'geglu_bwd', 'gelu', 'gelu_bwd', 'gelu_erf', 'gelu_erf_bwd', 'gelu_tanh', 'gelu_tanh_bwd', 'get_num_threads', 'glu', 'glu_bwd', 'hardsigmoid', 'hardsigmoid_bwd', 'hardswish', 'hardswish_bwd', 'hardtanh', 'hardtanh_bwd', 'layer_norm', 'layer_norm_bwd', 'leaky_relu', 'leaky_relu_bwd', 'linear', 'linear_bwd', 'linear_cross_entropy', 'linear_cross_entropy_bwd', 'log', 'log1p', 'log1p_bwd', 'log_bwd', 'log_sigmoid', 'log_sigmoid_bwd', 'log_softmax', 'log_softmax_bwd', 'logistic', 'logistic_bwd', 'logistic_bwd_use_dst', 'logit', 'logit_bwd', 'logsumexp', 'logsumexp_bwd', 'mish', 'mish_bwd', 'pow', 'pow_bwd', 'prelu', 'prelu_bwd', 'relu', 'relu6', 'relu6_bwd', 'relu_bwd', 'relu_bwd_use_dst', 'rms_norm', 'rms_norm_bwd', 'rotary', 'rotary_bwd', 'round', 'selu', 'selu_bwd', 'set_num_threads', 'sigmoid', 'sigmoid_bwd', 'silu', 'silu_bwd', 'sin', 'sin_bwd', 'sinh', 'sinh_bwd', 'soft_relu', 'soft_relu_bwd', 'softmax', 'softmax_bwd', 'softplus', 'softplus_bwd', 'softsign', 'softsign_bwd', 'sparse', 'sqrt', 'sqrt_bwd', 'sqrt_bwd_use_dst', 'square', 'square_bwd', 'supports', 'swiglu', 'swiglu_bwd', 'swish', 'swish_bwd', 'tan', 'tan_bwd', 'tanh', 'tanh_bwd', 'tanh_bwd_use_dst', 'target', 'trace', 'trace_bwd', 'tril', 'tril_triu', 'triu', 'value_and_grad', 'where', 'where_bwd']
 
 def _op(function: Callable[P, R_co]) -> Elementwise[P, R_co]: ...
 
@@ -68,8 +68,8 @@ def cos_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack
 def cosh(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """Hyperbolic cosine: ``(e**x + e**-x) / 2``."""
 @_op
 def cosh_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `cosh`: ``sinh(x)``."""
-def cross_entropy(logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The negative log-likelihood of the `labels` under the softmax of the `logits`."""
-def cross_entropy_bwd(dy: Operand, logits: Operand, labels: Operand, *, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `cross_entropy` for the logits."""
+def cross_entropy(logits: Operand, labels: Operand, *, weight: Operand | None = None, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The negative log-likelihood of the `labels` under the softmax of the `logits`."""
+def cross_entropy_bwd(dy: Operand, logits: Operand, labels: Operand, *, weight: Operand | None = None, axis: Axis = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `cross_entropy` for the logits."""
 def eltwise(alg: str, x: Operand, alpha: Operand | None = None, beta: Operand | None = None, scale: Operand = 1, *, out: Array | None = None, target: Target = None) -> Array: """`scale` times the activation named `alg`."""
 def eltwise_bwd(alg: str, dy: Operand, x_or_y: Operand, alpha: Operand | None = None, beta: Operand | None = None, *, out: Array | None = None, target: Target = None) -> Array: """`dy` times the slope of `alg`. A name that ends in ``_dst`` takes the forward output."""
 @_op
@@ -96,6 +96,8 @@ def exp_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, **options
 def expm1(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The exponential less one, accurate near 0: ``e**x - 1``."""
 @_op
 def expm1_bwd(dy: Operand, x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """`dy` times the slope of `expm1`: ``e**x``."""
+def gated(x: Operand, unit: Unit = 'swiglu', *, axis: int = -1, gate: Half = 'first', approximate: Approximate = 'none', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gated `unit` of the two halves of x along `axis`. `gate` says which half is the gate."""
+def gated_bwd(dy: Operand, x: Operand, unit: Unit = 'swiglu', *, axis: int = -1, gate: Half = 'first', approximate: Approximate = 'none', out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `gated` for x, with both halves in one array."""
 @_op
 def geglu(gate: Operand, up: Operand, out: Array | None = None, *, approximate: Approximate = 'none', **options: Unpack[Options]) -> Array: """GELU-gated linear unit: ``gelu(gate, approximate=approximate) * up``."""
 @_op
@@ -138,6 +140,8 @@ def leaky_relu_bwd(dy: Operand, x: Operand, alpha: Operand = 0.01, out: Array | 
 def linear(x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, beta: Operand = 0.0, **options: Unpack[Options]) -> Array: """A straight line: ``alpha * x + beta``, rounded once."""
 @_op
 def linear_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operand = 1.0, beta: Operand = 0.0, **options: Unpack[Options]) -> Array: """`dy` times the slope of `linear`: `alpha`."""
+def linear_cross_entropy(x: Operand, matrix: Operand, labels: Operand, bias: Operand | None = None, *, weight: Operand | None = None, axis: int = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', logits_dtype: DType = None, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """``cross_entropy(x @ matrix.T + bias, labels)``, without ever holding all the logits."""
+def linear_cross_entropy_bwd(dy: Operand, x: Operand, matrix: Operand, labels: Operand, bias: Operand | None = None, *, weight: Operand | None = None, axis: int = -1, ignore_index: int = -100, label_smoothing: float = 0, reduction: Reduction = 'mean', logits_dtype: DType = None, dtype: DType = None, target: Target = None) -> tuple[Array, Array, Array]: """The gradients of `linear_cross_entropy` for x, the matrix and the bias."""
 @_op
 def log(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The natural logarithm: ``ln(x)``."""
 @_op
@@ -187,6 +191,8 @@ def relu_bwd(dy: Operand, x: Operand, out: Array | None = None, *, alpha: Operan
 def relu_bwd_use_dst(dy: Operand, y: Operand, out: Array | None = None, *, alpha: Operand = 0.0, **options: Unpack[Options]) -> Array: """`relu_bwd` from the output: the slope is 1 if ``y > 0``, else `alpha`."""
 def rms_norm(x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """``x / sqrt(mean(x**2) + eps) * weight``, along `axis`."""
 def rms_norm_bwd(dy: Operand, x: Operand, weight: Operand | None = None, *, axis: Axis = -1, eps: Operand = 1e-06, dtype: DType = None, target: Target = None) -> tuple[Array, Array]: """The gradients of `rms_norm` for x and the weight."""
+def rotary(x: Operand, cos: Operand, sin: Operand, *, interleaved: bool = False, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """Turns each pair ``(a, b)`` along the last axis to ``(a*cos - b*sin, b*cos + a*sin)``."""
+def rotary_bwd(dy: Operand, cos: Operand, sin: Operand, *, interleaved: bool = False, out: Array | None = None, dtype: DType = None, target: Target = None) -> Array: """The gradient of `rotary` for x, which is `dy` turned back."""
 @_op
 def round(x: Operand, out: Array | None = None, **options: Unpack[Options]) -> Array: """The nearest integer, ties to even. Integers keep their type."""
 @_op

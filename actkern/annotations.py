@@ -18,10 +18,12 @@ Axis: TypeAlias = int | tuple[int, ...] | str | None
 Casting: TypeAlias = Literal["no", "equiv", "safe", "same_kind", "unsafe"]
 Causal: TypeAlias = Literal["lower_right", "upper_left"] | bool
 DType: TypeAlias = DTypeLike | None
+Half: TypeAlias = Literal["first", "second"]
 Order: TypeAlias = Literal["K", "A", "C", "F"]
 Reduction: TypeAlias = Literal["mean", "sum", "none"]
 Shape: TypeAlias = Sequence[int] | int
 Target: TypeAlias = Literal["cpu", "cuda"] | None
+Unit: TypeAlias = Literal["swiglu", "geglu", "glu"]
 
 
 class Options(TypedDict, total=False):

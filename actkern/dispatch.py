@@ -35,6 +35,7 @@ class Passes(NamedTuple):
     forward: "Op"  # takes the call's values and settings; gives its results, then any statistics
     saved: tuple[int, ...]  # positions among the values, followed by all that `forward` gives
     backward: Plan  # takes a dy for each result and then what was saved; gives the gradients
+    last_backward: Plan | None = None  # the same, but it may overwrite the statistics
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,8 @@ class Rules:
     integers: tuple[str, ...] = ()  # the arguments that are never arrays
     takes_sparse: bool = True  # otherwise `sparse` only says why not
     results: int = 1
+    paired: tuple[str, ...] = ()  # the arrays whose `axis`, or else their last, holds pairs
+    in_own_library: bool = False  # `dense` takes tensors and GPU arrays too, just as they are
     definition: Definition | None = None  # of an elementwise op
     row_definition: RowDefinition | None = None  # of an op along rows
     passes: Callable[..., Passes] | None = None  # as `Op.passes`, unless it has no gradient
@@ -97,6 +100,11 @@ class Op(partial, UfuncLike):
             options["where"] = values[-2]
         return values[: len(self.rules.arguments)], values[-1], options
 
+    def named_settings(self, settings: plans.Settings) -> dict[str, Any]:
+        """Gives them as a planner takes them."""
+        pairs = zip((*self._settings, "target"), settings, strict=True)
+        return {key: tensors.numpy_type(self.__name__, value) for key, value in pairs}
+
     def run(self, values: Values, settings: plans.Settings) -> Array:
         return self.planned(values, settings)(values)
 
@@ -125,10 +133,12 @@ class Op(partial, UfuncLike):
             check_target(name, target)
         if detour := plan_detour(self, values, settings):
             return detour
-        require(name, target)
-        pairs = zip(self._settings, settings, strict=False)
-        named = {key: tensors.numpy_type(name, value) for key, value in pairs}
-        plan = self.rules.dense(values, **named, target=target)
+        return self.plan_dense(values, settings)
+
+    def plan_dense(self, values: Values, settings: plans.Settings) -> Plan:
+        """Plans a call that needs no detour."""
+        require(self.__name__, settings[-1])
+        plan = self.rules.dense(values, **self.named_settings(settings))
         return jobs.plan(plan, values) if isinstance(plan, Job) else plan
 
     @property

@@ -24,7 +24,7 @@ ON_BOTH_TARGETS = {
     "accuracy", "against_pytorch", "aliases", "autograd", "eltwise", "errors", "every_kind",
     "fuse", "fuse_effects",
     "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range",
-    "gradient_rules", "long_rows", "losses",
+    "gradient_rules", "linear_loss", "long_rows", "losses", "pairs",
     "matrix_errors", "matrix_selection", "matrix_sums", "norms", "softmax", "sparse_activations",
     "sparse_bands", "sparse_errors", "sparse_operands", "sparse_products",
     "sparse_autograd", "sparse_softmax", "special_values", "types", "ufunc_parity",

@@ -25,6 +25,7 @@ def theirs(name, x, y):
     others = {
         "clip": (0, 1),
         "cross_entropy": (y.argmax(-1),),
+        "linear_cross_entropy": (y, y.argmax(0)[:3]),
         "layer_norm": (x.shape[1:],),
         "rms_norm": (x.shape[1:],),
         "pow": (2.5,),

@@ -36,6 +36,11 @@ OTHER_CALLS = {
     "logsumexp_bwd": lambda x: act.logsumexp_bwd(1, x),
     "cross_entropy": lambda x: act.cross_entropy(x, np.arange(4)),
     "cross_entropy_bwd": lambda x: act.cross_entropy_bwd(1, x, np.arange(4)),
+    "linear_cross_entropy": lambda x: act.linear_cross_entropy(x, x, np.arange(4)),
+    "linear_cross_entropy_bwd": lambda x: act.linear_cross_entropy_bwd(1, x, x, np.arange(4)),
+    "rotary": lambda x: act.rotary(x, x[0, :2], x[1, :2]),
+    "rotary_bwd": lambda x: act.rotary_bwd(x, x[0, :2], x[1, :2]),
+    "gated_bwd": lambda x: act.gated_bwd(x[:, :2], x),
 }
 
 

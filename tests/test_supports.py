@@ -18,7 +18,7 @@ from tests.sparse_inputs import NATIVE, assemble
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse ... tensor support is in beta")
 
 OTHERS = {"alg": "relu", "exponent": 2, "alpha": 0.5}
-OTHERS |= {"shape": (2, 2, 2, 2), "x_shape": (2, 2), "y_shape": ()}
+OTHERS |= {"shape": (2, 2, 2, 2), "x_shape": (2, 2), "y_shape": (), "cos": [0.6], "sin": [0.8]}
 REFUSED = [np.dtype(code) for code in ("O", "U1", "m8[s]")]
 
 
@@ -32,7 +32,8 @@ def runs(name, dtype, layout):
     op = getattr(act, name)
     declared = inspect.signature(op).parameters.values()
     required = [p.name for p in declared if p.default is p.empty and p.kind != p.VAR_KEYWORD]
-    others = OTHERS | {"dy": 1.0} if name in ("logsumexp_bwd", "cross_entropy_bwd") else OTHERS
+    has_scalar_dy = name.endswith(("logsumexp_bwd", "cross_entropy_bwd", "gated_bwd"))
+    others = OTHERS | {"dy": 1.0} if has_scalar_dy else OTHERS
     try:
         op(*(others.get(argument, x) for argument in required))
     except TypeError:

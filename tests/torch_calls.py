@@ -22,7 +22,7 @@ def call_of(name):
     """Gives a function of two matrices of one shape, which passes all that the op requires."""
     op = REGISTRY[name]
     required = [k for k, p in op.__signature__.parameters.items() if p.default is Parameter.empty]
-    has_scalar_dy = name in ("trace_bwd", "logsumexp_bwd", "cross_entropy_bwd")
+    has_scalar_dy = name.endswith(("trace_bwd", "logsumexp_bwd", "cross_entropy_bwd"))
 
     def argument(parameter, x, y):
         if parameter in SETTINGS:
@@ -31,16 +31,24 @@ def call_of(name):
             return x.shape[1:] if parameter == "y_shape" else x.shape
         if parameter == "cond":
             return x > y
+        if name.startswith(("rotary", "gated")):
+            return _of_pairs(name, parameter, x, y)
         if parameter == "labels":
-            return y.argmax(-1)
+            return y.argmax(0)[y.argmax(-1)] if "linear" in name else y.argmax(-1)
         if parameter in ("alpha", "weight"):
             return y[0]
         if parameter == "dy":
             return y[0, 0] if has_scalar_dy else y
-        return y if parameter in ("up", "y", "exponent") else x
+        return y if parameter in ("up", "y", "exponent", "matrix") else x
 
     given = required + [key for key in ("weight",) if key in op.rules.arguments and "norm" in name]
     return lambda x, y: op(**{parameter: argument(parameter, x, y) for parameter in given})
+
+
+def _of_pairs(name, parameter, x, y):
+    if parameter in ("cos", "sin"):
+        return getattr(y.detach(), parameter)()
+    return y if (name, parameter) == ("gated_bwd", "dy") else torch.cat([x, y], -1)
 
 
 def assert_identical(got, expected):

@@ -122,7 +122,7 @@ class Rows:
         own = (*definition.operands, *definition.settings)
         program = definition.describe(self, **{n: self._given[n] for n in own if n != "dtype"})
         for name in self._roles:
-            self._check_shape(name)
+            self.check_shape(name)
         if dtypes.is_16_bit_float(self._type_of_result(self._variant.results[0])):
             program = Program(_roughly, program=program)
         outputs, sums = {}, {}
@@ -149,14 +149,15 @@ class Rows:
         axes = self.axes_of(role.span)
         return Input(self.position(name), dtype, axes[len(axes) - ndim :])
 
-    def _check_shape(self, name: str) -> None:
+    def check_shape(self, name: str) -> None:
         role, own = self._roles[name], checks.shape_of(self._given[name])
         wanted = self.shape_of(role.span)
         if not own or own == wanted or (role.broadcasts and checks.broadcasts_to(own, wanted)):
             return
         if role.span is Span.SCALAR and name != "dy":
             rows.check_scalar(self.name, name, self._given[name])
-        model = "the forward result has shape" if name == "dy" else "along the axis x has"
+        main = next(iter(self._roles))
+        model = "the forward result has shape" if name == "dy" else f"along the axis {main} has"
         raise ValueError(f"{self.name}: {name} has shape {own}, but {model} {wanted}")
 
     def _type_of_result(self, name: str) -> np.dtype:

@@ -14,7 +14,7 @@ import numpy as np
 from ..arrays.device_array import DeviceArray
 from ..targets.cpu import runtime
 from ..targets.job import Job, Plan, Values, spread_out
-from ..targets.steps import Call, Derive, Launch, Listing, Step, count_made
+from ..targets.steps import Call, Derive, Launch, Listing, Step, View, count_made
 from ..targets.walk import Walk
 from . import plans
 
@@ -26,7 +26,7 @@ def plan_of(listing: Listing, samples: Sequence[Any]) -> Plan:
     """The `samples` are those that the steps were chosen for, one for each slot."""
     if DeviceArray not in map(type, samples):
         plan = runtime.plan(listing, samples)
-    elif not any(map(_needs_python, listing.steps)):
+    elif all(_can_be_bound(step, samples) for step in listing.steps):
         plan = OnGPU(listing).run
     else:
         steps = _with_runs_as_calls(listing)
@@ -39,6 +39,12 @@ def plan_of(listing: Listing, samples: Sequence[Any]) -> Plan:
 
 def _needs_python(step: Step) -> bool:
     return isinstance(step, Call | Derive)
+
+
+def _can_be_bound(step: Step, samples: Sequence[Any]) -> bool:
+    if isinstance(step, View):
+        return type(samples[step.slots[0]]) is DeviceArray
+    return not _needs_python(step)
 
 
 def _with_runs_as_calls(listing: Listing) -> tuple[Step, ...]:

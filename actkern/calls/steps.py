@@ -24,6 +24,7 @@ from ..targets.steps import (
     Listing,
     Size,
     Step,
+    View,
     samples_of,
 )
 from ..targets.walk import Walk, type_of
@@ -64,6 +65,10 @@ class Steps:
         """
         return self._add(Derive(function, slots))
 
+    def view(self, function: Callable[..., Any], *slots: int) -> int:
+        """Derives a view of the first slot's array, for a job. It may raise, for bad layouts."""
+        return self._add(View(function, slots))
+
     def empty_like(
         self, slot: int, dtype: np.dtype, order: str = "K", without: Sequence[int] = ()
     ) -> int:
@@ -75,6 +80,18 @@ class Steps:
             outermost_first.sort(key=lambda d: -abs(model.strides[kept[d]]))
         shape = tuple(Size(slot, dimension) for dimension in kept)
         return self._add(Allocate(dtype, shape, tuple(outermost_first), self._is_on_gpu))
+
+    def empty_spanning(self, slots: Sequence[int], dtype: np.dtype) -> int:
+        """Allocates an array in C order. Each size is the first of those arrays' that is not 1."""
+        sizes: dict[int, Size] = {}
+        for slot in slots:
+            shape = self.values[slot].shape
+            for dimension, length in enumerate(shape):
+                if length != 1:
+                    sizes.setdefault(dimension - len(shape), Size(slot, dimension))
+        ndim = max(self.values[slot].ndim for slot in slots)
+        spanned = tuple(sizes.get(axis, 1) for axis in range(-ndim, 0))
+        return self._add(Allocate(dtype, spanned, tuple(range(ndim)), self._is_on_gpu))
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> int:
         if not self._is_on_gpu:  # NumPy leaves it to the system, which clears only what is touched

@@ -23,7 +23,8 @@ IN_FLOAT32 = {
     },
 }
 IN_16_BITS = {"prelu"}  # on every device
-AFFECTED = IN_16_BITS.union(*IN_FLOAT32.values())
+LINEAR_LOSS = "linear_cross_entropy"  # its product is in 16 bits, and its loss in float32
+AFFECTED = {LINEAR_LOSS}.union(IN_16_BITS, *IN_FLOAT32.values())
 
 
 class Autocast(NamedTuple):
@@ -53,17 +54,23 @@ def in_force(value: Any) -> Autocast | None:
     return Autocast(device, _name(torch.get_autocast_dtype(device)))
 
 
-def chosen_type(op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
-    """Gives the ``dtype=`` that autocast asks of a call, or None."""
-    if not _may_affect(op, arguments, out, options):
-        return None
-    autocast = in_force(arguments[0])
+def chosen_types(op: Any, arguments: Arguments, out: Any, options: Options) -> Options:
+    """Gives the options that autocast adds to a call, such as ``dtype=``."""
+    autocast = in_force(arguments[0]) if _may_affect(op, arguments, out, options) else None
     if autocast is None:
-        return None
-    if op.token == "cross_entropy" and _name(getattr(arguments[1], "dtype", "")) == "float64":
-        return None  # probabilities widen the loss, and autocast never narrows float64
-    chosen = autocast.result_type(op.token, _name(arguments[0].dtype))
-    return None if chosen is None else getattr(sys.modules["torch"], chosen)
+        return {}
+    kinds = [_name(getattr(argument, "dtype", "")) for argument in arguments]
+    names = {"dtype": autocast.result_type(op.token, kinds[0])}
+    # Probabilities widen a loss, and autocast never narrows float64.
+    if op.token == "cross_entropy" and kinds[1] == "float64":
+        return {}
+    if op.token == LINEAR_LOSS and "float64" not in kinds[:-1]:  # the last is the class weight
+        names = {"dtype": "float32", "logits_dtype": autocast.narrow}
+    return {
+        option: getattr(sys.modules["torch"], name)
+        for option, name in names.items()
+        if name is not None and options.get(option) is None
+    }
 
 
 def obeying(op: Any, values: Values, settings: Settings, usual: Plan) -> Plan:
@@ -76,10 +83,8 @@ def obeying(op: Any, values: Values, settings: Settings, usual: Plan) -> Plan:
         if not is_on_anywhere():
             return usual(values)
         arguments, out, options = op.spelled_out(values, settings)
-        dtype = chosen_type(op, arguments, out, options)
-        if dtype is None:
-            return usual(values)
-        return op.apply(arguments, out, {**options, "dtype": dtype})
+        chosen = chosen_types(op, arguments, out, options)
+        return op.apply(arguments, out, {**options, **chosen}) if chosen else usual(values)
 
     return plan
 
@@ -87,6 +92,8 @@ def obeying(op: Any, values: Values, settings: Settings, usual: Plan) -> Plan:
 def _may_affect(op: Any, arguments: Arguments, out: Any, options: Options) -> bool:
     """As in PyTorch, a type that the caller chose, by `out` or `dtype`, stands."""
     is_chosen = out is not None or options.get("dtype") is not None
+    if op.token == LINEAR_LOSS:  # those say nothing of its product
+        is_chosen = options.get("logits_dtype") is not None
     return op.token in AFFECTED and is_tensor(arguments[0]) and not is_chosen
 
 

@@ -24,6 +24,7 @@ class Route:
     ) -> None:
         passes, results = op.passes(values, settings, wanted), op.rules.results
         self.forward, self.backward = passes.forward.planned(values, settings), passes.backward
+        self.last_backward = passes.last_backward
         self.has_several = results > 1
         self.gives_statistics = passes.forward.rules.results > results
 
@@ -67,7 +68,10 @@ class Actkern(torch.autograd.Function):
         route, others = context.state
         if route.has_several and all(dy is None for dy in dys):
             return (None,) * len(context.needs_input_grad)
-        slopes = route.backward(route.arrange(dys + context.saved_tensors + others))
+        backward = (
+            route.last_backward if route.last_backward and not _is_retained() else route.backward
+        )
+        slopes = backward(route.arrange(dys + context.saved_tensors + others))
         return route.spread((None, *slopes) if type(slopes) is tuple else (None, slopes))
 
 
@@ -77,6 +81,7 @@ def refuse_second_derivatives() -> None:
         raise RuntimeError("actkern has no second derivatives; do not pass create_graph=True")
 
 
+_is_retained = torch._C._autograd._get_current_graph_task_keep_graph
 # Beyond this, `Function.apply` only serves torch.func, and takes as long as a small kernel.
 _apply: Callable[..., Any] = super(torch.autograd.Function, Actkern).apply
 

@@ -34,6 +34,8 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         return on_sparse
     following = cache(partial(_following, op, settings, on_sparse))
     general: Plan = partial(_route, op, settings, on_sparse, following)
+    if op.rules.in_own_library:
+        return autocast.obeying(op, values, settings, general)
     foreign = [i for i, value in enumerate(flat) if not is_plain(value)]
     library = sys.modules.get("torch")
     ordinary = (library.Tensor, library.nn.Parameter) if library else ()
@@ -91,6 +93,8 @@ def _route(op: Any, settings: Settings, on_sparse: Plan, following: Any, values:
     if any(map(needs_grad, values[:-1])):
         return following()(values)
     if memory.is_lent(values):
+        if rules.in_own_library:
+            return op.plan_dense(values, settings)(values)
         return memory.lend(name, op.runner(settings), values, settings[-1])
     if rules.containers:
         result = rules.containers(op, *op.spelled_out(values, settings))

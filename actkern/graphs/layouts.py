@@ -130,10 +130,17 @@ def _miniature(call: Call, shrink: Callable[[Any], int]) -> Call:
     addresses = count(APART, APART)
     declared = call.op.__signature__.parameters
 
+    def shrunk(name: str, shape: Sequence[Any]) -> list[int]:
+        axis = call.options.get("axis", -1) if name in call.op.rules.paired else None
+        return [
+            _shrunk_pairs(size, shrink) if axis in (i, i - len(shape)) else shrink(size)
+            for i, size in enumerate(shape)
+        ]
+
     def convert(name: str, value: Any) -> Any:
         if isinstance(value, Tensor):
             dtype = numpy_type(call.op.__name__, value.dtype)
-            return _array(next(addresses), [*map(shrink, value.shape)], value.stride(), dtype)
+            return _array(next(addresses), shrunk(name, value.shape), value.stride(), dtype)
         if name == "out" and type(value) is tuple:
             return tuple(convert(name, item) for item in value)
         is_sequence = isinstance(value, list | tuple)
@@ -141,11 +148,19 @@ def _miniature(call: Call, shrink: Callable[[Any], int]) -> Call:
             return tuple(map(shrink, value)) if is_sequence else shrink(value)
         if is_sequence and name in (*call.op.rules.arguments, "where"):
             array = np.asarray(_without_symbols(value))
-            return _array(next(addresses), [*map(shrink, array.shape)], array.strides, array.dtype)
+            return _array(next(addresses), shrunk(name, array.shape), array.strides, array.dtype)
         return _without_symbols(value)
 
     small = call.mapped(convert)
     return small._replace(options={**small.options, "target": None})
+
+
+def _shrunk_pairs(size: Any, shrink: Callable[[Any], int]) -> int:
+    """An odd size stays odd, for the op to refuse."""
+    if (sizes.hint(size) or 0) % 2:
+        return sizes.hint(size)
+    torch._check(size % 2 == 0)
+    return 2 * shrink(size // 2)
 
 
 def _without_symbols(value: Any) -> Any:

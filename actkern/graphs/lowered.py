@@ -21,9 +21,9 @@ from .stored import Inputs
 
 def lower(text: str, inputs: Inputs) -> list[Tensor]:
     """Traces the call that is stored as `text`."""
-    dtype = autocast.chosen_type(*stored.decode(text).filled(inputs, layouts.some_number))
-    if dtype is not None:
-        text = stored.with_option(text, "dtype", dtype)
+    chosen = autocast.chosen_types(*stored.decode(text).filled(inputs, layouts.some_number))
+    for option, dtype in chosen.items():
+        text = stored.with_option(text, option, dtype)
     call = stored.decode(text).filled(inputs, layouts.some_number)
     is_followed = torch.is_grad_enabled()
     wanted = [i for i, tensor in enumerate(inputs.tensors) if is_followed and tensor.requires_grad]

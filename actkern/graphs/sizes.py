@@ -10,19 +10,24 @@ Group = tuple[int, ...]  # the numbers of sizes that are taken to be equal
 
 
 class Sizes:
-    """Maps each of the distinct `sizes` to 2, 3, 4 and so on, by `groups`. 0 and 1 stay."""
+    """Maps each of the distinct `sizes` to 3, 5, 7 and so on, by `groups`. 0 and 1 stay.
+
+    So an even size is twice another, as along an axis of pairs.
+    """
 
     def __init__(self, sizes: Sequence[Any], groups: Sequence[Group]) -> None:
         self._groups = [[sizes[number] for number in group] for group in groups]
         self._small = {
-            _name(size): small for small, group in enumerate(self._groups, 2) for size in group
+            _name(size): 2 * i + 3 for i, group in enumerate(self._groups) for size in group
         }
 
     def shrink(self, size: Any) -> int:
         return self._small[_name(size)] if _varies(size) else int(size)
 
     def restore(self, small: int) -> Any:
-        return small if small < 2 else self._groups[small - 2][0]
+        if small < 2:
+            return small
+        return self._groups[small // 2 - 1][0] if small % 2 else 2 * self.restore(small // 2)
 
     def require_equal(self) -> None:
         """Tells PyTorch that the sizes within each group are equal."""

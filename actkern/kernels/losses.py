@@ -2,7 +2,8 @@
 
 The `labels` are classes if there is an `ignored` one, and otherwise probabilities. There are so
 many `classes`, and a mean is over so many `rows`, which the forward program can save as the
-`divisor`. `smoothing` and `where` may be absent.
+`divisor`. With a `weight` for each class, a row counts as much as its label weighs. That,
+`smoothing` and `where` may be absent.
 """
 
 from math import inf, nan
@@ -10,6 +11,7 @@ from math import inf, nan
 from ..lanes import Lanes, Mask, clamp, fma, maximum, where
 from ..lanes.row import SUM, Row
 from .logsumexp import DOMINANT, LogSum, scores
+from .masks import only
 
 
 class Labels:
@@ -19,10 +21,12 @@ class Labels:
         self.row, self.are_classes = row, row.has("ignored")
         self._dtype, classes = whole.peak.dtype, row.read("classes")
         self.smoothing = row.read("smoothing") if row.has("smoothing") else whole.peak.like(0)
-        present = row.sum(lambda: self._only(classes.like(1))) if row.has("where") else classes
+        present = row.sum(lambda: only(row, classes.like(1))) if row.has("where") else classes
         self._even_share = self.smoothing / present.astype(self._dtype)
         if row.has("rows"):
             self.divisor = maximum(row.read("rows"), 1).astype(self._dtype)
+            if row.has("weighed"):
+                self.divisor = where(row.read("rows") == 0, self.divisor, row.read("weighed"))
         else:
             self.divisor = row.read("divisor")
         if self.are_classes:
@@ -32,8 +36,18 @@ class Labels:
             self.is_out_of_range: Mask = label != self.label
 
     def is_label(self) -> Mask:
-        index = self.row.read("class")
-        return index == self.label.astype(index.dtype)
+        return _is_class(self.row, self.label)
+
+    def mass(self) -> Lanes:
+        """Gives the sum of the row's probabilities, with their weights."""
+        if not self.are_classes or (self.row.has("weight") and self.row.has("smoothing")):
+            return self.row.sum(self.probability)
+        return self.label_weight()
+
+    def label_weight(self) -> Lanes:
+        return (
+            _weight_of(self.row, self.label) if self.row.has("weight") else self.smoothing.like(1)
+        )
 
     def probability(self) -> Lanes:
         given = self.is_label().astype(self._dtype) if self.are_classes else self.row.read("labels")
@@ -42,10 +56,21 @@ class Labels:
     def smoothed(self, probability: Lanes) -> Lanes:
         if self.row.has("smoothing"):
             probability = fma(probability, 1 - self.smoothing, self._even_share)
-        return self._only(probability)
+        if self.row.has("weight"):
+            probability *= self.row.read("weight")
+        return only(self.row, probability)
 
-    def _only(self, term: Lanes) -> Lanes:
-        return where(self.row.read("where") != 0, term, 0) if self.row.has("where") else term
+
+def _is_class(row: Row, label: Lanes) -> Mask:
+    index = row.read("class")
+    return index == label.astype(index.dtype)
+
+
+def _weight_of(row: Row, label: Lanes) -> Lanes:
+    if row.has("weight_stride"):
+        return row.read("first_weight", label * row.read("weight_stride"))
+    # It is one number for all the classes, or a formula's, which is not in memory.
+    return row.sum(lambda: where(_is_class(row, label), row.read("weight"), 0))
 
 
 def cross_entropy(row: Row, is_summed: bool) -> None:
@@ -63,7 +88,8 @@ def cross_entropy(row: Row, is_summed: bool) -> None:
             chosen = row.read("first_logit", labels.label * row.read("stride"))
         else:  # a formula's logits are not in memory
             chosen = row.sum(lambda: where(labels.is_label(), score(), 0))
-        half, excess = half_gap(1 - labels.smoothing, chosen), whole.excess
+        half = half_gap((1 - labels.smoothing) * labels.label_weight(), chosen)
+        excess = labels.mass() * whole.excess
         if row.has("smoothing"):
             half += row.sum(lambda: half_gap(labels.smoothed(chosen.like(0)), score()))
     else:
@@ -91,13 +117,15 @@ def cross_entropy_bwd(row: Row) -> None:
     dy = where(whole.peak == -inf, nan, row.read("dy") / labels.divisor)
     if labels.are_classes:
         dy = where(labels.is_out_of_range, nan, dy)
-    mass = dy.like(1) if labels.are_classes else row.sum(labels.probability)
+    mass = labels.mass()
     missed = whole.rest / (1 + whole.rest)
 
     def step() -> None:
         weight, probability = whole.weight(), labels.probability()
         if row.has("dlabels"):
             log_weight = (score() - whole.peak) - whole.excess
+            if row.has("weight"):
+                log_weight *= row.read("weight")
             row.write("dlabels", dy * (labels.smoothing - 1) * log_weight)
         if row.has("dlogits"):
             # A dominant weight is taken as 1 less what it misses, which keeps its tiny gradient.
@@ -122,6 +150,13 @@ def count_labels(row: Row) -> None:
     counted, out_of_range = row.reduce(terms, SUM, SUM)
     row.write("counted", counted)
     row.write("out_of_range", out_of_range)
+
+
+def weigh_labels(row: Row) -> None:
+    """Adds the weight of each row's label to `weighed`, unless the row is ignored."""
+    label = row.read("labels")
+    weight = _weight_of(row, clamp(label, 0, row.read("classes") - 1))
+    row.add("weighed", where(label == row.read("ignored"), 0, weight))
 
 
 def count_rows(row: Row) -> None:

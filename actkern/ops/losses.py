@@ -12,9 +12,9 @@ from .. import dtypes
 from ..annotations import Axis, Reduction
 from ..arrays.device_array import DeviceArray
 from ..calls import checks
-from ..calls.row_definition import PER_ROW, Given, Role, Span, Upstream, Whole
+from ..calls.row_definition import PER_ROW, AlongRow, Given, Role, Span, Upstream, Whole
 from ..calls.row_planning import Rows
-from ..calls.rows import check_scalar, other_axes
+from ..calls.rows import check_scalar, extents, other_axes
 from ..containers.rows.call import RowCall
 from ..kernels import losses as programs
 from ..lanes.row import Program
@@ -64,15 +64,21 @@ def _total_by_rows(call: RowCall, dtype: np.dtype) -> Any:
     """Gives Dask's sum or mean of the rows' losses, or the gradient of that."""
     dask, logits, labels = sys.modules["dask.array"], call.given["logits"], call.given["labels"]
     settings = {name: call.setting(name) for name in SETTINGS} | {"reduction": "none"}
+    weight = settings["weight"] = call.given["weight"]
     losses, count = cross_entropy(logits, labels, **settings), 1
     if call.setting("reduction") == "mean":
         counts = dask.ones(losses.shape, chunks=losses.chunks, dtype=bool)
         if np.result_type(labels).kind in "iu":
             counts &= labels != settings["ignore_index"]
         # Asked first, since otherwise a gradient need not wait for the losses.
-        if any(np.ma.isMaskedArray(getattr(array, "_meta", array)) for array in (logits, labels)):
+        if any(np.ma.isMaskedArray(getattr(x, "_meta", x)) for x in (logits, labels, weight)):
             counts = dask.ma.filled(counts & ~dask.ma.getmaskarray(losses), False)
-        count = dask.maximum(counts.sum(), 1)
+        shares = counts
+        if weight is not None and np.result_type(labels).kind in "iu":
+            weight = dask.broadcast_to(weight, (logits.shape[settings["axis"]],))
+            chosen = weight[dask.clip(labels.astype(INDEX), 0, len(weight) - 1).ravel()]
+            shares = dask.where(counts.ravel(), chosen, 0)
+        count = dask.where(counts.any(), shares.sum(dtype=dtypes.FLOAT64), 1)
     if "dy" in call.given:
         return call(dy=dask.asarray(call.given["dy"] / count).astype(dtype), reduction="none")
     return (dask.ma.filled(losses, 0).sum(dtype=dtypes.wide_type(dtype)) / count).astype(dtype)
@@ -90,6 +96,7 @@ def cross_entropy(
     logits: Whole,
     labels: Labels,
     *,
+    weight: AlongRow | None = None,
     axis: Axis = -1,
     ignore_index: int = -100,
     label_smoothing: float = 0,
@@ -97,12 +104,13 @@ def cross_entropy(
 ) -> Program:
     """The negative log-likelihood of the `labels` under the softmax of the `logits`.
 
-    `labels` are integer classes, or probabilities of the logits' shape.
+    `labels` are integer classes, or probabilities of the logits' shape. With a `weight` for each
+    class, the mean over integer labels divides by the sum of their weights.
 
     >>> cross_entropy([[2.0, 0, -1], [9, 0, 0]], [0, -100], label_smoothing=0.25).round(6)
     np.float64(0.586513)
     """
-    _add_inputs(rows, labels, axis, ignore_index, label_smoothing, reduction)
+    _add_inputs(rows, labels, weight, axis, ignore_index, label_smoothing, reduction)
     if "ignored" in rows.inputs:
         # The program finds its label's logit from the row's first.
         position, ndim = rows.position("logits"), len(rows.shape)
@@ -118,28 +126,33 @@ def cross_entropy_bwd(
     logits: Whole,
     labels: Labels,
     *,
+    weight: AlongRow | None = None,
     axis: Axis = -1,
     ignore_index: int = -100,
     label_smoothing: float = 0,
     reduction: Reduction = "mean",
 ) -> Program:
     """The gradient of `cross_entropy` for the logits."""
-    _add_inputs(rows, labels, axis, ignore_index, label_smoothing, reduction)
+    _add_inputs(rows, labels, weight, axis, ignore_index, label_smoothing, reduction)
     return Program(programs.cross_entropy_bwd)
 
 
 def _add_inputs(
-    rows: Rows, labels: Any, axis: Any, ignore_index: Any, smoothing: Any, reduction: Any
+    rows: Rows,
+    labels: Any,
+    weight: Any,
+    axis: Any,
+    ignore_index: Any,
+    smoothing: Any,
+    reduction: Any,
 ) -> None:
     """Checks the call, and adds the inputs that both programs take beside the operands."""
     name, inputs = rows.name, rows.inputs
     checks.as_integer(name, "axis", axis)
-    checks.check_choice(name, "reduction", reduction, REDUCTIONS)
-    check_scalar(name, "label_smoothing", smoothing)
-    if not 0 <= smoothing <= 1:
-        raise ValueError(f"{name}: label_smoothing is {smoothing}; it must be from 0 to 1")
-    ignored = checks.as_integer(name, "ignore_index", ignore_index)
-    are_classes = _check_labels(rows, labels)
+    ignored = check_settings(name, ignore_index, smoothing, reduction)
+    are_classes = check_labels(
+        name, checks.shape_of(labels), type_of(labels), rows.shape, *rows.axes
+    )
 
     inputs["classes"] = Count(rows.axes)
     if smoothing:
@@ -147,6 +160,10 @@ def _add_inputs(
     if are_classes:
         inputs["ignored"] = Input(rows.steps.constant(ignored), INDEX)
         (inputs["class"],) = Index.along(rows.axes, rows.shape)
+    if are_classes and checks.shape_of(weight):
+        rows.check_shape("weight")
+        inputs["first_weight"] = Input(rows.position("weight"), rows.compute, (None,))
+        inputs["weight_stride"] = Stride(rows.position("weight"), 0)
     if rows.has("divisor"):  # the forward pass has checked the labels, and counted them
         return
     is_on_cpu = rows.target != "cuda" and type(labels) is not DeviceArray
@@ -156,17 +173,29 @@ def _add_inputs(
         inputs["rows"] = Count(())
     elif not are_classes:
         inputs["rows"] = _count_rows(rows)
+    elif rows.has("weight"):
+        inputs["weighed"] = _weigh_labels(rows)
 
 
-def _check_labels(rows: Rows, labels: Any) -> bool:
-    """Tells if they are classes."""
-    name, shape = rows.name, rows.shape
-    if not (shape and shape[rows.axes[0]]):
+def check_settings(name: str, ignore_index: Any, smoothing: Any, reduction: Any) -> int:
+    """Gives the label that is ignored."""
+    checks.check_choice(name, "reduction", reduction, REDUCTIONS)
+    check_scalar(name, "label_smoothing", smoothing)
+    if not 0 <= smoothing <= 1:
+        raise ValueError(f"{name}: label_smoothing is {smoothing}; it must be from 0 to 1")
+    return checks.as_integer(name, "ignore_index", ignore_index)
+
+
+def check_labels(
+    name: str, own: tuple[int, ...], dtype: np.dtype, shape: tuple[int, ...], axis: int
+) -> bool:
+    """Tells if labels of their `own` shape and that type are classes, for logits of `shape`."""
+    if not (shape and shape[axis]):
         raise ValueError(f"{name}: the logits have shape {shape}, with no classes along the axis")
-    if type_of(labels).kind == "b":
+    if dtype.kind == "b":
         raise TypeError(f"{name}: labels has type bool; it takes integers, or floats")
-    are_classes = type_of(labels).kind in "iu"
-    own, wanted = checks.shape_of(labels), rows.shape_of(Span.PER_ROW) if are_classes else shape
+    are_classes = dtype.kind in "iu"
+    wanted = extents(shape, other_axes(len(shape), (axis,))) if are_classes else shape
     if own != wanted:
         kind = "integer labels" if are_classes else "probabilities"
         raise ValueError(f"{name}: for logits of shape {shape}, {kind} need {wanted}, not {own}")
@@ -187,15 +216,38 @@ def _count_labels(rows: Rows, ignored: int, is_checked: bool) -> Input:
     job = Job.named(Program(programs.count_labels), INDEX, inputs, outputs, **fields)
     counted, out_of_range = rows.steps.launch(job)
     if is_checked:
-        rows.steps.check(partial(_check_range, rows.name, ignored), out_of_range, labels, classes)
+        rows.steps.check(partial(_report_range, rows.name, ignored), out_of_range, labels, classes)
     return Input(counted, INDEX)
 
 
-def _check_range(name: str, ignored: int, out_of_range: int, labels: Any, classes: int) -> None:
+def _report_range(name: str, ignored: int, out_of_range: int, labels: Any, classes: int) -> None:
     if out_of_range:
-        flat = np.ravel(labels)
-        found = flat[(flat != ignored) & ((flat < 0) | (flat >= classes))][0]
-        raise ValueError(f"{name}: a label is {found}, but there are {classes} classes")
+        check_range(name, np.ravel(labels), ignored, classes)
+
+
+def check_range(name: str, labels: Any, ignored: int, classes: int) -> None:
+    """Checks a vector of labels on the host."""
+    found = labels[(labels != ignored) & ((labels < 0) | (labels >= classes))]
+    if len(found):
+        raise ValueError(f"{name}: a label is {int(found[0])}, but there are {classes} classes")
+
+
+def _weigh_labels(rows: Rows) -> Input:
+    """Adds up the weights of those that are not ignored."""
+    names = (
+        "logits",
+        "labels",
+        "ignored",
+        "classes",
+        "class",
+        "weight",
+        "first_weight",
+        "weight_stride",
+    )
+    inputs = {name: rows.inputs[name] for name in names if name in rows.inputs}
+    sums, fields = {"weighed": Output(rows.compute, ())}, {"target": rows.target, "row": rows.axes}
+    job = Job.named(Program(programs.weigh_labels), rows.compute, inputs, {}, sums, **fields)
+    return Input(rows.steps.launch(job)[0], rows.compute)
 
 
 def _count_rows(rows: Rows) -> Source:

@@ -77,6 +77,13 @@ class Derive(NamedTuple):
     slots: tuple[int, ...]
 
 
+class View(Derive):
+    """Derives a view of the array in its first slot, from nothing but the layouts in its slots.
+
+    So on a GPU it is worked out once, when the steps are bound.
+    """
+
+
 class Expect(NamedTuple):
     """Ends the plan, which then gives None, unless a function gives this value."""
 

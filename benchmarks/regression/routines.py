@@ -45,6 +45,16 @@ def _row_op(name: str, shape: tuple[int, int]) -> Call:
     return partial(getattr(act, name), *upstream, *operands, axis=1)
 
 
+def _rotary(name: str, tokens: int) -> Call:
+    angles = _dense(tokens, 32, role="angles")
+    return partial(getattr(act, name), _dense(tokens, 8, 64).swapaxes(0, 1), angles, angles)
+
+
+def _linear_loss(name: str) -> Call:
+    operands = _dense(128, 16), _dense(512, 16, role="matrix"), np.arange(128)
+    return partial(getattr(act, name), *([1.0] if name.endswith("_bwd") else []), *operands)
+
+
 def _fitted() -> Call:
     def loss(x: Any, mean: Any) -> Any:
         return np.mean(act.logsumexp(-np.square(x[:, None] - mean), axis=1))
@@ -101,6 +111,13 @@ ROUTINES: dict[str, Callable[[], Call]] = {
         for suffix in ("", "_bwd")
         for label, shape in (("wide", WIDE), ("narrow", NARROW))
     },
+    "rotary small": partial(_rotary, "rotary", 1),
+    "rotary large": partial(_rotary, "rotary", 128),
+    "rotary_bwd large": partial(_rotary, "rotary_bwd", 128),
+    "gated wide": lambda: partial(act.gated, _dense(*WIDE)),
+    "gated_bwd wide": lambda: partial(act.gated_bwd, _dense(128, 256, role="dy"), _dense(*WIDE)),
+    "linear_cross_entropy wide": partial(_linear_loss, "linear_cross_entropy"),
+    "linear_cross_entropy_bwd wide": partial(_linear_loss, "linear_cross_entropy_bwd"),
     "prelu_bwd summed": lambda: partial(act.prelu_bwd, _dense(*WIDE), _dense(*WIDE), _dense(512)),
     "eltwise scaled": lambda: partial(act.eltwise, "tanh", _dense(LARGE), scale=2),
     "eltwise_bwd large": lambda: partial(act.eltwise_bwd, "tanh", _dense(LARGE), _dense(LARGE)),

@@ -253,6 +253,20 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             (ctypes.c_int32 * 2).from_address(place)[:] = DLPACK_CUDA, device.index
         return capsule
 
+    def widening(product):
+        """Only a GPU's products take an `out_dtype`, and only to widen 16 bits."""
+
+        def with_out_dtype(*operands, out_dtype=None, **options):
+            if out_dtype is not None:
+                assert operands[-1].is_cuda and operands[-1].dtype == operands[-2].dtype
+                assert (operands[-1].itemsize, out_dtype) == (2, torch.float32)
+                operands = [operand.float() for operand in operands]
+            return product(*operands, **options)
+
+        return with_out_dtype
+
+    for name in ("mm", "addmm"):
+        patch.setattr(torch, name, widening(getattr(torch, name)))
     members = {
         "device": property(device_of),
         "is_cuda": property(lambda tensor: device_of(tensor).type == "cuda"),
@@ -264,7 +278,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         "clone": lambda t: to(t, t.device, copy=True) if t.is_cuda else on_cpu["clone"](t),
         "numpy": numpy,
     }
-    for name in ("argsort", "t", "to_sparse_coo", "new_zeros"):
+    for name in ("argsort", "t", "to_sparse_coo", "new_zeros", "new_empty"):
         members[name] = staying(getattr(Tensor, name))
     resizable = torch.UntypedStorage.resizable
     patch.setattr(

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from operator import add
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from ..steps import (
     Listing,
     Pack,
     Step,
+    View,
     samples_of,
 )
 from ..walk import Walk
@@ -87,6 +89,10 @@ class _Binder:
             if step.is_zeroed and made[0].size:
                 arguments = self.addresses[slot], self.add(Constant(made[0].nbytes)), self.stream
                 self.calls.append(Call(clear, arguments))
+        elif isinstance(step, View):
+            whole = step.slots[0]
+            offset = made[0].ghost.ctypes.data - self.samples[whole].ghost.ctypes.data
+            self.addresses[slot] = self.add(Derive(partial(add, offset), (self.addresses[whole],)))
         else:  # a size, too, is now a constant
             self.places[slot] = self.add(Constant(made[0]))
         self.samples += made
