@@ -31,6 +31,7 @@ def steps(folder: Path) -> list[Step]:
         Step("versions", ("-m", "actkern"), 30),
         Step("check", (*PYTEST, "tests/test_every_kind.py"), 60),
         Step("benchmark", ("-m", "benchmarks.gpu", "--json", str(folder / "benchmark.json")), 220),
+        Step("model", ("-m", "benchmarks.gpu_model", "--json", str(folder / "model.json")), 60),
         Step("tests", PYTEST, SECONDS),
     ]
 
