@@ -1,5 +1,7 @@
 """A sparse array's indices are checked and worked on where they lie, on the GPU."""
 
+from contextlib import contextmanager
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -47,6 +49,12 @@ def densified(library, format, A):
     values, first, second = library.get_sparse(A)
     parts = (values, (first, second)) if format == "coo" else (values, second, first)
     return getattr(scipy.sparse, f"{format}_array")(parts, A.shape).toarray()
+
+
+def assert_one_short_wait(record):
+    assert [copy.direction for copy in record.copies] == ["to_host"]
+    assert record.copies[0].size <= 64
+    assert len(record.synchronizations) == 1
 
 
 @every_format
@@ -114,7 +122,7 @@ def test_the_pieces_of_a_row_agree_on_what_is_special(gpu, library):
 
 @every_format
 @pytest.mark.emulated
-def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):
+def test_a_canonical_array_costs_the_host_one_wait(gpu, library, format):
     x, factors, dy = map(library.put, map(normal, [(SHAPE[1], 5), (SHAPE[0], 5), SHAPE]))
     y = library.put(normal((5, SHAPE[1])))
     calls = [
@@ -124,16 +132,19 @@ def test_a_canonical_array_costs_the_host_one_number(gpu, library, format):
         lambda: act.sparse.softmax(A),
         lambda: act.sparse.matmul(A, x),
         lambda: act.sparse.masked_matmul(factors, y, A),
+        lambda: act.tril(A),
+        lambda: act.trace(A),
+        lambda: act.tanh_bwd(B, A),
+        lambda: act.sparse.softmax_bwd(B, A),
+        lambda: act.sparse.map_values(act.swiglu, A, B),
+        lambda: act.swiglu(A, B),
+        lambda: act.linear(A, alpha=dy),
     ]
-    # These also wait to learn how many entries they keep.
-    bands = [lambda: act.tril(A), lambda: act.trace(A)]
-    for call in calls + bands:
-        A = library.put_sparse(format, *parts_of(DENSE, format), SHAPE)
+    for call in calls:
+        A, B = (library.put_sparse(format, *parts_of(DENSE, format), SHAPE) for _ in range(2))
         with gpu.recording() as record:
             call()
-        waits = 2 if call in bands else 1
-        assert [(copy.direction, copy.size) for copy in record.copies] == [("to_host", 8)] * waits
-        assert len(record.synchronizations) == waits
+        assert_one_short_wait(record)
 
 
 @every_format
@@ -194,3 +205,139 @@ def test_a_single_entry(library, format):
     assert_array_equal(densified(library, format, act.sparse.softmax(A)), dense / 2)
     assert_array_equal(densified(library, format, act.square_bwd(library.put(x), A)), 2 * x * dense)
     assert_array_equal(library.get(act.sparse.matmul(A, library.put(x))), dense @ x)
+
+
+@contextmanager
+def no_indices_travel(gpu):
+    """Only the emulator can tell."""
+    if gpu is None:
+        yield
+        return
+    with gpu.recording() as record:
+        yield
+    assert all(copy.direction == "to_host" and copy.size <= 64 for copy in record.copies)
+
+
+@act.fuse
+def scaled(A, by_row, by_column):
+    return np.log1p(A * by_row) * by_column
+
+
+def test_factors_by_row_and_column_are_seen_to_keep_zero_where_they_lie(gpu, library):
+    shape, cells = (600, 700), np.int32([0, 5, 599])
+    A = library.put_sparse("coo", np.float32([1, 2, 3]), cells, cells, shape)
+    by_row, by_column = abs(normal((600, 1))), normal(700)
+    factors = [*map(library.put, (by_row, by_column))]
+    with no_indices_travel(gpu):
+        found = scaled(A, *factors)
+    expected = np.log1p([1, 2, 3] * by_row[cells, 0]) * by_column[cells]
+    assert_allclose(library.get_sparse(found)[0], expected, 1e-6)
+    by_row[7] = -1  # its zeros have the other sign, so the host must look
+    mixed = scaled(A, library.put(by_row), factors[1])
+    assert_allclose(library.get_sparse(mixed)[0], expected, 1e-6)
+    for factor in (by_row, by_column):
+        factor[333] = np.inf
+        with pytest.raises(ValueError, match="its value at 0 is nan"):
+            scaled(A, *map(library.put, (by_row, by_column)))
+        with pytest.raises(ValueError, match="its value at 0 is nan"):
+            act.linear(A, alpha=library.put(factor))
+        factor[333] = 1
+
+
+@every_format
+def test_a_second_operand_is_checked_unless_it_has_the_same_indices(library, format):
+    values, first, second = parts_of(DENSE, format)
+    A, B = (library.put_sparse(format, values, first, second, SHAPE) for _ in range(2))
+    assert_array_equal(densified(library, format, act.square_bwd(B, A)), 2 * DENSE**2)
+    if isinstance(library, PyTorch):
+        B = library.put_sparse(format, values, first, second - 2, SHAPE)
+    else:
+        setattr(B, "col" if format == "coo" else "indices", library.put(second - 2))
+    with pytest.raises(ValueError, match="malformed"):
+        act.square_bwd(B, A)
+
+
+@every_format
+def test_an_array_that_stores_nothing(gpu, library, format):
+    zeros, full = np.zeros((3, 4), np.float32), np.ones((3, 4), np.float32)
+    A, B = (library.put_sparse(format, *parts_of(a, format), a.shape) for a in (zeros, full))
+    x, y = library.put(normal((3, 2))), library.put(normal((2, 4)))
+    dense, vector = library.put(full), library.put(normal(4))
+    with no_indices_travel(gpu):
+        results = [act.relu(A), act.tril(A), act.sparse.softmax(A), act.square_bwd(dense, A)]
+        results += [act.sparse.masked_matmul(x, y, A), act.square_bwd(A, B), act.square_bwd(B, A)]
+        product, trace = act.sparse.matmul(A, vector), act.trace(A)
+    for result in results:
+        assert_array_equal(densified(library, format, result), zeros)
+    assert_array_equal(library.get(product), np.zeros(3))
+    assert library.get(trace) == 0
+
+
+@every_format
+@pytest.mark.parametrize("shape", [(SHAPE[1],), (SHAPE[0], 1)])
+def test_the_gradient_of_an_array_of_slopes(gpu, library, format, shape):
+    A, dy = library.put_sparse(format, *parts_of(DENSE, format), SHAPE), normal(SHAPE).round()
+    slopes = normal(shape, seed=2).round()
+    operands = library.put(dy), A, library.put(slopes)
+    with no_indices_travel(gpu):
+        dA, d_slopes = act.prelu_bwd(*operands)
+    assert_array_equal(densified(library, format, dA), dy * np.where(DENSE > 0, 1, slopes) * STORED)
+    terms = dy * np.minimum(DENSE, 0)
+    assert_array_equal(library.get(d_slopes), terms.sum(len(shape) - 1).reshape(shape))
+
+
+@pytest.mark.parametrize("format", ["csr", "csc"])
+@pytest.mark.parametrize("is_sorted", [True, False])
+def test_a_batch_of_compressed_matrices(gpu, monkeypatch, format, is_sorted):
+    library, random = PyTorch(gpu, monkeypatch), np.random.default_rng(8)
+    stored = np.stack([random.permutation(20) < 9 for _ in range(6)]).reshape(2, 3, 4, 5)
+    dense, dy = np.float32(random.integers(1, 4, stored.shape) * stored), normal((3, 4, 5))
+    matrices = [parts_of(matrix, format) for matrix in dense.reshape(6, 4, 5)]
+    values, pointers, minor = (
+        np.stack(part).reshape(2, 3, -1) for part in zip(*matrices, strict=True)
+    )
+    if not is_sorted:
+        longest = np.diff(pointers[1, 1]).argmax()
+        run = slice(*pointers[1, 1, longest : longest + 2])
+        for part in (values, minor):
+            part[1, 1, run] = part[1, 1, run][::-1]
+
+    def made_dense(result):
+        parts = [part.reshape(6, -1) for part in library.get_sparse(result)]
+        kind = getattr(scipy.sparse, f"{format}_array")
+        found = [kind((v, i, p), (4, 5)).toarray() for v, p, i in zip(*parts, strict=True)]
+        return np.reshape(found, dense.shape)
+
+    A, upstream = library.put_sparse(format, values, pointers, minor, dense.shape), library.put(dy)
+    with no_indices_travel(gpu):
+        squares = [act.square(A), act.square(A), act.square(act.abs(A))]
+        gradient, shares = act.square_bwd(upstream, A), act.sparse.softmax(A)
+    for result in squares:
+        assert_array_equal(made_dense(result), dense**2)
+    assert_array_equal(made_dense(gradient), 2 * dense * dy)
+    expected = special.softmax(np.where(stored, dense, -1e9), -1) * stored
+    assert_allclose(made_dense(shares), expected, 1e-6)
+    for place, wrong in [(0, 1), (-1, 8), (2, 10)]:
+        faulty = pointers.copy()
+        faulty[1, 0, place] = wrong
+        with pytest.raises(ValueError, match="malformed"):
+            act.relu(library.put_sparse(format, values, faulty, minor, dense.shape))
+
+
+def in_place(A, factor):
+    product = A * factor
+    product *= 2
+    return product
+
+
+@pytest.mark.parametrize("function", [in_place, lambda A, factor: A * factor > 0])
+@pytest.mark.parametrize("factor", [np.array(3, "f4"), np.int8([1, 2, 3]), np.float16([[1], [2]])])
+def test_a_formula_takes_dense_operands_of_any_shape_and_type(gpu, library, function, factor):
+    dense = np.float32([[1, 0, -2], [0, 3, 0]])
+    A, operand = (
+        library.put_sparse("csr", *parts_of(dense, "csr"), dense.shape),
+        library.put(factor),
+    )
+    with no_indices_travel(gpu):
+        result = act.fuse(function)(A, operand)
+    assert_array_equal(library.get_sparse(result)[0], function(dense, factor)[dense != 0])

@@ -171,3 +171,13 @@ def test_on_the_cpu_a_repeated_activation_follows_each_change(format, is_inferen
     summed = np.array([values[0] + values[1], *values[2:]])
     result = act.square(A)
     assert_array_equal(result._values() if A.is_sparse else result.values(), summed**2)
+
+
+@pytest.mark.cuda
+@pytest.mark.emulated
+def test_a_graph_never_captures_a_call_that_trusts_a_record(gpu, library):
+    with library.side_stream() as stream:
+        A, x = act.abs(graph(library, "csr")), library.put(X)
+        for call in (lambda: act.relu(A), lambda: act.sparse.matmul(A, x)):
+            with gpu.capturing(stream), pytest.raises(RuntimeError, match="cannot capture"):
+                call()

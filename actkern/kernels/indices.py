@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import reduce
 from operator import or_
 
-from ..lanes import Lanes, clamp, minimum, where
+from ..lanes import Lanes, maximum, minimum, where
 from ..lanes.control import Variable, repeating
 from ..lanes.row import Row
 
@@ -18,7 +18,7 @@ FAULT = 2.0**60
 
 
 def item(row: Row, table: str, index: Lanes) -> Lanes:
-    index = clamp(index, 0, row.read(f"last_of_{table}"))
+    index = maximum(minimum(index, row.read(f"last_of_{table}")), 0)
     return row.read(table, index * row.inputs[table].stored.itemsize)
 
 
@@ -75,8 +75,13 @@ def verdict_on_pointers(row: Row) -> Lanes:
 
 
 def differences(row: Row) -> Lanes:
-    """Tells where two vectors differ, or an `earlier` pair did."""
-    return ((row.read("first") != row.read("second")) | (row.read("earlier") != 0)).astype("f8")
+    """Counts where two vectors differ, on top of an `earlier` count."""
+    differs = (row.read("first") != row.read("second")).astype("f8")
+    return differs + where(row.read("place") == 0, row.read("earlier"), 0)
+
+
+def nonzeros(row: Row) -> Lanes:
+    return (row.read("value") != 0).astype("f8")
 
 
 def taken(row: Row) -> Lanes:
@@ -103,6 +108,28 @@ def count_not_above(row: Row) -> Lanes:
 
 def major_index(row: Row) -> Lanes:
     return count_up_to(row, "pointers", row.read("place")) - 1
+
+
+def digit(row: Row) -> Lanes:
+    return row.read("number") // row.read("weight") % row.read("base")
+
+
+def joined_pointer(row: Row) -> Lanes:
+    """Runs together the `pointers` of matrices with so many `rows` and `entries` each.
+
+    A matrix whose own do not span its entries gets -1, which no verdict lets pass.
+    """
+    place, rows, entries = row.read("place"), row.read("rows"), row.read("entries")
+    matrix = maximum(place - 1, 0) // rows
+    first = matrix * (rows + 1)
+    spans = (item(row, "pointers", first) == 0) & (item(row, "pointers", first + rows) == entries)
+    return where(spans, item(row, "pointers", place + matrix) + matrix * entries, -1)
+
+
+def parted_pointer(row: Row) -> Lanes:
+    """Undoes `joined_pointer`."""
+    matrix = row.read("place") // (row.read("rows") + 1)
+    return item(row, "pointers", row.read("place") - matrix) - matrix * row.read("entries")
 
 
 def starts_a_run(row: Row) -> Lanes:

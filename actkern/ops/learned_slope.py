@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 from functools import cache
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from ..dispatch import Op
 from ..kernels.rectifiers import relu, relu_bwd
 from ..sparse.entries import gather
 from ..sparse.libraries import take_apart
-from ..sparse.pattern import grouped
 from ..sparse.vectors import spans
 from ..targets.job import Plan
 from .selection import where_bwd
@@ -36,8 +34,7 @@ def _of_sparse(op: Op, arguments: Arguments, out: None, options: Options) -> tup
         return dx, _total(entries.values, (), dtype, options)
     if entries.values.ndim != 1:
         raise TypeError(f"{NAME}: with an array of slopes, every axis of x must be sparse")
-    cells = entries.pattern.coordinates()[-len(shape) :]
-    starts, order = grouped(np.ravel_multi_index(cells, shape, "clip"), prod(shape))
+    starts, order = entries.pattern.grouped_by(shape)
     sums = gather(NAME, entries.values, (order,), spans(starts)).reshape(shape)
     return dx, _total(sums, shape, dtype, options)
 

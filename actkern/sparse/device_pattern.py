@@ -1,6 +1,6 @@
 """A pattern that lies on a GPU, and is checked and worked on there."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from math import prod
 from operator import itemgetter
@@ -12,14 +12,26 @@ from ..arrays.device_array import DeviceArray, dense_strides, view
 from ..calls import jobs
 from ..kernels import indices as formulas
 from . import vectors
-from .pattern import Need, Pattern, once
+from .pattern import Need, Pattern, compressed_shape, once
+from .questions import Question, any_difference, share_a_stream
 from .vectors import Table
 
 Indices = tuple[Any, ...]
+FLAG = np.dtype("i4")
+
+
+class Selection:
+    """Some of a vector's places. Their number is asked at once, and awaited only for the list."""
+
+    def __init__(self, flags: DeviceArray) -> None:
+        self.flags, self.count = flags, any_difference((flags, 0))
+
+    def places(self) -> Any:
+        return self.flags.device.nonzero(self.flags, int(self.count.answer()))
 
 
 class DevicePattern(Pattern):
-    """Its indices are `DeviceArray`s. If it is compressed, it is a single matrix.
+    """Its indices are `DeviceArray`s.
 
     If they are our own, those of COO are the rows of one array, as PyTorch needs them.
     """
@@ -34,15 +46,9 @@ class DevicePattern(Pattern):
     def beside(self, array: Any) -> Pattern:
         if type(array) is not DeviceArray:
             return self.on_host()
-        if _share_a_stream(array, self.indices[0]):
+        if share_a_stream(array, self.indices[0]):
             return self
         return replace(self, indices=tuple(map(array.device.mirror, self.indices)))
-
-    def coordinates(self) -> Indices:
-        if self.format == "coo":
-            return self.indices
-        cells = self._major(), self.indices[1]
-        return cells if self.format == "csr" else cells[::-1]
 
     @once
     def by_rows(self) -> tuple[Pattern, Any]:
@@ -59,15 +65,18 @@ class DevicePattern(Pattern):
         # Only the rows that store something are listed.
         *leading, last = self.coordinates()
         if not leading:
-            return vectors.edges(last, self.count, self.count), None
+            return vectors.edges(last, self.count, max(self.count, 1)), None
         keys = _keys(leading, self.shape[:-1])
         order = None if self.format == "coo" else keys.device.sorting_order(keys)
         return _starts_of_runs(keys if order is None else vectors.take(keys, order)), order
 
     @once
     def canonical(self) -> tuple[Pattern, Any, Any]:
-        cells = self.indices if self.format == "coo" else (self._major(), self.indices[1])
-        keys = _keys(cells, [self.shape[axis] for axis in self._axes])
+        if self.format == "coo":
+            keys = _keys(self.indices, self.shape)
+        else:
+            cells = self._major(), self.indices[1]
+            keys = _keys(cells, compressed_shape(self.format, self.shape))
         order = keys.device.sorting_order(keys)
         starts = _starts_of_runs(vectors.take(keys, order))
         firsts = view(starts, itemgetter(slice(-1)))
@@ -77,11 +86,15 @@ class DevicePattern(Pattern):
         merged = merged.kept() if self.is_kept else merged
         return merged, order, None if merged.count == self.count else starts
 
-    def places_in_band(self, low: int, high: int) -> tuple[Pattern, Any]:
+    def in_band(self, low: int, high: int) -> Selection:
+        """Selects the entries on some diagonals. The indices need not have been checked yet."""
         rows, columns = self.coordinates()
-        is_kept = vectors.empty(rows, self.count, dtype=np.dtype("i1"))
+        is_kept = vectors.empty(rows, self.count, dtype=FLAG)
         operands = {"row": rows, "column": columns, "low": low, "high": high}
-        places = rows.device.nonzero(vectors.fill(is_kept, formulas.is_in_band, operands))
+        return Selection(vectors.fill(is_kept, formulas.is_in_band, operands))
+
+    def selected(self, selection: Selection) -> tuple[Pattern, Any]:
+        places = selection.places()
         return self._keeping(places, places), places
 
     def owned(self) -> Pattern:
@@ -94,17 +107,23 @@ class DevicePattern(Pattern):
         return replace(self, indices=indices, is_borrowed=False, is_kept=False)
 
     def equals(self, other: Pattern) -> bool:
-        if (self.format, self.shape, self.count) != (other.format, other.shape, other.count):
-            return False
-        if self.indices is other.indices:
-            return True
         if not are_together(self, other):
             return self.on_host().equals(other.on_host())
-        verdict = 0
-        for first, second in zip(self.indices, other.indices, strict=True):
-            operands = {"first": first, "second": second, "earlier": verdict}
-            verdict = vectors.total(formulas.differences, operands)
-        return not _fetched(verdict)
+        return self.comparison(other)()
+
+    def comparison(self, other: Pattern) -> Callable[[], bool]:
+        """Starts to compare it with one on the same stream. Neither need have been checked yet."""
+        if (self.format, self.shape, self.count) != (other.format, other.shape, other.count):
+            return lambda: False
+        if self.indices is other.indices:
+            return lambda: True
+        differences = any_difference(*zip(self.indices, other.indices, strict=True))
+        return lambda: not differences.answer()
+
+    def grouped_by(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        cells, steps = self.coordinates()[-len(shape) :], dense_strides(shape, 1)
+        weights = [step if extent > 1 else 0 for step, extent in zip(steps, shape, strict=True)]
+        return _grouped(vectors.weighted_sum(cells, weights), prod(shape))
 
     def natives(self) -> Any:
         """Gives the library's own arrays, which a result may keep. For COO that is one matrix."""
@@ -112,16 +131,30 @@ class DevicePattern(Pattern):
         natives = [part.native for part in indices[: 1 if self.format == "coo" else 2]]
         return [*map(indices[0].device.duplicate, natives)] if self.is_kept else natives
 
+    def batch_pointers(self) -> Any:
+        """Gives the library's vector of each matrix's own pointers in turn."""
+        (pointers, minor), matrices = self.indices, prod(self.shape[:-2])
+        rows, entries = (pointers.size - 1) // matrices, self.count // matrices
+        parted = vectors.empty(minor, matrices * (rows + 1), dtype=minor.dtype)
+        operands = {"pointers": Table(pointers), "rows": rows, "entries": entries}
+        return vectors.fill(parted, formulas.parted_pointer, operands).native
+
     @once
     def _every_row(self) -> tuple[Any, Any]:
         """Gives a matrix's pointers by rows, and any order that brings each row together."""
         rows = self.indices[1] if self.format == "csc" else self.indices[0]
-        order = None
-        if not (self.format == "coo" and self.is_canonical):
-            keys = _keys([rows], self.shape[:1])  # the library sorts only a whole vector of its own
-            order = keys.device.sorting_order(keys)
-            rows = vectors.take(rows, order)
-        return _count_below(rows, vectors.empty(rows, self.shape[0] + 1)), order
+        if self.format == "coo" and self.is_canonical:
+            return _count_below(rows, vectors.empty(rows, self.shape[0] + 1)), None
+        return _grouped(_keys([rows], self.shape[:1]), self.shape[0])
+
+    def _unravelled(self, numbers: Any, shape: Sequence[int]) -> Indices:
+        digits = []
+        for weight, base in zip(dense_strides(shape, 1), shape, strict=True):
+            operands = {"number": numbers, "weight": weight, "base": base}
+            digits.append(
+                vectors.fill(vectors.empty(numbers, self.count), formulas.digit, operands)
+            )
+        return tuple(digits)
 
     @once
     def _major(self) -> Any:
@@ -146,30 +179,39 @@ def unchecked(
 ) -> DevicePattern | None:
     """Borrows a library's vectors of indices, to check or compare them.
 
-    It gives None for a malformed array, whose fault the host then names, and for one that is empty
-    or has spare room or 2⁶³ cells.
+    It gives None for a malformed array, whose fault the host then names, and for one that has spare
+    room or 2⁶³ cells. A batch of compressed matrices has its pointers joined into one run.
     """
     from ..targets.cuda.owners import owner_of  # here, so that the CPU never pays for it
 
     device = owner_of(natives[0])
     indices = tuple(device.borrow(name, native) for native in natives)
-    rows = shape[-1] if format == "csc" else shape[0]
-    lengths = [count] * len(shape) if format == "coo" else [rows + 1, count]
-    is_usual = [part.shape for part in indices] == [(length,) for length in lengths]
-    is_usual &= all(part.dtype.kind == "i" and part.dtype == indices[0].dtype for part in indices)
+    is_usual = all(part.dtype.kind == "i" and part.dtype == indices[0].dtype for part in indices)
     is_usual &= all(owner_of(native).gpu == device.gpu for native in natives)
-    if not (is_usual and count and prod(shape) < 2**63):
+    shapes, batch = [part.shape for part in indices], shape[:-2]
+    if format == "coo":
+        is_usual &= shapes == [(count,)] * len(shape)
+    else:
+        rows, entries = shape[-1 if format == "csc" else -2], count // max(prod(batch), 1)
+        is_usual &= shapes == [(*batch, rows + 1), (*batch, entries)] and indices[1].size == count
+        is_usual &= not batch or rows * prod(batch) > 0
+    if not (is_usual and prod(shape) < 2**63):
         return None
+
+    indices = tuple(map(vectors.flat, indices))
+    if format != "coo" and batch:
+        pointers, minor = indices
+        operands = {"pointers": Table(pointers), "rows": rows, "entries": entries}
+        joined = vectors.empty(pointers, prod(batch) * rows + 1)
+        indices = vectors.fill(joined, formulas.joined_pointer, operands), minor
     return DevicePattern(format, shape, indices, is_canonical=False)
 
 
 def checked_on_device(given: DevicePattern, need: Need) -> DevicePattern | None:
     """The host waits once, for one number. It gives None if the indices are malformed."""
-    format, shape, indices, count = given.format, given.shape, given.indices, given.count
-    device, extents = indices[0].device, shape[::-1] if format == "csc" else shape
-    with device.current():
-        indices = tuple(a if a.flags.c_contiguous else jobs.cast(a, a.dtype) for a in indices)
-    kept = _room_for(format, indices, count) if need is Need.COPY else None
+    format, shape, indices = given.format, given.shape, given.indices
+    extents = shape if format == "coo" else compressed_shape(format, shape)
+    kept = _room_for(format, indices, given.count) if need is Need.COPY else None
     operands, copies = dict[str, Any](), {}
     axes = range(len(shape)) if format == "coo" else [1]
     for number, axis in enumerate(axes):
@@ -185,7 +227,7 @@ def checked_on_device(given: DevicePattern, need: Need) -> DevicePattern | None:
         verdict = vectors.total(
             formulas.verdict_on_pointers, operands | {"earlier": verdict}, copies
         )
-    found = _fetched(verdict)
+    found = Question(verdict).answer()
     if found > formulas.FAULT / 2:
         return None
     return DevicePattern(format, shape, kept or indices, found == 0, is_borrowed=not kept)
@@ -195,11 +237,7 @@ def are_together(first: Pattern, second: Pattern) -> bool:
     """Tells if two patterns are on one GPU, with one stream."""
     if not (isinstance(first, DevicePattern) and isinstance(second, DevicePattern)):
         return False
-    return _share_a_stream(first.indices[0], second.indices[0])
-
-
-def _share_a_stream(first: DeviceArray, second: DeviceArray) -> bool:
-    return (first.device.gpu, first.device.stream) == (second.device.gpu, second.device.stream)
+    return share_a_stream(first.indices[0], second.indices[0])
 
 
 def find_cells(wanted: Pattern, stored: Pattern) -> tuple[Any, tuple[Any, Any]]:
@@ -210,11 +248,6 @@ def find_cells(wanted: Pattern, stored: Pattern) -> tuple[Any, tuple[Any, Any]]:
     starts = vectors.fill(vectors.empty(keys, limits.size), formulas.count_below, operands)
     stops = vectors.fill(vectors.empty(keys, limits.size), formulas.count_not_above, operands)
     return order, (starts, stops)
-
-
-def _fetched(number: Any) -> float:
-    with number.device.current():
-        return float(np.asarray(number))
 
 
 def _room_for(format: str, models: Indices, count: int) -> Indices:
@@ -233,13 +266,17 @@ def _keys(cells: Sequence[Any], shape: Sequence[int]) -> Any:
     return vectors.weighted_sum(cells, dense_strides(shape, 1))
 
 
+def _grouped(keys: Any, count: int) -> tuple[Any, Any]:
+    """Gives where the run of each key below `count` starts, and the order that makes the runs."""
+    order = keys.device.sorting_order(keys)
+    return _count_below(vectors.take(keys, order), vectors.empty(keys, count + 1)), order
+
+
 def _starts_of_runs(keys: Any) -> Any:
     """Gives where each run of equal keys starts, and then their number."""
-    is_start = vectors.empty(keys, keys.size + 1, dtype=np.dtype("i1"))
-    return keys.device.nonzero(vectors.fill(is_start, formulas.starts_a_run, {"keys": Table(keys)}))
+    is_start = vectors.empty(keys, keys.size + 1, dtype=FLAG)
+    return Selection(vectors.fill(is_start, formulas.starts_a_run, {"keys": Table(keys)})).places()
 
 
 def _count_below(table: Any, out: Any, **limit: Any) -> Any:
-    if not table.size:
-        return vectors.fill(out, formulas.multiple, {"step": 0, "most": 0})
     return vectors.fill(out, formulas.count_below, {"table": Table(table), **limit})

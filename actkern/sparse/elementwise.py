@@ -13,7 +13,7 @@ from ..arrays.kinds import is_scalar, is_sparse
 from ..containers import memory
 from ..containers.bound import Arguments, Options
 from . import operands, pytorch, zeros
-from .entries import check_out, distinct, finish, lined_up, sample
+from .entries import check_out, distinct, finish, lined_up, sample, with_twins
 from .libraries import check_sparse, is_stored_sparsely, take_apart
 from .pattern import Entries, Need
 
@@ -31,8 +31,8 @@ def map_values(op: Callable[..., Array], A: Array, *operands: Any, **parameters:
         raise TypeError(f"map_values: op must be an op, such as actkern.exp, not {op!r}")
     check_sparse("map_values", "A", A)
     name, out = getattr(op, "__name__", "map_values"), parameters.pop("out", None)
-    stored = Stored.of(name, A, out, parameters)
     given, is_ours = [*operands, *parameters.values()], hasattr(op, "as_op")
+    stored = Stored.of(name, A, out, parameters, given)
     if is_ours and any(map(_is_array, given)):
         return stored.finished(op(stored, *operands, **parameters))
 
@@ -72,14 +72,21 @@ def apply(
         result = _on_known_tensor(op, arguments, position, options, influences)
         if result is not None:
             return result
-    stored = Stored.of(name, arguments[position], out, options)
+    array, others, proofs = arguments[position], [], []
+    if len(places) > 1:
+        others = [arguments[i] for i in sparse_places]
+        if not definition.is_gradient and "where" not in options:
+            proofs = zeros.ask_device(
+                op, arguments, array.shape, _settings(name, options), influences
+            )
+    stored = Stored.of(name, array, out, options, others)
     given = [*arguments]
     for i in places:
         if arguments[i] is stored.array:
             given[i] = stored
         elif not definition.is_gradient:
             given[i] = stored.on_the_same_cells(arguments[i])
-    if not definition.is_gradient:
+    if not definition.is_gradient and all(proof.answer() for proof in proofs):
         at_zero, learned = stored.where_nothing_is_stored(given, places)
         zeros.check(op, at_zero, _settings(name, options), influences, learned)
     return stored.finished(stored.computed(op, tuple(given), options))
@@ -110,17 +117,21 @@ class Stored:
     array: Any
     entries: Entries
     out: Any
+    twins: dict[int, Any]  # see `with_twins`
 
     @classmethod
-    def of(cls, name: str, array: Any, out: Any, options: Options) -> "Stored":
+    def of(cls, name: str, array: Any, out: Any, options: Options, others: list[Any]) -> "Stored":
         if options.get("where", True) is not True:
             raise TypeError(f"{name}: where= is not possible with a sparse array")
-        if out is None:
-            return cls(name, array, _entries(name, array, Need.COPY), None)
-        check_out(name, out, array)
-        if tensors.needs_grad(array):
-            tensors.check_no_out(name, out)
-        return cls(name, array, _entries(name, array, Need.ORDER), out)
+        if out is not None:
+            check_out(name, out, array)
+            if tensors.needs_grad(array):
+                tensors.check_no_out(name, out)
+        need = Need.COPY if out is None else Need.ORDER
+        if not others:
+            return cls(name, array, _entries(name, array, need), out, {})
+        entries, twins = with_twins(name, array, others, partial(_entries, name, array, need))
+        return cls(name, array, entries, out, twins)
 
     @property
     def dtype(self) -> np.dtype:
@@ -138,13 +149,16 @@ class Stored:
         """Takes apart a further sparse operand. Any other is left as it is."""
         if not is_stored_sparsely(argument):
             return argument
+        if id(argument) in self.twins:
+            other = self.entries._replace(values=self.twins[id(argument)])
+            return Stored(self.name, argument, other, None, {})
         other = _entries(self.name, argument, Need.ORDER)
         if not (other.shape == self.entries.shape and other.pattern.equals(self.entries.pattern)):
             raise TypeError(
                 f"{self.name}: the sparse arrays must store the same cells, in the same order; "
                 "actkern.sparse.map_values reads the others at the first one's"
             )
-        return Stored(self.name, argument, other, None)
+        return Stored(self.name, argument, other, None, {})
 
     def where_nothing_is_stored(
         self, arguments: list[Any], places: list[int]
@@ -181,6 +195,8 @@ class Stored:
         return memory.lend(name, run, (*given, out), options.get("target"))
 
     def at_cells(self, value: Any) -> Any:
+        if id(value) in self.twins:
+            return self.twins[id(value)]
         if not (tensors.needs_grad(value) and tensors.is_tensor(self.array)):
             return sample(self.name, value, self.entries)
         autograd, model = _autograd(), self.array.detach()

@@ -1,5 +1,6 @@
 """Moves stored values about, in whichever memory they are: sums duplicates, and samples."""
 
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -18,8 +19,8 @@ from ..lanes.storage import cast
 from ..lanes.values import INDEX
 from ..targets.job import Input, Job, Output, Values
 from . import vectors
-from .device_pattern import are_together, find_cells
-from .libraries import flag_order, is_stored_sparsely, overwrite, put_together, take_apart
+from .device_pattern import DevicePattern, are_together, find_cells
+from .libraries import flag_order, glance, is_stored_sparsely, overwrite, put_together, take_apart
 from .pattern import Entries, Need, sort_keys, sorted_with_order
 
 Places = tuple[Any, ...]
@@ -112,6 +113,29 @@ def distinct(name: str, array: Any, entries: Entries) -> Entries:
     pattern = entries.pattern
     is_tidy = pattern.is_canonical or (is_scipys(array) and not pattern.has_duplicates())
     return entries if is_tidy else canonical(name, entries)
+
+
+def with_twins(
+    name: str, array: Any, others: Iterable[Any], take: Callable[[], Entries]
+) -> tuple[Entries, dict[int, Any]]:
+    """Gives the entries that `take` finds, and by `id` the values of any `others` on those cells.
+
+    On a GPU their indices are compared during the array's own check, and need no other.
+    """
+    glanced = {id(other): glance(name, other) for other in others if other is not array}
+    own: Any = any(glanced.values()) and glance(name, array)
+    comparisons = {
+        key: (theirs.values, own.pattern.comparison(theirs.pattern))
+        for key, theirs in glanced.items()
+        if own
+        and theirs
+        and theirs.shape == own.shape
+        and are_together(own.pattern, theirs.pattern)
+    }
+    entries = take()
+    if not (entries.is_borrowed and isinstance(entries.pattern, DevicePattern)):  # they have moved
+        return entries, {}
+    return entries, {key: values for key, (values, is_same) in comparisons.items() if is_same()}
 
 
 def as_dense(name: str, label: str, value: Any) -> Any:

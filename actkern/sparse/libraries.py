@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import tensors
-from ..arrays.kinds import is_instance, is_on_gpu, is_sparse
+from ..arrays.kinds import is_instance, is_on_gpu, is_scipys, is_sparse
 from ..containers.torch import to_numpy
 from ..dtypes import is_16_bit_float
 from . import pytorch
@@ -34,10 +34,7 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         return _from_pydata(name, array)
     if array.format not in NATIVE:
         return take_apart(name, _as_csr(name, array))._replace(is_borrowed=False)
-    if array.format != "coo":
-        indices = array.indptr, array.indices
-    else:
-        indices = array.coords if hasattr(array, "coords") else (array.row, array.col)
+    indices = _indices(array)
     if getattr(array.data, "ndim", None) != 1:
         malformed(name, "its values must be an array of one axis")
     format, shape, count = array.format, array.shape, len(array.data)
@@ -48,6 +45,26 @@ def take_apart(name: str, array: Any, need: Need = Need.ORDER) -> Entries:
         indices = tuple(part.get() for part in indices)
     pattern = checked(name, format, shape, indices, count, need)
     return Entries(pattern, array.data[: pattern.count])
+
+
+def glance(name: str, array: Any) -> Entries | None:
+    """Gives a GPU array's entries before their check, so that a question can share its wait."""
+    if tensors.is_tensor(array):
+        is_readable = array.is_cuda and is_sparse(array) and not tensors.needs_grad(array)
+        return pytorch.glance(name, array) if is_readable else None
+    if is_scipys(array) or not is_sparse(array) or array.format not in NATIVE:
+        return None
+    indices, values = _indices(array), array.data
+    if getattr(values, "ndim", None) != 1 or not all(map(is_on_gpu, (*indices, values))):
+        return None
+    pattern = unchecked(name, array.format, array.shape, indices, len(values))
+    return Entries(pattern, values) if pattern else None
+
+
+def _indices(array: Any) -> Any:
+    if array.format != "coo":
+        return array.indptr, array.indices
+    return array.coords if hasattr(array, "coords") else (array.row, array.col)
 
 
 def as_matrix(name: str, array: Any, need: Need = Need.ORDER) -> Entries:

@@ -76,7 +76,7 @@ class Pattern:
             return self.indices
         _, minor = self.indices
         major = [self.shape[axis] for axis in self._axes[:-1]]
-        numbers = np.unravel_index(self._major(), major) if len(major) > 1 else [self._major()]
+        numbers = self._unravelled(self._major(), major) if len(major) > 1 else [self._major()]
         cells = (*numbers[: len(major)], minor)
         return tuple(cells[axis] for axis in self._axes)
 
@@ -115,11 +115,19 @@ class Pattern:
         is_start = np.concatenate([[True], keys[1:] != keys[:-1], [len(keys) > 0]])
         return np.flatnonzero(is_start), order
 
+    def grouped_by(self, shape: tuple[int, ...]) -> tuple[Any, Any]:
+        """As `rows`, for the entries that meet each element of an array that is broadcast to it."""
+        cells = self.coordinates()[-len(shape) :]
+        return grouped(np.ravel_multi_index(cells, shape, "clip"), prod(shape))
+
     @property
     def _axes(self) -> list[int]:
         """They run from the outermost to the innermost, in the order of the entries."""
         axes = [*range(len(self.shape))]
         return [*axes[:-2], *axes[:-3:-1]] if self.format == "csc" else axes
+
+    def _unravelled(self, numbers: Any, shape: Sequence[int]) -> Indices:
+        return np.unravel_index(numbers, shape)
 
     def _major(self) -> np.ndarray:
         pointers, minor = self.indices
@@ -131,7 +139,7 @@ class Pattern:
         if self.format == "coo":
             return sort_keys(self.shape, self.indices)[0]
         cells = self._major(), self.indices[1]
-        return sort_keys(_compressed_shape(self.format, self.shape), cells)[0]
+        return sort_keys(compressed_shape(self.format, self.shape), cells)[0]
 
     def canonical(self) -> tuple["Pattern", np.ndarray, np.ndarray | None]:
         """Also gives the order that sorts the entries, and where each run of duplicates starts."""
@@ -157,9 +165,6 @@ class Pattern:
             array.resize(count, refcheck=False)  # it gives back the pages that were never touched
         is_canonical = self.is_canonical or count < 2
         return Pattern(self.format, self.shape, (first, second), is_canonical, False), kept
-
-    def places_in_band(self, low: int, high: int) -> tuple["Pattern", Any]:
-        return self.band(low, high, np.arange(self.count))
 
     def owned(self) -> "Pattern":
         if not self.is_borrowed:
@@ -216,7 +221,7 @@ def grouped(keys: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     return pointers[:-1], order
 
 
-def _compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
+def compressed_shape(format: str, shape: tuple[int, ...]) -> tuple[int, int]:
     """Counts the rows of all the matrices and the columns, or for CSC the other way about."""
     if format == "csc":
         return prod(shape[:-2]) * shape[-1], shape[-2]
@@ -231,7 +236,7 @@ def checked(
     if format == "coo":
         return _checked_coordinates(name, shape, vectors, count)
     pointers, minor = vectors
-    rows, columns = _compressed_shape(format, shape)
+    rows, columns = compressed_shape(format, shape)
     if len(pointers) != rows + 1:
         malformed(name, f"it has {len(pointers)} index pointers, not {rows + 1}")
     end = pointers.item(-1)

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,20 +18,48 @@ from .records import Findings
 FORMATS = {f"torch.sparse_{format}": format for format in ("coo", "csr", "csc")}
 
 
-def take_apart(name: str, tensor: Any, need: Need) -> Entries:
-    format, parts, values = _opened(name, tensor)
-    shape = tuple(tensor.shape)
-    if dense_axes := tensor.dense_dim():
-        shape = shape[:-dense_axes]
-    is_batch = format != "coo" and len(shape) > 2
-    can_stay = values.is_cuda and shape and not is_batch
-    if found := can_stay and _on_device(name, tensor, format, shape, parts, len(values), need):
-        return Entries(found, values)
+class Opened(NamedTuple):
+    """A tensor's views of its own arrays."""
 
-    entries = _on_host(name, format, shape, parts, values, need)
-    if need is Need.COPY and entries.values is values and entries.pattern.is_canonical:
-        records.remember(tensor, parts, Findings(True, None, is_sealed=False))
-    return entries
+    tensor: Any
+    format: str
+    parts: list[Any]  # the indices
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the sparse axes."""
+        return tuple(self.tensor.shape)[: self.tensor.ndim - self.tensor.dense_dim()]
+
+    def flat_values(self) -> tuple[Any, bool]:
+        """Gives them with one axis for the entries, and says if they are still the tensor's own."""
+        if self.format == "coo" or self.parts[0].ndim == 1:
+            return self.values, True
+        return self.values.flatten(0, len(self.shape) - 2), self.values.is_contiguous()
+
+
+def take_apart(name: str, tensor: Any, need: Need) -> Entries:
+    opened = _opened(name, tensor)
+    values, is_borrowed = opened.flat_values()
+    if found := values.is_cuda and _on_device(name, opened, len(values), need):
+        return Entries(found, values, is_borrowed)
+    pattern = _on_host(name, opened, len(values), need)
+    if pattern.count < len(values):
+        return Entries(pattern, values[: pattern.count], is_borrowed)
+    if need is Need.COPY and pattern.is_canonical:
+        records.remember(tensor, opened.parts, Findings(True, None, is_sealed=False))
+    return Entries(pattern, values, is_borrowed)
+
+
+def glance(name: str, tensor: Any) -> Entries | None:
+    opened = _opened(name, tensor)
+    values, _ = opened.flat_values()
+    findings, is_unchanged = _recalled(opened)
+    if findings and findings.is_sealed and is_unchanged:
+        pattern = findings.pattern
+    else:
+        pattern = _unchecked(name, opened, len(values))
+    return Entries(pattern, values) if pattern else None
 
 
 def with_new_values(name: str, tensor: Any, compute: Callable[[Any], Any]) -> Any:
@@ -40,7 +68,7 @@ def with_new_values(name: str, tensor: Any, compute: Callable[[Any], Any]) -> An
     They are copied as they now are. Nothing is indexed with them, so the record need not be sealed:
     any change that PyTorch allows keeps them canonical.
     """
-    format, parts, values = _opened(name, tensor)
+    _, format, parts, values = _opened(name, tensor)
     findings, is_unchanged = records.recall(tensor, parts)
     if not (findings and is_unchanged and findings.is_canonical):
         return None
@@ -52,14 +80,13 @@ def with_new_values(name: str, tensor: Any, compute: Callable[[Any], Any]) -> An
     return _assembled(tensor, [part.clone() for part in parts], values, findings)
 
 
-def _opened(name: str, tensor: Any) -> tuple[str, list[Any], Any]:
-    """Gives the format, and views of the indices and of the values."""
+def _opened(name: str, tensor: Any) -> Opened:
     tensors.check_readable(name, tensor)
     format = _format_of(tensor.layout)
     if format is None:
         raise TypeError(f"{name}: it takes COO, CSR and CSC tensors, not {tensor.layout}")
     values = tensor._values() if format == "coo" else tensor.values()
-    return format, _indices(tensor, format), values
+    return Opened(tensor, format, _indices(tensor, format), values)
 
 
 @cache
@@ -67,77 +94,77 @@ def _format_of(layout: Any) -> str | None:
     return FORMATS.get(str(layout))
 
 
-def _on_device(
-    name: str,
-    tensor: Any,
-    format: str,
-    shape: tuple[int, ...],
-    parts: list[Any],
-    count: int,
-    need: Need,
-) -> Pattern | None:
-    """Gives the pattern of an earlier call, and all that it has derived, if it still holds."""
-    findings, is_unchanged = records.recall(tensor, parts)
-    pattern: Any = findings and findings.pattern
-    if pattern and {pattern.format, format} == {"csr", "csc"}:
+def _recalled(opened: Opened) -> tuple[Findings | None, bool]:
+    """Does `records.recall` on a GPU. The pattern may have been kept for the tensor's transpose."""
+    findings, is_unchanged = records.recall(opened.tensor, opened.parts)
+    if findings is None or findings.pattern is None:
+        return None, False
+    pattern: Any = findings.pattern
+    if {pattern.format, opened.format} == {"csr", "csc"} and len(pattern.shape) == 2:
         pattern = pattern.transposed()
-    if findings and findings.is_sealed and is_unchanged and pattern.shape == shape:
-        pattern.indices[0].device.refuse_capture()  # the graph might outlive our copy
-        return pattern
+    fits = (pattern.format, pattern.shape) == (opened.format, opened.shape)
+    return (findings._replace(pattern=pattern), is_unchanged) if fits else (None, False)
+
+
+def _unchecked(name: str, opened: Opened, count: int) -> DevicePattern | None:
+    shape, parts = opened.shape, opened.parts
+    if not shape:
+        return None
+    vectors = parts[0].unbind() if opened.format == "coo" else parts
+    return unchecked(name, opened.format, shape, vectors, count)
+
+
+def _on_device(name: str, opened: Opened, count: int, need: Need) -> Pattern | None:
+    """Gives the pattern of an earlier call, and all that it has derived, if it still holds."""
+    tensor, format, parts, _ = opened
+    findings, is_unchanged = _recalled(opened)
+    if findings and findings.is_sealed and is_unchanged:
+        return findings.pattern
 
     is_sealed = records.has_sole_access(tensor, parts)
-    vectors = parts[0].unbind() if format == "coo" else parts
-    given = unchecked(name, format, shape, vectors, count)
-    if given is None:
-        return None
-    is_guarded = need is Need.GUARDED and format == "csr"
-    if is_guarded and is_unchanged and all(part.is_contiguous() for part in parts):
+    given = _unchecked(name, opened, count)
+    if given is None or (is_unchanged and need is Need.GUARDED and format == "csr"):
         return given
+    pattern: Any = findings and findings.pattern
     if not (pattern and pattern.equals(given)):
         pattern = checked_on_device(given, Need.COPY)
-        if pattern is None:
-            return None
-        pattern = pattern.kept()
-        records.remember(tensor, parts, Findings(pattern.is_canonical, pattern, is_sealed))
-    elif findings:
-        records.remember(tensor, parts, findings._replace(is_sealed=is_sealed))
+    if pattern is None:
+        return None
+    pattern = pattern.kept()
+    records.remember(tensor, parts, Findings(pattern.is_canonical, pattern, is_sealed))
     return pattern
 
 
-def _on_host(
-    name: str, format: str, shape: tuple[int, ...], parts: list[Any], values: Any, need: Need
-) -> Entries:
-    is_borrowed = True
-    if not values.is_cpu:
-        parts = [part.cpu() for part in parts]
-    indices = tuple([view_of(name, part) for part in parts])
-    if format == "coo":
+def _on_host(name: str, opened: Opened, count: int, need: Need) -> Pattern:
+    parts = opened.parts if opened.values.is_cpu else [part.cpu() for part in opened.parts]
+    indices, shape = tuple([view_of(name, part) for part in parts]), opened.shape
+    if opened.format == "coo":
         indices = tuple([indices[0][axis] for axis in range(len(shape))])
         if not shape:  # it is taken for a vector of one cell
-            shape, indices = (1,), (np.zeros(len(values), np.int64),)
+            shape, indices = (1,), (np.zeros(count, np.int64),)
     elif len(shape) > 2:
-        indices, is_borrowed = _joined(name, *indices), values.is_contiguous()
-        values = values.flatten(0, len(shape) - 2)
-    count = values.shape[0]
-    pattern = checked(name, format, shape, indices, count, need)
-    return Entries(
-        pattern, values if pattern.count == count else values[: pattern.count], is_borrowed
-    )
+        indices = _joined(name, *indices)
+    return checked(name, opened.format, shape, indices, count, need)
 
 
 def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
+    batch = () if pattern.format == "coo" else pattern.shape[:-2]
+    if batch:
+        shapes = [tuple(part.shape) for part in _indices(model, pattern.format)]
+        if pattern.count != prod(shapes[1]):
+            malformed(name, "in a batch, no cell may be stored twice")
+        values = values.reshape(*shapes[1], *values.shape[1:])
     if isinstance(pattern, DevicePattern):
+        parts = pattern.natives()
+        if batch:
+            parts = [pattern.batch_pointers().view(shapes[0]), parts[1].view(shapes[1])]
         findings = Findings(pattern.is_canonical, pattern if pattern.is_kept else None, True)
-        return _assembled(model, pattern.natives(), values, findings)
+        return _assembled(model, parts, values, findings)
     if pattern.format == "coo":
         indices = [np.array(pattern.indices)[: model.sparse_dim()]]
     else:
-        pointers, minor = pattern.owned().indices
-        if batch := pattern.shape[:-2]:
-            shapes = (tuple(part.shape) for part in _indices(model, pattern.format))
-            pointers, minor = _parted(name, pointers, minor, *shapes)
-            values = values.reshape(*batch, minor.shape[-1], *values.shape[1:])
-        indices = [pointers, minor]
+        indices = [*pattern.owned().indices]
+        indices = [*_parted(*indices, *shapes)] if batch else indices
     parts = [_as_tensor(part, model) for part in indices]
     return _assembled(model, parts, values, Findings(pattern.is_canonical, None, is_sealed=False))
 
@@ -177,11 +204,7 @@ def _joined(name: str, pointers: np.ndarray, minor: np.ndarray) -> tuple[np.ndar
     return np.append(0, joined), minor.reshape(-1)
 
 
-def _parted(
-    name: str, pointers: np.ndarray, minor: np.ndarray, *shapes: tuple[int, ...]
-) -> tuple[np.ndarray, np.ndarray]:
-    if len(minor) != prod(shapes[1]):
-        malformed(name, "in a batch, no cell may be stored twice")
+def _parted(pointers: Any, minor: Any, *shapes: Any) -> tuple[np.ndarray, np.ndarray]:
     count, parted = prod(shapes[0][:-1]), np.zeros(shapes[0], minor.dtype)
     starts = shapes[1][-1] * np.arange(count).reshape(*shapes[0][:-1], 1)
     parted[..., 1:] = pointers[1:].reshape(parted[..., 1:].shape) - starts

@@ -42,6 +42,8 @@ def recall(tensor: Any, parts: Sequence[Any]) -> tuple[Findings | None, bool]:
     record = _records.get(_key(parts))
     if record is None:
         return None, False
+    if pattern := record.findings.pattern:
+        pattern.indices[0].device.refuse_capture()  # a replay would go on trusting the record
     is_unchanged = (
         record.stamp is not None
         and record.stamp == _stamp(tensor, parts)
@@ -85,6 +87,6 @@ def _stamp(tensor: Any, parts: Sequence[Any]) -> tuple[Any, ...] | None:
     if tensor.is_inference() or parts[0].is_inference():
         return None
     is_csc = tensor.layout is sys.modules["torch"].sparse_csc
-    shape = tuple(tensor.shape)
+    shape = tensor.shape
     places = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
     return tensor._version, shape[::-1] if is_csc else shape, tensor._nnz(), places

@@ -19,7 +19,7 @@ from ..lanes.values import INDEX
 from ..targets.choice import chosen
 from ..targets.job import Input, Job, Output, Values
 from . import vectors
-from .entries import distinct, finish, gather, sample
+from .entries import distinct, finish, gather, sample, with_twins
 from .libraries import check_sparse, take_apart
 from .pattern import Need, Pattern, once
 
@@ -49,10 +49,13 @@ def _by_rows(
 ) -> Any:
     *others, array = given.values()
     check_sparse(name, [*given][-1], array)
-    entries = distinct(name, array, take_apart(name, array, Need.COPY))
+    entries, twins = with_twins(
+        name, array, others, lambda: distinct(name, array, take_apart(name, array, Need.COPY))
+    )
     if entries.values.ndim != 1:
         raise TypeError(f"{name}: every axis must be sparse")
-    operands = [*(sample(name, other, entries) for other in others), entries.values]
+    operands = [twins[id(a)] if id(a) in twins else sample(name, a, entries) for a in others]
+    operands.append(entries.values)
     pattern, target = entries.pattern, chosen(name, target)
     _, order = pattern.rows()
     if order is not None:

@@ -16,10 +16,11 @@ from ..lanes.values import INDEX
 from ..targets.job import Index, Input, Job, Output, Source
 
 GPU_RUN = 1024  # the most entries of a row that one team of a GPU takes in turn
+FLOATS = ("earlier", "value")  # every other operand is read as an index
 
 
 class Table(NamedTuple):
-    """An operand that a formula reads at any index. It must be contiguous, and not empty."""
+    """An operand that a formula reads at any index. It must be contiguous."""
 
     vector: Any
 
@@ -45,9 +46,8 @@ def total(
 ) -> Any:
     """Adds up a formula, and copies the operands that are named. The host does not wait."""
     outputs = {f"copy_of_{name}": copy for name, copy in (copies or {}).items()}
-    return jobs.as_tuple(_run(next(iter(operands.values())), formula, operands, outputs, options))[
-        -1
-    ]
+    results = _run(next(iter(operands.values())), formula, operands, outputs, options)
+    return jobs.as_tuple(results)[-1]
 
 
 def take(vector: Any, places: Any, out: Any = None) -> Any:
@@ -80,6 +80,16 @@ def pieces(pointers: Any, count: int, longest: int) -> dict[str, Any]:
     }
 
 
+def flat(array: Any) -> Any:
+    """Gives a contiguous vector, which is a view if it can be."""
+    if not array.flags.c_contiguous:
+        with array.device.current():
+            packed = empty(array, *array.shape, dtype=array.dtype)
+            jobs.copy(array, packed)
+        array = packed
+    return array if array.ndim == 1 else view(array, np.ravel)
+
+
 def spans(pointers: Any) -> tuple[Any, Any]:
     """Gives the starts and the stops, as views."""
     return view(pointers, lambda a: a[:-1]), view(pointers, lambda a: a[1:])
@@ -104,7 +114,9 @@ def _run(
     inputs, tables = dict(operands), []
     for name, operand in operands.items():
         if isinstance(operand, Table):
-            inputs |= {name: operand.vector, f"last_of_{name}": operand.vector.size - 1}
+            size = operand.vector.size
+            readable = operand.vector if size else empty(operand.vector, 1)
+            inputs |= {name: readable, f"last_of_{name}": size - 1}
             tables.append(name)
     job = _job(formula, tuple(inputs), tuple(tables), tuple(outputs), **options)
     with model.device.current() if type(model) is DeviceArray else nullcontext():
@@ -120,7 +132,7 @@ def _job(
     **options: Any,
 ) -> Job:
     inputs: dict[str, Source] = {
-        name: Input(i, FLOAT64 if name == "earlier" else INDEX, (None,) if name in tables else None)
+        name: Input(i, FLOAT64 if name in FLOATS else INDEX, (None,) if name in tables else None)
         for i, name in enumerate(names)
     }
     inputs["place"] = Index(-1, INDEX)

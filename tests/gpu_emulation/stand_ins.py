@@ -101,6 +101,9 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         def __getitem__(self, index) -> "ndarray":
             return self._view(self._host[index])
 
+        def reshape(self, shape) -> "ndarray":
+            return self._view(self._host.reshape(shape, copy=False))
+
         def __len__(self) -> int:
             return len(self._host)
 
@@ -124,9 +127,14 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     def argsort(keys: ndarray) -> ndarray:
         return asarray(np.argsort(keys._host, kind="stable"))
 
-    def flatnonzero(flags: ndarray) -> ndarray:
-        note_download(gpu, 8, Stream.setting.now)  # their number
-        return asarray(np.flatnonzero(flags._host))
+    def cumsum(terms: ndarray) -> ndarray:
+        return asarray(np.cumsum(terms._host))
+
+    def searchsorted(table: ndarray, keys: ndarray) -> ndarray:
+        return asarray(np.searchsorted(table._host, keys._host))
+
+    def arange(start: int, stop: int) -> ndarray:
+        return asarray(np.arange(start, stop))
 
     class spmatrix:
         ndim, dtype = 2, property(lambda self: self.data.dtype)
@@ -153,7 +161,7 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         get_current_stream=lambda device_id=-1: Scope(Stream.setting.now),
     )
     vars(cupy).update(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
-    vars(cupy).update(argsort=argsort, flatnonzero=flatnonzero)
+    vars(cupy).update(argsort=argsort, cumsum=cumsum, searchsorted=searchsorted, arange=arange)
     vars(sparse).update(
         csr_matrix=csr_matrix, coo_matrix=coo_matrix, issparse=lambda a: isinstance(a, spmatrix)
     )
@@ -170,7 +178,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
     numba_cuda().current_context()  # CUDA's runtime leaves a context current
     Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
-    on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone", "nonzero")}
+    on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
 
     guards, TensorGuards = torch._C._dynamo.guards, torch._C._dynamo.guards.TensorGuards
 
@@ -218,11 +226,6 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             return tensor
         note_download(gpu, tensor.nbytes, Stream.setting.now)
         return on_cpu["clone"](tensor)
-
-    def nonzero(tensor):
-        if tensor.is_cuda:
-            note_download(gpu, 8, Stream.setting.now)  # their number
-        return to(on_cpu["nonzero"](tensor), tensor.device, is_upload=False)
 
     def staying(method):
         """The method makes new arrays, which must be where the tensor is."""
@@ -274,11 +277,10 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
         "get_device": lambda tensor: device_of(tensor).index,
         "to": to,
         "cpu": cpu,
-        "nonzero": nonzero,
         "clone": lambda t: to(t, t.device, copy=True) if t.is_cuda else on_cpu["clone"](t),
         "numpy": numpy,
     }
-    for name in ("argsort", "t", "to_sparse_coo", "new_zeros", "new_empty"):
+    for name in ("argsort", "nonzero_static", "t", "to_sparse_coo", "new_zeros", "new_empty"):
         members[name] = staying(getattr(Tensor, name))
     resizable = torch.UntypedStorage.resizable
     patch.setattr(

@@ -45,8 +45,8 @@ class Device:
         """Has the library sort a whole vector of its own. Equal keys keep their order."""
         raise NotImplementedError
 
-    def nonzero(self, flags: DeviceArray) -> DeviceArray:
-        """Has the library list the set places of a whole vector of its own. The host waits."""
+    def nonzero(self, flags: DeviceArray, count: int) -> DeviceArray:
+        """Has the library list the `count` set places of a vector of its own, with no wait."""
         raise NotImplementedError
 
     def duplicate(self, array: Any) -> Any:

@@ -104,9 +104,11 @@ class CuPy(Device):
         with keys.native.device:
             return self.borrow("sort", sys.modules["cupy"].argsort(keys.native))
 
-    def nonzero(self, flags: DeviceArray) -> DeviceArray:
+    def nonzero(self, flags: DeviceArray, count: int) -> DeviceArray:
+        cupy = sys.modules["cupy"]
         with flags.native.device:
-            return self.borrow("nonzero", sys.modules["cupy"].flatnonzero(flags.native))
+            places = cupy.searchsorted(cupy.cumsum(flags.native), cupy.arange(1, count + 1))
+        return self.borrow("nonzero", places)
 
     def can_capture(self, has_temporaries: bool) -> bool:
         return not has_temporaries  # its pool would hand them out again; the caller holds a result
@@ -147,8 +149,8 @@ class PyTorch(Device):
     def sorting_order(self, keys: DeviceArray) -> DeviceArray:
         return self.borrow("sort", keys.native.argsort(stable=True))
 
-    def nonzero(self, flags: DeviceArray) -> DeviceArray:
-        return self.borrow("nonzero", flags.native.nonzero().view(-1))
+    def nonzero(self, flags: DeviceArray, count: int) -> DeviceArray:
+        return self.borrow("nonzero", flags.native.nonzero_static(size=count).view(-1))
 
     def duplicate(self, array: Any) -> Any:
         return array.clone()
