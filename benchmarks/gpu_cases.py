@@ -147,6 +147,19 @@ def cross_entropy(shape: Shape, dtype: torch.dtype) -> Case:
     return case
 
 
+def linear_cross_entropy(make: Tensors) -> Work:
+    """Its time is that of its products, so it is far from the limit that memory sets."""
+
+    def theirs(x: Tensor, matrix: Tensor, labels: Tensor) -> Tensor:
+        return functional.cross_entropy(x @ matrix.T, labels)
+
+    features = make.side(2048)
+    x = make.normal(*make.shape(8192, features), dtype=bfloat16)
+    matrix = make.normal(*make.shape(32000, features), dtype=bfloat16).mul_(features**-0.5)
+    operands = [x, matrix, make.put(torch.randint(len(matrix), x.shape[:1]))]
+    return Work(act.linear_cross_entropy, theirs, operands, 1 + x.nbytes / matrix.nbytes)
+
+
 def softmax_of_columns(make: Tensors) -> Work:
     x = make.normal(*make.shape(16384, 4096)[::-1])
     return Work(partial(act.softmax, axis=0), lambda x: torch.softmax(x, 0), [x], 2)
@@ -174,6 +187,23 @@ def causal_softmax(make: Tensors) -> Work:
 
 def their_swiglu(gate: Tensor, up: Tensor) -> Tensor:
     return functional.silu(gate) * up
+
+
+def rotary(tokens: int, heads: int, width: int) -> Case:
+    """The operands are views, as an attention layer of Transformers has them."""
+
+    def theirs(cos: Tensor, sin: Tensor, x: Tensor) -> Tensor:
+        first, second = x.chunk(2, -1)
+        return torch.cat([first * cos - second * sin, second * cos + first * sin], -1)
+
+    def case(make: Tensors) -> Work:
+        batch, length, _ = make.shape(16 if tokens > 1 else 1, tokens, heads * width)
+        x = make.normal(batch, length, heads, width, dtype=bfloat16).transpose(1, 2)
+        tables = [make.normal(1, 1, length, width, dtype=bfloat16) for _ in range(2)]
+        operands = [*(table[..., : width // 2] for table in tables), x]
+        return Work(lambda cos, sin, x: act.rotary(x, cos, sin), theirs, operands, 2, constants=2)
+
+    return case
 
 
 def prelu(make: Tensors) -> Work:
@@ -286,6 +316,7 @@ def _dense_cases() -> Iterable[tuple[str, Case]]:
     for length in (1000, 50257, 128256):
         case = cross_entropy(rows_of(length, 4 * LARGE), bfloat16)
         yield f"cross_entropy train bf16 {length}", trained(case, 2, scalar)
+    yield "linear_cross_entropy train bf16", trained(linear_cross_entropy, 3, scalar)
 
     yield "swish bf16", plain(act.swish, functional.silu, [LARGE], bfloat16)
     yield "tanh bf16", plain(act.tanh, torch.tanh, [LARGE], bfloat16)
@@ -304,7 +335,7 @@ def _dense_cases() -> Iterable[tuple[str, Case]]:
     log_sums = act.logsumexp, lambda x: torch.logsumexp(x, 0)
     yield "logsumexp all f32", plain(*log_sums, [LARGE], float32, results=0)
 
-    halves = (lambda x: act.swiglu(*x.chunk(2, -1))), (lambda x: their_swiglu(*x.chunk(2, -1)))
+    halves = act.gated, lambda x: their_swiglu(*x.chunk(2, -1))
     joined = plain(*halves, (8192, 2 * 14336), bfloat16)
     yield "swiglu halves train bf16", trained(joined, 2, lambda shape: (shape[0], shape[1] // 2))
     swiglu = plain(act.swiglu, their_swiglu, (8192, 14336), bfloat16, arrays=2)
@@ -317,6 +348,8 @@ def _dense_cases() -> Iterable[tuple[str, Case]]:
     )
     sizes = {"arrays": 2, "weights": 1, "results": 2}
     yield "add rms_norm bf16 4096", plain(*residual, rows_of(4096), bfloat16, **sizes)
+    yield "rotary bf16 64", rotary(2048, 32, 64)
+    yield "rotary train bf16 128", trained(rotary(2048, 32, 128), 2)
     yield "prelu train f32 NCHW", trained(prelu, 3)
 
     yield "where transposed f32", where_transposed
@@ -339,6 +372,7 @@ DENSE = dict(_dense_cases())
 SMALL = {
     "small tanh": plain(act.tanh, torch.tanh, (1, 4096), bfloat16),
     "small rms_norm": rms_norm((1, 4096), bfloat16),
+    "small rotary": rotary(1, 32, 128),
     "small softmax, one row of 128256": softmax((1, 128256), float32),
     "small layer_norm train": trained(layer_norm((512, 768), float32), 3),
     "small gelu train": trained(plain(act.gelu, functional.gelu, (512, 768), float32), 3),

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,8 +17,13 @@ from .torch import from_numpy
 class NumPy:
     """It serves CuPy too, whose `module` has the same functions."""
 
-    def __init__(self, op: str, module: Any) -> None:
-        self.op, self.module, self.is_on_gpu = op, module, module is not np
+    def __init__(self, op: str, module: Any = np, model: Any = None) -> None:
+        """New arrays go where the `model` is."""
+        self.op, self.module, self.is_on_gpu, self._model = op, module, is_on_gpu(model), model
+
+    def working(self) -> AbstractContextManager[Any]:
+        """Gives the context for all work on the arrays. Like a kernel, that warns of nothing."""
+        return self._model.device if self.is_on_gpu else np.errstate(all="ignore")
 
     def adopt(self, name: str, value: Any) -> Any:
         """Gives an operand as one of this library's arrays."""
@@ -59,15 +65,16 @@ class NumPy:
 class PyTorch(NumPy):
     """Every product is given its ``out=``, so autocast leaves it alone."""
 
-    def __init__(self, op: str, model: Any) -> None:
-        self.op, self.module, self.is_on_gpu = op, sys.modules["torch"], model.is_cuda
-        self._model = model
+    def working(self) -> AbstractContextManager[Any]:
+        return nullcontext()
 
     def adopt(self, name: str, value: Any) -> Any:
         if not tensors.is_tensor(value):
-            value = from_numpy(NumPy(self.op, np).adopt(name, value).copy())
+            value = from_numpy(NumPy(self.op).adopt(name, value).copy())
         value = tensors.resolved(self.op, value)
         checks.check_real(self.op, name, np.empty(0, self.type_of(value)))
+        if value.is_cpu and not value.ndim and self.is_on_gpu:  # a copy would make the host wait
+            return self.empty((), self.type_of(value)).fill_(value.item())
         return value.to(self._model.device)
 
     def type_of(self, array: Any) -> np.dtype:
@@ -107,7 +114,7 @@ def library_of(op: str, values: Mapping[str, Any]) -> NumPy:
     model = next((array for array in arrays if is_on_gpu(array)), None)
     if model is None:
         tensor = next((value for value in values.values() if tensors.is_tensor(value)), None)
-        return NumPy(op, np) if tensor is None else PyTorch(op, tensor)
+        return NumPy(op) if tensor is None else PyTorch(op, sys.modules["torch"], tensor)
     is_cupys = [is_instance(array, "cupy", "ndarray") for array in arrays if is_on_gpu(array)]
     are_tensors = [tensors.is_tensor(array) for array in arrays if is_on_gpu(array)]
     if not (all(is_cupys) or all(are_tensors)):
@@ -116,7 +123,9 @@ def library_of(op: str, values: Mapping[str, Any]) -> NumPy:
     if len(places) > 1:
         listed = " and ".join(sorted(places))
         raise ValueError(f"{op}: the arrays are on {listed}; move them to one device")
-    return PyTorch(op, model) if all(are_tensors) else NumPy(op, sys.modules["cupy"])
+    if all(are_tensors):
+        return PyTorch(op, sys.modules["torch"], model)
+    return NumPy(op, sys.modules["cupy"], model)
 
 
 def _place(array: Any) -> str:

@@ -59,6 +59,18 @@ def like(model: Any, values: np.ndarray, types: Sequence[np.dtype]) -> Any:
     return result.set_axis(model.columns, axis=1).__finalize__(model)
 
 
+def aligned(name: str, table: Any, labels: list[Any]) -> Any:
+    """Puts a table in the order of these labels, which must be its own, for each axis."""
+    if table.ndim != len(labels):
+        raise TypeError(f"{name}: a Series cannot go with a DataFrame; pass it as an array")
+    for axis, (ours, theirs) in enumerate(zip(table.axes, labels, strict=True)):
+        if not ours.equals(theirs):
+            if not (ours.is_unique and len(ours) == len(theirs) and ours.isin(theirs).all()):
+                raise ValueError(f"{name}: the tables must have the same labels; align them first")
+            table = table.reindex(theirs, axis=axis)
+    return table
+
+
 def polars_values(series: Any) -> np.ndarray:
     """A missing value is 1, which no parameter forbids."""
     is_real = (
@@ -69,6 +81,18 @@ def polars_values(series: Any) -> np.ndarray:
     return (
         series.fill_null(strategy="one") if is_real and series.has_nulls() else series
     ).to_numpy()
+
+
+def polars_masked(series: Any) -> np.ndarray:
+    """Gives its values, masked where any is missing."""
+    plain = polars_values(series)
+    return np.ma.MaskedArray(plain, series.is_null().to_numpy()) if series.has_nulls() else plain
+
+
+def masked_as_polars(model: Any, values: np.ndarray) -> Any:
+    """Gives a Series with the model's name, and missing wherever the values are masked."""
+    missing = np.flatnonzero(np.ma.getmaskarray(values))
+    return type(model)(model.name, np.ma.getdata(values)).scatter(missing, None)
 
 
 def like_polars(models: Sequence[Any], values: np.ndarray) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ..lanes import Lanes, fma, maximum, where
 from ..lanes.row import SUM, Row, Value, amended
+from .masks import only
 from .math.exponential import exp_beside
 from .math.logarithm import log1p
 from .online import peak_and_sum
@@ -19,9 +20,7 @@ DOMINANT = 0.75  # a probability that one element at most can have
 
 def scores(row: Row, name: str) -> Value:
     """Gives the elements of that input, with -inf for those outside `where`."""
-    if not row.has("where"):
-        return lambda: row.read(name)
-    return lambda: where(row.read("where") != 0, row.read(name), -inf)
+    return lambda: only(row, row.read(name), -inf)
 
 
 class LogSum:

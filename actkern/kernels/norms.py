@@ -13,6 +13,7 @@ import numpy as np
 
 from ..lanes import Lanes, fma, maximum, square_root, where
 from ..lanes.row import SUM, Row, Value, amended
+from .masks import only
 from .math.exact import unit_scale
 from .math.reduction import LIFT
 
@@ -36,7 +37,7 @@ class Standard:
         self.row, self.is_centred, self.eps = row, is_centred, row.read("eps")
         self.x = partial(row.read, "x")
         self.zero, self.one = self.eps.like(0), self.eps.like(1)
-        count = row.sum(lambda: self.only(self.one)) if row.has("where") else row.read("count")
+        count = row.sum(lambda: only(row, self.one)) if row.has("where") else row.read("count")
         self.share = 1 / count.astype(self.eps.dtype)
 
     def measure(self, *partners: Value) -> list[Means]:
@@ -46,7 +47,7 @@ class Standard:
         (mean, square), *partner_means = self.means([x, *partners], x)
 
         def shrunk() -> Sequence[Lanes]:
-            largest = row.maximum(lambda: self.only(abs(x())))
+            largest = row.maximum(lambda: only(row, abs(x())))
             shrink = unit_scale(maximum(largest, square_root(eps)))
             return shrink, *self._moments(lambda: x() * shrink)
 
@@ -97,17 +98,14 @@ class Standard:
             x = fma(x, self.shrink, -self.centre)
         return fma(x, self.rate, -self.mean * self.rate)
 
-    def only(self, term: Lanes) -> Lanes:
-        """Gives 0 where an element takes no part."""
-        return where(self.row.read("where") != 0, term, 0) if self.row.has("where") else term
-
     def means(self, values: Sequence[Value], factor: Value) -> list[Means]:
         """Takes, in one pass, the mean of each value and of its product with `factor`."""
 
         def terms() -> Sequence[Lanes]:
             elements, multiplier = [value() for value in values], factor()
             products = [element * multiplier for element in elements]
-            return [*map(self.only, products + elements if self.is_centred else products)]
+            summed = products + elements if self.is_centred else products
+            return [only(self.row, term) for term in summed]
 
         count = len(values)
         sums = self.row.reduce(terms, *[SUM] * (2 * count if self.is_centred else count))
@@ -156,7 +154,7 @@ def normalise_bwd(row: Row, is_centred: bool) -> None:
     underflows = may_underflow & (abs(with_x.product) < 1 / LIFT)
 
     def largest() -> Sequence[Lanes]:
-        return [row.maximum(lambda: standard.only(abs(row.read("dy"))))]
+        return [row.maximum(lambda: only(row, abs(row.read("dy"))))]
 
     (largest_dy,) = amended(row, standard.is_moved | underflows, largest, [standard.zero])
     is_odd = standard.is_moved | (largest_dy != 0) | ~(abs(mean_g) + abs(mean_gy) < LIFT)
@@ -181,9 +179,9 @@ def normalise_bwd(row: Row, is_centred: bool) -> None:
     def step(is_careful: bool) -> None:
         y, dy = standard.value(is_careful), row.read("dy")
         if row.has("dweight"):
-            row.add("dweight", standard.only(dy * y))
+            row.add("dweight", only(row, dy * y))
         if row.has("dbias"):
-            row.add("dbias", standard.only(dy))
+            row.add("dbias", only(row, dy))
         if row.has("dx"):
             own = _weighted(row, dy * factor if is_careful else dy)
             dx = fma(y, -mean_gy, own - mean_g) * standard.rate

@@ -16,6 +16,7 @@ from ..dtypes import epsilon
 from ..lanes import Lanes, Mask, copysign, fma, if_any, maximum, minimum, rarely, where
 from ..lanes.row import MAXIMUM, SUM, Row, Value, amended
 from .logsumexp import DOMINANT
+from .masks import only
 from .math.exponential import exp, lifted_exp, negative_expm1, vanishing_point
 from .math.logarithm import log1p
 from .math.reduction import LIFT
@@ -186,8 +187,7 @@ class Backward:
         return self.row.read("dy")
 
     def y(self) -> Lanes:
-        y = self.row.read("y")
-        return where(self.row.read("where") != 0, y, self.absent) if self.row.has("where") else y
+        return only(self.row, self.row.read("y"), self.absent)
 
     def emit(self) -> None:
         row = self.row

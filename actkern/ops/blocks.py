@@ -1,6 +1,7 @@
 """A linear layer's cross-entropy and its gradients, a block of rows at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from math import prod
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from .. import dtypes
 from ..calls import checks
-from ..containers.products import library_of
+from ..containers.products import NumPy, library_of
 from ..lanes.values import INDEX
 from . import losses
 from .activations import OPS
@@ -20,11 +21,23 @@ ROWS_ON_GPU, LOGITS_ON_GPU = 2048, 2**25
 DIFFERENTIABLE = ("x", "matrix", "bias")
 
 
+@contextmanager
+def linear_loss(
+    op: str, operands: Mapping[str, Any], settings: Mapping[str, Any]
+) -> Iterator["LinearLoss"]:
+    """Checks a call, and gives it within its library's context."""
+    library = library_of(op, operands)
+    with library.working():
+        yield LinearLoss(library, operands, settings)
+
+
 class LinearLoss:
     """One call, once it has been checked. Its operands are arrays of one library."""
 
-    def __init__(self, op: str, operands: Mapping[str, Any], settings: Mapping[str, Any]) -> None:
-        self.op, self.library = op, library_of(op, operands)
+    def __init__(
+        self, library: NumPy, operands: Mapping[str, Any], settings: Mapping[str, Any]
+    ) -> None:
+        self.op, self.library = library.op, library
         self.arrays = {
             name: self.library.adopt(name, value)
             for name, value in operands.items()
@@ -32,9 +45,9 @@ class LinearLoss:
         }
         self._settings, self._reduction = settings, settings["reduction"]
         smoothing = settings["label_smoothing"]
-        losses.check_settings(op, settings["ignore_index"], smoothing, self._reduction)
+        losses.check_settings(self.op, settings["ignore_index"], smoothing, self._reduction)
         self._check_shapes()
-        self._choose_types(settings["logits_dtype"], settings["dtype"])
+        self._choose_types(operands, settings["logits_dtype"], settings["dtype"])
 
     @property
     def can_foresee_gradients(self) -> bool:
@@ -56,21 +69,23 @@ class LinearLoss:
             loss = self.library.sum(by_row, dtypes.FLOAT64) / divisor
         return [self.scaled(loss, 1, self.dtype, out), *gradients]
 
-    def backward(self, wanted: Sequence[str]) -> list[Any]:
+    def backward(self, wanted: Sequence[str], keeps_types: bool) -> list[Any]:
         """Gives the `wanted` gradients for the operand `dy`, from logits that it makes again."""
         dy = self.library.cast(self.arrays["dy"], self._wide) / self._divisor()
         if self._reduction == "none":
             dy = self.library.module.broadcast_to(dy, self.result_shape).reshape(self._count)
         _, gradients = self._sweep(dy, wanted)
-        return self.finished(dict(zip(wanted, gradients, strict=True)), 1, may_overwrite=True)
+        return self.finished(dict(zip(wanted, gradients, strict=True)), 1, True, keeps_types)
 
-    def finished(self, gradients: Mapping[str, Any], dy: Any, may_overwrite: bool) -> list[Any]:
-        """Multiplies each gradient by dy, and rounds it to its operand's type."""
+    def finished(
+        self, gradients: Mapping[str, Any], dy: Any, may_overwrite: bool, keeps_types: bool = True
+    ) -> list[Any]:
+        """Multiplies each gradient by dy, and rounds it to its operand's type or the result's."""
         is_one = (type(dy) is int or not self.library.is_on_gpu) and dy == 1
         results = []
         for name, gradient in gradients.items():
             dtype = self.library.type_of(self.arrays.get(name, self.arrays["matrix"]))
-            dtype = dtype if dtypes.is_float(dtype) else self.dtype
+            dtype = dtype if keeps_types and dtypes.is_float(dtype) else self.dtype
             if not (may_overwrite and dtype == self.library.type_of(gradient)):
                 gradient = self.scaled(gradient, dy, dtype)
             elif not is_one:
@@ -85,10 +100,14 @@ class LinearLoss:
         is_scalar = out is None and type(result) is np.ndarray and not result.ndim
         return result[()] if is_scalar else result
 
-    def _choose_types(self, logits_dtype: Any, dtype: Any) -> None:
+    def _choose_types(self, operands: Mapping[str, Any], logits_dtype: Any, dtype: Any) -> None:
         kinds = {name: self.library.type_of(array) for name, array in self.arrays.items()}
         if logits_dtype is None:
-            layer = [kinds[name] for name in DIFFERENTIABLE if name in kinds]
+            layer = [
+                operands[name] if dtypes.is_weak(operands[name]) else kinds[name]
+                for name in DIFFERENTIABLE
+                if name in kinds
+            ]
             logits_dtype = dtypes.as_float(dtypes.promote(layer))
         self._logits_type = checks.as_float_type(self.op, logits_dtype)
         if dtype is None:

@@ -6,12 +6,16 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
+import numpy as np
+
 from ..annotations import Array, DType, Operand, Reduction, Target
 from ..calls.plans import Settings
+from ..containers import protocols
+from ..containers.bound import Arguments, Options
 from ..declarations import routine
 from ..dispatch import Op, Passes
 from ..targets.job import Plan, Values
-from .blocks import DIFFERENTIABLE, LinearLoss
+from .blocks import DIFFERENTIABLE, linear_loss
 
 NAME = "linear_cross_entropy"
 OPERANDS = ("x", "matrix", "labels", "bias", "weight")
@@ -19,6 +23,17 @@ SETTINGS = (
     *("axis", "ignore_index", "label_smoothing", "reduction"),
     *("logits_dtype", "dtype", "target"),
 )
+
+
+def _of_containers(op: Op, arguments: Arguments, out: Any, options: Options) -> Any:
+    """The products would lose an array's labels, its mask or its chunks, so it is refused."""
+    for name, array in zip(op.rules.arguments, arguments, strict=True):
+        if protocols.overrides(array) or np.ma.isMaskedArray(array):
+            raise TypeError(
+                f"{op.__name__}: {name} is a {type(array).__name__}; pass a plain array, "
+                "or call cross_entropy on the product"
+            )
+    return NotImplemented
 
 
 def _passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:
@@ -38,10 +53,10 @@ def _foreseeing(wanted: tuple[str, ...]) -> Op:
     """Makes the op that gives the loss and then those gradients, or empty arrays in their place."""
 
     def forward(settings: dict[str, Any], values: Values) -> tuple[Any, ...]:
-        call = LinearLoss(NAME, dict(zip(OPERANDS, values, strict=False)), settings)
-        if call.can_foresee_gradients:
-            return tuple(call.forward(wanted))
-        return (*call.forward(), *[call.library.empty((0,), call.dtype) for _ in wanted])
+        with linear_loss(NAME, dict(zip(OPERANDS, values, strict=False)), settings) as call:
+            if call.can_foresee_gradients:
+                return tuple(call.forward(wanted))
+            return (*call.forward(), *[call.library.empty((0,), call.dtype) for _ in wanted])
 
     def plan(values: Values, **settings: Any) -> Plan:
         return partial(forward, settings)
@@ -54,14 +69,14 @@ def _backward(
     wanted: tuple[str, ...], settings: dict[str, Any], may_overwrite: bool, values: Values
 ) -> tuple[Any, ...]:
     operands = dict(zip(("dy", *OPERANDS), values, strict=False))
-    call = LinearLoss(NAME, operands, settings)
-    if not call.can_foresee_gradients:
-        return tuple(call.backward(wanted))
-    foreseen = dict(zip(wanted, values[len(operands) :], strict=True))
-    return tuple(call.finished(foreseen, call.arrays["dy"], may_overwrite))
+    with linear_loss(NAME, operands, settings) as call:
+        if not call.can_foresee_gradients:
+            return tuple(call.backward(wanted, keeps_types=True))
+        foreseen = dict(zip(wanted, values[len(operands) :], strict=True))
+        return tuple(call.finished(foreseen, call.arrays["dy"], may_overwrite))
 
 
-@routine(in_own_library=True, passes=_passes)
+@routine(in_own_library=True, containers=_of_containers, passes=_passes)
 def linear_cross_entropy(
     x: Operand,
     matrix: Operand,
@@ -90,12 +105,13 @@ def linear_cross_entropy(
 
     def plan(values: Values) -> Any:
         operands = dict(zip((*OPERANDS, "out"), values, strict=True))
-        return LinearLoss(NAME, operands, settings).forward(out=operands["out"])[0]
+        with linear_loss(NAME, operands, settings) as call:
+            return call.forward(out=operands["out"])[0]
 
     return plan
 
 
-@routine("tuple[Array, Array, Array]", in_own_library=True, results=3)
+@routine("tuple[Array, Array, Array]", in_own_library=True, containers=_of_containers, results=3)
 def linear_cross_entropy_bwd(
     dy: Operand,
     x: Operand,
@@ -118,6 +134,7 @@ def linear_cross_entropy_bwd(
 
     def plan(values: Values) -> Any:
         operands = dict(zip(("dy", *OPERANDS), values, strict=False))
-        return tuple(LinearLoss(f"{NAME}_bwd", operands, settings).backward(DIFFERENTIABLE))
+        with linear_loss(f"{NAME}_bwd", operands, settings) as call:
+            return tuple(call.backward(DIFFERENTIABLE, keeps_types=dtype is None))
 
     return plan

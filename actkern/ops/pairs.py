@@ -12,6 +12,7 @@ from ..calls import checks, plans, rows
 from ..calls.pairs import Pairing
 from ..calls.plans import Settings
 from ..calls.steps import Steps
+from ..containers.pairs import by_whole_pairs
 from ..declarations import routine
 from ..definition import Definition
 from ..dispatch import Op, Passes
@@ -20,6 +21,7 @@ from ..targets.job import Plan, Values
 from ..targets.walk import EXACT_UP_TO
 
 UNITS = ("swiglu", "geglu", "glu")
+_pair_op = partial(routine, containers=by_whole_pairs)
 
 
 def _rotary_passes(op: Op, values: Values, settings: Settings, wanted: tuple[int, ...]) -> Passes:
@@ -28,7 +30,7 @@ def _rotary_passes(op: Op, values: Values, settings: Settings, wanted: tuple[int
     return Passes(op, tuple(range(1, len(values))), rotary_bwd.runner(settings))
 
 
-@routine(paired=("x", "out"), passes=_rotary_passes)
+@_pair_op(paired=("x", "out"), passes=_rotary_passes)
 def rotary(
     x: Operand,
     cos: Operand,
@@ -51,7 +53,7 @@ def rotary(
     return _plan_rotary("rotary", "x", rotation.turned, values, interleaved, dtype, target)
 
 
-@routine(paired=("dy", "out"))
+@_pair_op(paired=("dy", "out"))
 def rotary_bwd(
     dy: Operand,
     cos: Operand,
@@ -100,7 +102,7 @@ def _gated_passes(op: Op, values: Values, settings: Settings, wanted: tuple[int,
     return Passes(op, tuple(range(len(values))), gated_bwd.runner(settings))
 
 
-@routine(paired=("x",), passes=_gated_passes)
+@_pair_op(paired=("x",), passes=_gated_passes)
 def gated(
     x: Operand,
     unit: Unit = "swiglu",
@@ -122,7 +124,7 @@ def gated(
     return _by_length(planner, x, (x, out))
 
 
-@routine(paired=("x", "out"))
+@_pair_op(paired=("x", "out"))
 def gated_bwd(
     dy: Operand,
     x: Operand,

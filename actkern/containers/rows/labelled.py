@@ -104,7 +104,7 @@ def on_tables(call: RowCall) -> Any:
         return tables.like(blank, values, [values.dtype] * len(tables.column_types(blank)))
 
     for name, table in given.items():
-        given[name] = _aligned(call.name, table, labels(call.span(name)))
+        given[name] = tables.aligned(call.name, table, labels(call.span(name)))
     call = call.changed(**given)
     return call.each_result(finish, call(**{name: _values(a) for name, a in given.items()}))
 
@@ -114,35 +114,18 @@ def on_polars(call: RowCall) -> Any:
     given = {k: a for k, a in call.operands.items() if is_instance(a, "polars", "Series")}
     model = next(iter(call.whole(given).values()), None)
 
-    def values(series: Any) -> np.ndarray:
-        plain = tables.polars_values(series)
-        return (
-            np.ma.MaskedArray(plain, series.is_null().to_numpy()) if series.has_nulls() else plain
-        )
-
     def finish(result: Any, _: Span) -> Any:
         if model is None or np.ndim(result) != 1:
             return None if model is not None and result is np.ma.masked else result
-        missing = np.flatnonzero(np.ma.getmaskarray(result))
-        return type(model)(model.name, np.ma.getdata(result)).scatter(missing, None)
+        return tables.masked_as_polars(model, result)
 
-    return call.each_result(finish, call(**{name: values(a) for name, a in given.items()}))
+    arrays = {name: tables.polars_masked(series) for name, series in given.items()}
+    return call.each_result(finish, call(**arrays))
 
 
 def _values(table: Any) -> np.ndarray:
     values = tables.as_array(table)
     return values if np.ma.is_masked(values) else np.ma.getdata(values)
-
-
-def _aligned(name: str, table: Any, labels: list[Any]) -> Any:
-    if table.ndim != len(labels):
-        raise TypeError(f"{name}: a Series cannot go with a DataFrame; pass it as an array")
-    for axis, (ours, theirs) in enumerate(zip(table.axes, labels, strict=True)):
-        if not ours.equals(theirs):
-            if not (ours.is_unique and len(ours) == len(theirs) and ours.isin(theirs).all()):
-                raise ValueError(f"{name}: the tables must have the same labels; align them first")
-            table = table.reindex(theirs, axis=axis)
-    return table
 
 
 def _column_types(call: RowCall, model: Any, common: np.dtype) -> list[np.dtype]:
