@@ -2,10 +2,10 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ..arrays.device_array import unrepeated, view
+from ..arrays.device_array import DeviceArray, unrepeated, view
 from ..arrays.overlap import overlaps_itself
 from ..definition import Definition
 from . import elementwise
@@ -29,34 +29,38 @@ class Pairing(NamedTuple):
         if sample.size and overlaps_itself(unrepeated(sample)):
             # Its halves could have strides that agree by chance, unknown to a fingerprint.
             slot = steps.cast(slot, sample.dtype)
-        first = steps.view(partial(self._checked_first, name, (*models,)), slot, *models.values())
-        return [first, steps.view(partial(view, rearrange=self._member(1)), slot)]
+        first, second = self._viewer(name, 0, (*models,)), self._viewer(name, 1, ())
+        return [steps.view(first, slot, *models.values()), steps.view(second, slot)]
 
-    def _checked_first(self, name: str, names: Sequence[str], array: Any, *models: Any) -> Any:
-        length = array.shape[self.axis]
+    def _viewer(self, name: str, member: int, names: Sequence[str]) -> Callable[..., Any]:
+        """On the CPU it runs in every call, so it remembers each index that it has checked."""
+        axis, indexes = self.axis, dict[int, tuple[Any, ...]]()
+
+        def take(array: Any, *models: Any) -> Any:
+            length = array.shape[axis]
+            if length not in indexes:
+                indexes[length] = self._index(name, member, length)
+            for model in models:
+                if 2 * model.shape[axis] != length:
+                    other = names[[*map(id, models)].index(id(model))]
+                    raise ValueError(
+                        f"{self.op}: {name} has {length} elements along the axis, so {other} needs "
+                        f"{length // 2} there, not {model.shape[axis]}"
+                    )
+            if type(array) is DeviceArray:
+                return view(array, itemgetter(indexes[length]))
+            return array[indexes[length]]
+
+        return take
+
+    def _index(self, name: str, member: int, length: int) -> tuple[Any, ...]:
         if length % 2:
             raise ValueError(
                 f"{self.op}: {name} has {length} elements along the axis; it needs an even number"
             )
-        for other, model in zip(names, models, strict=True):
-            if 2 * model.shape[self.axis] != length:
-                raise ValueError(
-                    f"{self.op}: {name} has {length} elements along the axis, so {other} needs "
-                    f"{length // 2} there, not {model.shape[self.axis]}"
-                )
-        return view(array, self._member(0))
-
-    def _member(self, number: int) -> Callable[[Any], Any]:
-        axis, inner = self.axis, (slice(None),) * (-1 - self.axis)
-
-        def alternate(array: Any) -> Any:
-            return array[(..., slice(number, None, 2), *inner)]
-
-        def half(array: Any) -> Any:
-            count = array.shape[axis] // 2
-            return array[(..., slice(number * count, (number + 1) * count), *inner)]
-
-        return alternate if self.is_interleaved else half
+        half = slice(member * length // 2, (member + 1) * length // 2)
+        inner = [slice(None)] * (-1 - self.axis)
+        return (..., slice(member, None, 2) if self.is_interleaved else half, *inner)
 
     def launch(
         self,

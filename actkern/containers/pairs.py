@@ -96,17 +96,19 @@ def _on_dask(call: PairCall, arguments: Arguments) -> Any:
         shape = [n if i == axis else 1 for i, n in enumerate(array.shape, -array.ndim)]
         return np.zeros_like(array._meta, shape=shape)
 
-    def whole(array: Any) -> tuple[Any, Any]:
+    def whole(number: int, array: Any) -> tuple[Any, Any]:
         """Gives it with its indices, once each chunk spans the axis."""
         index = tuple(range(-array.ndim, 0))
         if axis in index and array.numblocks[axis] > 1:
             # The other axes shrink, so that a chunk still fits.
             array = array.rechunk(tuple(-1 if i == axis else "auto" for i in index))
         # The arrays differ in length there, so each has an index of its own.
-        return array, tuple(f"pairs of {array.name}" if i == axis else i for i in index)
+        return array, tuple(number if i == axis else i for i in index)
 
     sample = call(*[one_row(array) if is_dask(array) else array for array in arrays])
-    operands = [part for x in arrays for part in (whole(x) if is_dask(x) else (x, None))]
+    operands = [
+        part for i, x in enumerate(arrays) for part in (whole(i, x) if is_dask(x) else (x, None))
+    ]
     return dask.blockwise(
         call,
         tuple(range(-sample.ndim, 0)),

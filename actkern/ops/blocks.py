@@ -75,7 +75,8 @@ class LinearLoss:
         if self._reduction == "none":
             dy = self.library.module.broadcast_to(dy, self.result_shape).reshape(self._count)
         _, gradients = self._sweep(dy, wanted)
-        return self.finished(dict(zip(wanted, gradients, strict=True)), 1, True, keeps_types)
+        named = dict(zip(wanted, gradients, strict=True))
+        return self.finished(named, 1, may_overwrite=True, keeps_types=keeps_types)
 
     def finished(
         self, gradients: Mapping[str, Any], dy: Any, may_overwrite: bool, keeps_types: bool = True

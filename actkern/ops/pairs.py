@@ -120,8 +120,9 @@ def gated(
     array([1.5])
     """
     definition = _unit("gated", unit, gate, approximate)
-    planner = partial(_plan_gated, definition, axis, gate, dtype, target)
-    return _by_length(planner, x, (x, out))
+    dtype, pairing = rows.float_type("gated", {"x": x}, dtype), _pairing("gated", x, axis)
+    planner = partial(_plan_gated, definition, pairing, gate, dtype, target)
+    return plans.by_shape(planner) if _has_short_halves(x, pairing) else planner((x, out))
 
 
 @_pair_op(paired=("x", "out"))
@@ -139,8 +140,10 @@ def gated_bwd(
 ) -> Plan:
     """The gradient of `gated` for x, with both halves in one array."""
     definition = _unit("gated_bwd", unit, gate, approximate).gradient
-    planner = partial(_plan_gated_bwd, definition, axis, gate, dtype, target)
-    return _by_length(planner, x, (dy, x, out))
+    dtype = rows.float_type("gated_bwd", {"dy": dy, "x": x}, dtype)
+    pairing = _pairing("gated_bwd", x, axis)
+    planner = partial(_plan_gated_bwd, definition, pairing, gate, dtype, target)
+    return plans.by_shape(planner) if _has_short_halves(x, pairing) else planner((dy, x, out))
 
 
 def _unit(op: str, unit: Any, gate: Any, approximate: Any) -> Definition:
@@ -151,10 +154,9 @@ def _unit(op: str, unit: Any, gate: Any, approximate: Any) -> Definition:
     return DEFINITIONS[unit].form(approximate)
 
 
-def _by_length(planner: Any, x: Any, values: Values) -> Plan:
+def _has_short_halves(x: Any, pairing: Pairing) -> bool:
     """The CPU compiles in the length of a short half, which a fingerprint may not hold."""
-    is_unknown = type(x) is np.ndarray and any(EXACT_UP_TO < n < 4 * EXACT_UP_TO for n in x.shape)
-    return plans.by_shape(planner) if is_unknown else planner(values)
+    return type(x) is np.ndarray and EXACT_UP_TO < x.shape[pairing.axis] < 4 * EXACT_UP_TO
 
 
 def _pairing(op: str, x: Any, axis: Any) -> Pairing:
@@ -173,11 +175,10 @@ def _halved(shape: tuple[int, ...], axis: int) -> tuple[int, ...]:
 
 
 def _plan_gated(
-    definition: Definition, axis: Any, gate: str, dtype: Any, target: Target, values: Values
+    definition: Definition, pairing: Pairing, gate: str, dtype: Any, target: Target, values: Values
 ) -> Plan:
     x_slot, out_slot = range(2)
     x, out = values
-    dtype, pairing = rows.float_type("gated", {"x": x}, dtype), _pairing("gated", x, axis)
     steps, outputs = Steps(values), {}
     if out is not None:
         checks.check_output("gated", out, _halved(x.shape, pairing.axis), dtype, may_be_wider=False)
@@ -190,11 +191,11 @@ def _plan_gated(
 
 
 def _plan_gated_bwd(
-    definition: Any, axis: Any, gate: str, dtype: Any, target: Target, values: Values
+    definition: Any, pairing: Pairing, gate: str, dtype: Any, target: Target, values: Values
 ) -> Plan:
-    op, (dy_slot, x_slot, out_slot) = "gated_bwd", range(3)
+    op = pairing.op
+    dy_slot, x_slot, out_slot = range(3)
     dy, x, out = values
-    dtype, pairing = rows.float_type(op, {"dy": dy, "x": x}, dtype), _pairing(op, x, axis)
     own, wanted = checks.shape_of(dy), _halved(x.shape, pairing.axis)
     if not checks.broadcasts_to(own, wanted):
         raise ValueError(f"{op}: dy has shape {own}, but the forward result has shape {wanted}")
