@@ -90,6 +90,12 @@ def test_class_weights_by_other_routes():
     lazy = pytest.importorskip("dask.array").from_array(logits, (2, 3, 4))
     assert_close([act.cross_entropy(lazy, labels, weight=weight).compute()], [loss])
     assert_close([act.cross_entropy_bwd(1, lazy, labels, weight=weight).compute()], [dlogits])
+    # A class whose weight is masked takes no part, and nor does a row that is labelled with it.
+    is_kept, hidden = labels != CLASSES - 1, np.ma.masked_equal(WEIGHT, WEIGHT[-1])
+    rest = x[is_kept], matrix[:-1], labels[is_kept], bias[:-1]
+    loss, *_ = by_torch(1, *rest, weight=WEIGHT[:-1])
+    assert_close([act.cross_entropy(logits, labels, weight=hidden)], [loss])
+    assert_close([act.cross_entropy(lazy, labels, weight=hidden).compute()], [loss])
 
 
 def test_gradient_for_weighted_probabilities():
@@ -267,6 +273,8 @@ def test_compiled_with_changing_sizes(reduction):
     for x, matrix, _, _ in calls:
         x.requires_grad_(), matrix.requires_grad_()
     assert compare(loss, *calls, dynamic=True) == 1
+    x, matrix, labels, bias = calls[0]
+    compare(loss, [x, matrix[:1].detach(), labels * 0, bias[:1]])
 
 
 @pytest.mark.parametrize(

@@ -122,7 +122,8 @@ def _of_ones(name: str, value: Any) -> Any:
         return tuple(_of_ones(name, item) for item in value)
     if type(value) is not DeviceArray:
         return value
-    return np.ndarray(value.shape, value.dtype, np.ones(value.size, value.dtype), 0, value.strides)
+    fill = np.zeros if name == "labels" else np.ones  # there may be no class 1
+    return np.ndarray(value.shape, value.dtype, fill(value.size, value.dtype), 0, value.strides)
 
 
 def _miniature(call: Call, shrink: Callable[[Any], int]) -> Call:

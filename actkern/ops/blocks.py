@@ -85,7 +85,7 @@ class LinearLoss:
         is_one = (type(dy) is int or not self.library.is_on_gpu) and dy == 1
         results = []
         for name, gradient in gradients.items():
-            dtype = self.library.type_of(self.arrays.get(name, self.arrays["matrix"]))
+            dtype = self._layer_types.get(name, self._layer_types["matrix"])
             dtype = dtype if keeps_types and dtypes.is_float(dtype) else self.dtype
             if not (may_overwrite and dtype == self.library.type_of(gradient)):
                 gradient = self.scaled(gradient, dy, dtype)
@@ -103,13 +103,13 @@ class LinearLoss:
 
     def _choose_types(self, operands: Mapping[str, Any], logits_dtype: Any, dtype: Any) -> None:
         kinds = {name: self.library.type_of(array) for name, array in self.arrays.items()}
+        # A Python number has no type of its own.
+        typed = [
+            name for name in DIFFERENTIABLE if name in kinds and not dtypes.is_weak(operands[name])
+        ]
+        self._layer_types = {name: kinds[name] for name in typed}
         if logits_dtype is None:
-            layer = [
-                operands[name] if dtypes.is_weak(operands[name]) else kinds[name]
-                for name in DIFFERENTIABLE
-                if name in kinds
-            ]
-            logits_dtype = dtypes.as_float(dtypes.promote(layer))
+            logits_dtype = dtypes.as_float(dtypes.promote([*self._layer_types.values()]))
         self._logits_type = checks.as_float_type(self.op, logits_dtype)
         if dtype is None:
             labels_type = self._logits_type if self._are_classes else kinds["labels"]

@@ -75,8 +75,9 @@ def _total_by_rows(call: RowCall, dtype: np.dtype) -> Any:
             counts = dask.ma.filled(counts & ~dask.ma.getmaskarray(losses), False)
         shares = counts
         if weight is not None and np.result_type(labels).kind in "iu":
-            weight = dask.broadcast_to(weight, (logits.shape[settings["axis"]],))
-            chosen = weight[dask.clip(labels.astype(INDEX), 0, len(weight) - 1).ravel()]
+            classes = logits.shape[settings["axis"]]
+            places = dask.clip(dask.ma.filled(labels, 0).astype(INDEX), 0, classes - 1)
+            chosen = dask.broadcast_to(dask.ma.filled(weight, 0), (classes,))[places.ravel()]
             shares = dask.where(counts.ravel(), chosen, 0)
         count = dask.where(counts.any(), shares.sum(dtype=dtypes.FLOAT64), 1)
     if "dy" in call.given:
@@ -234,17 +235,10 @@ def check_range(name: str, labels: Any, ignored: int, classes: int) -> None:
 
 def _weigh_labels(rows: Rows) -> Input:
     """Adds up the weights of those that are not ignored."""
-    names = (
-        "logits",
-        "labels",
-        "ignored",
-        "classes",
-        "class",
-        "weight",
-        "first_weight",
-        "weight_stride",
-    )
+    names = ("labels", "ignored", "classes", "class", "weight", "first_weight", "weight_stride")
     inputs = {name: rows.inputs[name] for name in names if name in rows.inputs}
+    if "first_weight" not in inputs:
+        inputs["logits"] = rows.inputs["logits"]  # only they tell how many classes there are
     sums, fields = {"weighed": Output(rows.compute, ())}, {"target": rows.target, "row": rows.axes}
     job = Job.named(Program(programs.weigh_labels), rows.compute, inputs, {}, sums, **fields)
     return Input(rows.steps.launch(job)[0], rows.compute)
