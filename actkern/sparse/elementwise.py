@@ -14,7 +14,7 @@ from ..containers import memory
 from ..containers.bound import Arguments, Options
 from . import operands, pytorch, zeros
 from .entries import check_out, distinct, finish, lined_up, sample, with_twins
-from .libraries import check_sparse, is_stored_sparsely, take_apart
+from .libraries import check_sparse, is_stored_sparsely, put_together, take_apart
 from .pattern import Entries, Need
 
 
@@ -62,16 +62,16 @@ def apply(
     name, definition = op.__name__, op.definition
     if definition.results > 1:
         raise TypeError(f"{name}: it takes dense arrays, not sparse ones")
+    if out is None and not definition.is_gradient:
+        result = _with_scalars(op, arguments, options, influences)
+        if result is not None:
+            return result
     places = [i for i, value in enumerate(arguments) if not is_scalar(value)]
     sparse_places = [i for i in places if is_sparse(arguments[i])]
     position = 1 if definition.is_gradient else (sparse_places or [0])[0]
     if position not in sparse_places:
         label = op.rules.arguments[position]
         raise TypeError(f"{name}: beside a sparse array, {label} must be sparse too")
-    if len(places) == 1 and out is None and not definition.is_gradient:
-        result = _on_known_tensor(op, arguments, position, options, influences)
-        if result is not None:
-            return result
     array, others, proofs = arguments[position], [], []
     if len(places) > 1:
         others = [arguments[i] for i in sparse_places]
@@ -92,21 +92,23 @@ def apply(
     return stored.finished(stored.computed(op, tuple(given), options))
 
 
-def _on_known_tensor(
-    op: Any, arguments: Arguments, position: int, options: Options, influences: zeros.Influences
+def _with_scalars(
+    op: Any, arguments: Arguments, options: Options, influences: zeros.Influences
 ) -> Any:
-    """Makes a call whose other arguments are scalars, if it needs no look at the indices."""
-    name, tensor = op.__name__, arguments[position]
-    before, after = arguments[:position], arguments[position + 1 :]
-    if not tensors.is_tensor(tensor) or tensors.needs_grad(tensor) or "where" in options:
+    """Makes the usual call, on one array and scalars, the short way. Any other gives None."""
+    name, (array, *scalars) = op.__name__, arguments
+    if "where" in options or tensors.needs_grad(array) or not all(map(is_scalar, scalars)):
         return None
-
-    def compute(values: Any) -> Any:
-        zero = zeros.Zero(tensors.numpy_type(name, values.dtype))
-        zeros.check(op, (*before, zero, *after), _settings(name, options), influences, ())
-        return op.apply((*before, values, *after), None, options)
-
-    return pytorch.with_new_values(name, tensor, compute)
+    if known := tensors.is_tensor(array) and pytorch.known_canonical(name, array):
+        values = known.values
+    else:
+        pattern, values, _ = distinct(name, array, take_apart(name, array, Need.COPY))
+    zero = zeros.Zero(tensors.numpy_type(name, values.dtype))
+    zeros.check(op, (zero, *scalars), options and _settings(name, options), influences, ())
+    values = op.apply((values, *scalars), None, options)
+    if getattr(values, "requires_grad", False):  # a formula has read a learned tensor from outside
+        return None
+    return known.with_values(values) if known else put_together(name, array, pattern, values)
 
 
 @dataclass

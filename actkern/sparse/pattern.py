@@ -37,7 +37,7 @@ def once(derive: Derivation) -> Derivation:
     return cast(Derivation, derived)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Pattern:
     format: str  # "coo", "csr" or "csc"
     shape: tuple[int, ...]  # of the sparse axes

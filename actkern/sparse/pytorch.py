@@ -1,7 +1,6 @@
 """PyTorch's sparse tensors. A batch of compressed matrices has its pointers joined into one run."""
 
 import sys
-from collections.abc import Callable
 from functools import cache
 from math import prod
 from typing import Any, NamedTuple
@@ -38,6 +37,19 @@ class Opened(NamedTuple):
         return self.values.flatten(0, len(self.shape) - 2), self.values.is_contiguous()
 
 
+class Known(NamedTuple):
+    """A tensor that an activation can take without a look at its indices."""
+
+    tensor: Any
+    parts: list[Any]
+    values: Any
+    findings: Findings
+
+    def with_values(self, values: Any) -> Any:
+        """Gives a tensor with a copy of the indices as they now are."""
+        return _assembled(self.tensor, [part.clone() for part in self.parts], values, self.findings)
+
+
 def take_apart(name: str, tensor: Any, need: Need) -> Entries:
     opened = _opened(name, tensor)
     values, is_borrowed = opened.flat_values()
@@ -62,11 +74,11 @@ def glance(name: str, tensor: Any) -> Entries | None:
     return Entries(pattern, values) if pattern else None
 
 
-def with_new_values(name: str, tensor: Any, compute: Callable[[Any], Any]) -> Any:
-    """Gives a copy with ``compute(values)``, or None unless the indices are known to be canonical.
+def known_canonical(name: str, tensor: Any) -> Known | None:
+    """Opens a tensor whose indices were canonical, and show no change since.
 
-    They are copied as they now are. Nothing is indexed with them, so the record need not be sealed:
-    any change that PyTorch allows keeps them canonical.
+    The record need not be sealed, since any change that PyTorch allows keeps a compressed or a
+    coalesced tensor canonical. So nothing may be indexed with its indices.
     """
     _, format, parts, values = _opened(name, tensor)
     findings, is_unchanged = records.recall(tensor, parts)
@@ -74,10 +86,7 @@ def with_new_values(name: str, tensor: Any, compute: Callable[[Any], Any]) -> An
         return None
     if format == "coo" and not (findings.is_sealed or tensor.is_coalesced()):
         return None
-    values = compute(values)
-    if values.requires_grad:  # a formula has read a learned tensor from outside
-        return None
-    return _assembled(tensor, [part.clone() for part in parts], values, findings)
+    return Known(tensor, parts, values, findings)
 
 
 def _opened(name: str, tensor: Any) -> Opened:
@@ -171,13 +180,20 @@ def put_together(name: str, model: Any, pattern: Pattern, values: Any) -> Any:
 
 def _assembled(model: Any, parts: list[Any], values: Any, findings: Findings) -> Any:
     """Makes a tensor that takes over the `parts`. On a GPU it shares the pattern that was kept."""
-    torch, settings = sys.modules["torch"], {"device": model.device, "check_invariants": False}
+    torch, shape, device = sys.modules["torch"], model.shape, model.device
     if model.is_sparse:
-        settings["is_coalesced"] = findings.is_canonical
-        result = torch.sparse_coo_tensor(*parts, values, model.shape, **settings)
+        result = torch.sparse_coo_tensor(
+            *parts,
+            values,
+            shape,
+            device=device,
+            check_invariants=False,
+            is_coalesced=findings.is_canonical,
+        )
     else:
-        settings["layout"] = model.layout
-        result = torch.sparse_compressed_tensor(*parts, values, model.shape, **settings)
+        result = torch.sparse_compressed_tensor(
+            *parts, values, shape, layout=model.layout, device=device, check_invariants=False
+        )
     if findings.pattern:
         records.remember(result, _indices(result, _format_of(model.layout)), findings)
     return result

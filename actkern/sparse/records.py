@@ -44,12 +44,9 @@ def recall(tensor: Any, parts: Sequence[Any]) -> tuple[Findings | None, bool]:
         return None, False
     if pattern := record.findings.pattern:
         pattern.indices[0].device.refuse_capture()  # a replay would go on trusting the record
-    is_unchanged = (
-        record.stamp is not None
-        and record.stamp == _stamp(tensor, parts)
-        and record.witness._version == record.version
-    )
-    return record.findings, is_unchanged
+    if record.stamp is None or record.witness._version != record.version:
+        return record.findings, False
+    return record.findings, record.stamp == _stamp(tensor, parts)
 
 
 def remember(tensor: Any, parts: Sequence[Any], findings: Findings) -> None:
