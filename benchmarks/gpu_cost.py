@@ -177,12 +177,13 @@ def _print_sparse(gpu: GPU, name: str, case: Case) -> None:
     """Every block runs, since later launches follow the indices that earlier ones write."""
     torch.manual_seed(0)
     work = case(EmulatedTensors(SPARSE_ENTRIES))
-    record = _record(gpu, work, 1)
-    traffic = [row for counts in record.counts for row in counts.traffic.values()]
-    asked = sum(row.bytes_read + row.bytes_written for row in traffic)
-    crossed = sum(copy.size for copy in record.copies if copy.direction != "on_device")
-    counts = len(record.launches), len(record.synchronizations), crossed
-    print_row(name, *map(str, counts), asked / (work.moved * work.main.nbytes))
+    for call in ("first", "again"):
+        record = _record(gpu, work, 1)
+        traffic = [row for counts in record.counts for row in counts.traffic.values()]
+        asked = sum(row.bytes_read + row.bytes_written for row in traffic)
+        crossed = sum(copy.size for copy in record.copies if copy.direction != "on_device")
+        counts = len(record.launches), len(record.synchronizations), crossed
+        print_row(f"{name}, {call}", *map(str, counts), asked / (work.moved * work.main.nbytes))
 
 
 def _print(name: str, cost: Cost) -> None:

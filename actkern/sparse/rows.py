@@ -10,6 +10,7 @@ import numpy as np
 from .. import dtypes
 from ..annotations import Array, Target
 from ..arrays.device_array import DeviceArray
+from ..arrays.kinds import is_on_gpu
 from ..arrays.tensors import needs_grad
 from ..calls import jobs, rows
 from ..containers import memory
@@ -57,7 +58,8 @@ def _by_rows(
     operands = [twins[id(a)] if id(a) in twins else sample(name, a, entries) for a in others]
     operands.append(entries.values)
     pattern, target = entries.pattern, chosen(name, target)
-    _, order = pattern.rows()
+    runs_on_gpu = target == "cuda" or (target is None and is_on_gpu(entries.values))
+    (_, order), (spans, most) = pattern.rows(), _spans(pattern, runs_on_gpu)
     if order is not None:
         operands = [gather(name, a, (order,)) if np.ndim(a) else a for a in operands]
 
@@ -66,8 +68,6 @@ def _by_rows(
         result = rows.float_type(name, dict(zip(given, arrays, strict=True)))
         rows.check_scalar(name, "scale", scale)
         stored = arrays[-1]
-        is_on_gpu = type(stored) is DeviceArray or target == "cuda"
-        spans, most = _spans(pattern, vectors.GPU_RUN if is_on_gpu else None)
         place = stored.device.mirror if type(stored) is DeviceArray else np.asarray
         job = _job(program, result, tuple(spans), 1 << most.bit_length(), target)
         return jobs.run(job, (*arrays, scale, *map(place, spans.values()), None))
@@ -85,13 +85,13 @@ def _back_from_rows(pattern: Pattern) -> Any:
 
 
 @once
-def _spans(pattern: Pattern, longest: int | None) -> tuple[dict[str, Any], int]:
-    """Gives where each row lies, or each piece of one, and the most entries of any."""
+def _spans(pattern: Pattern, runs_on_gpu: bool) -> tuple[dict[str, Any], int]:
+    """Gives where each row lies, or on a GPU each piece of one, and the longest's length."""
     pointers = pattern.rows()[0]
     is_hidden = type(pointers) is DeviceArray
     most = pattern.count if is_hidden else int(np.diff(pointers).max(initial=1))
-    if longest and most > longest:
-        return vectors.pieces(pointers, pattern.count, longest), longest
+    if runs_on_gpu and most > vectors.GPU_RUN:
+        return vectors.pieces(pointers, pattern.count, vectors.GPU_RUN), vectors.GPU_RUN
     start, stop = vectors.spans(pointers)
     return {"start": start, "stop": stop}, most
 
