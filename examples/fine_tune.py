@@ -9,6 +9,7 @@ import multiprocessing
 import resource
 import statistics
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pydoc_data.topics import topics
 from time import perf_counter
 from typing import NamedTuple
@@ -75,8 +76,9 @@ def main() -> None:
 
     outcomes = {}
     for way in ("stock", "patched"):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:
-            outcomes[way] = pool.apply(fine_tune, (options.model, batches, way == "patched"))
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            running = pool.submit(fine_tune, options.model, batches, way == "patched")
+            outcomes[way] = running.result()
     for way, (losses, seconds, peak_bytes) in outcomes.items():
         listed = " ".join(f"{loss:.4f}" for loss in losses)
         print(f"{way:8} {seconds:.2f} s a step, peak {peak_bytes / 1e6:,.0f} MB, losses {listed}")

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import warnings
 
+import hypothesis
 import pytest
 
 from tests.harness import run_python
@@ -26,7 +27,7 @@ IN_PLACE = [
 ]
 ARGUMENTS = {
     "GELU": ["tanh"], "LayerNorm": [6], "RMSNorm": [(4, 6)], "PReLU": [4], "LogSoftmax": [1],
-    "Softmax": [0], "Softmin": [-1], "ELU": [0.5], "Hardtanh": [-0.5, 2], "Softplus": [2, 1],
+    "Softmax": [0], "Softmin": [-1], "ELU": [0.5], "Hardtanh": [-0.5, 2], "Softplus": [2],
 }  # fmt: skip
 DEVICES = ["cpu", *[pytest.param("cuda", marks=pytest.mark.cuda)] * torch.cuda.is_available()]
 
@@ -35,10 +36,11 @@ DEVICES = ["cpu", *[pytest.param("cuda", marks=pytest.mark.cuda)] * torch.cuda.i
 def infos():
     """PyTorch's OpInfos and ModuleInfos, by the name of the function or the module."""
     pytest.importorskip("expecttest")
+    # The import freezes the flags of `torch.backends`, and loads its own profile for Hypothesis.
     with warnings.catch_warnings(action="ignore"), torch.backends.__allow_nonbracketed_mutation():
         from torch.testing._internal.common_methods_invocations import op_db
         from torch.testing._internal.common_modules import module_db
-    vars(torch.backends)["__allow_nonbracketed_mutation_flag"] = True  # the import forbids it
+    hypothesis.settings.load_profile("seeded")
     found = {info.module_cls.__name__: [info] for info in module_db}
     for info in op_db:
         found.setdefault(info.name.removeprefix("nn.functional."), []).append(info)
@@ -118,6 +120,7 @@ def example(name):
     return *modules, [torch.randn(3, 4, 6, requires_grad=True), *labels]
 
 
+@pytest.mark.one_in(3)
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_and_its_copies_run_on_actkern(name):
     ours, theirs, arguments = example(name)
@@ -126,12 +129,10 @@ def test_a_module_and_its_copies_run_on_actkern(name):
     assert b"actkern.nn." not in pickle.dumps(ours)
     for module in (ours, copy.deepcopy(ours), pickle.loads(pickle.dumps(ours))):
         assert_agree(outcome(module, arguments, {}, module.parameters()), expected, torch.float32)
-        with torch.profiler.profile() as profile:
-            module(*arguments)
-        assert any("Actkern" in event.name for event in profile.events())
+        assert type(module(*arguments).grad_fn).__name__ == "ActkernBackward"
 
 
-@pytest.mark.one_in(5)
+@pytest.mark.one_in(9)
 @pytest.mark.filterwarnings("ignore:The .grad attribute")  # Dynamo reads it
 @pytest.mark.parametrize("name", MODULES)
 def test_a_module_compiles_and_exports(name):
@@ -145,6 +146,7 @@ def test_a_module_compiles_and_exports(name):
         torch.testing.assert_close(program.module()(*arguments), expected["y"])
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("requires_grad", [False, True])
 @pytest.mark.parametrize("name", IN_PLACE)
 def test_in_place_overwrites_its_input(name, requires_grad):

@@ -5,6 +5,7 @@ import inspect
 import pickle
 import sys
 import tomllib
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -277,17 +278,30 @@ def test_compile():
 
 
 def test_what_is_cheap_to_compute_again_is_not_kept():
-    def kept(model):
-        """Counts the arrays with a hidden state's size, and with that of the MLP's inside."""
-        arrays = {}
-        hooks = lambda x: arrays.setdefault(x.data_ptr(), x), lambda x: x
-        with torch.autograd.graph.saved_tensors_hooks(*hooks):
-            model.model(TOKENS)
-        sizes = [array.numel() // TOKENS.numel() for array in arrays.values()]
-        return sizes.count(SIZES["hidden_size"]), sizes.count(SIZES["intermediate_size"])
-
+    hidden = pair()[0].model(TOKENS).last_hidden_state
+    nodes, sizes = {hidden.grad_fn}, {}
+    while nodes:
+        node = nodes.pop()
+        nodes |= {earlier for earlier, _ in node.next_functions if earlier is not None}
+        saved = [getattr(node, name) for name in dir(node) if name.startswith("_saved")]
+        for x in filter(torch.is_tensor, [*saved, *getattr(node, "saved_tensors", ())]):
+            sizes[x.data_ptr()] = x.numel() / TOKENS.numel()
+    counts = Counter(sizes.values())
     # A layer keeps each norm's input, the queries and the attention's result; the gate and `up`.
-    assert kept(pair()[0]) == (2 * 4 + 1, 2 * 2)
+    assert counts[SIZES["hidden_size"]] == 2 * 4 + 1
+    assert counts[SIZES["intermediate_size"]] == 2 * 2
+
+
+def test_a_checkpoint_of_the_mlp_alone():
+    gradients = []
+    for model in pair():
+        layer, x = model.model.layers[0], model.model.embed_tokens(TOKENS)
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone):
+            x = layer.post_attention_layernorm(x)
+            y = torch.utils.checkpoint.checkpoint(layer.mlp, x, use_reentrant=False)
+        y.square().sum().backward()
+        gradients.append([parameter.grad for parameter in model.parameters()])
+    assert_close(*gradients)
 
 
 def test_a_norms_result_that_is_changed_is_not_computed_again():

@@ -53,7 +53,7 @@ class RMSNorm(Part):
     def forward(self: Any, hidden_states: Tensor) -> Tensor:
         norm = Norm(hidden_states, self.weight, self.variance_epsilon)
         normed = norm.compute()
-        if _is_recording() and not has_hooks(self):
+        if normed.requires_grad and _is_recording() and not has_hooks(self):
             _norms[normed] = norm, normed._version
         return normed
 
@@ -98,6 +98,8 @@ def _projections(module: Any, x: Tensor, *linears: Any) -> list[Tensor] | None:
     """Applies a module's linear layers without keeping x, if x is just what a norm gave."""
     if not _is_recording() or has_hooks(module) or x.ndim < 2:
         return None
+    if torch._C._autograd._top_saved_tensors_default_hooks(True) is not None:
+        return None  # a checkpoint runs this again, perhaps on a copy of x, and must save the same
     norm, version = _norms.get(x, (None, None))
     if norm is None or version != x._version or not all(map(_would_keep_its_input, linears)):
         return None

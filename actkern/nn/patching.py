@@ -11,7 +11,7 @@ import torch
 from . import modules
 from .recognition import why_not_stock
 
-# By `benchmarks/modules.py`. The others are held back by memory in both libraries.
+# Where both libraries are held back by memory alone, PyTorch's calls cost the host less.
 FASTER_ON_A_GPU = {"CrossEntropyLoss", "LayerNorm", "LogSoftmax", "PReLU", "RMSNorm", "Softmax"}
 FASTER_ON_A_GPU |= {"Softmax2d", "Softmin", "Softsign"}
 SLOWER_ON_THE_CPU = {"Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "ReLU", "ReLU6"}
