@@ -1,8 +1,8 @@
 """Products with a sparse matrix. A program's row is a row of the dense operands.
 
 Those lie all over memory, so each program asks for the one that it will need some entries later.
-A job's "rows" are shares of the work, each from `first` to `stop`. Every program has the dense
-matrices `x` and `y`, their strides from row to row, and the number of the `last` entry. Each entry
+A job's "rows" are usually shares of the work, each from `first` to `stop`. The dense matrices `x`
+and `y` come with their strides from row to row, and `last` is the last entry's number. Each entry
 has a `minor` index, and `major` has either its other index or the pointers.
 """
 
