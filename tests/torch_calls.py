@@ -47,7 +47,7 @@ def call_of(name):
 
 def _of_pairs(name, parameter, x, y):
     if parameter in ("cos", "sin"):
-        return getattr(y.detach(), parameter)()
+        return (x if parameter == "cos" else y).detach()
     return y if (name, parameter) == ("gated_bwd", "dy") else torch.cat([x, y], -1)
 
 
