@@ -171,7 +171,9 @@ class Scorer(StandIn):
             logits.copy_factors()  # only now, since the loss's blocks have been freed
         if torch.is_tensor(num_items_in_batch):
             num_items_in_batch = num_items_in_batch.to(loss.device)
-        return loss if num_items_in_batch is None else loss / num_items_in_batch
+        # Even by 1: only a kernel of PyTorch's gives autograd's thread the context that cuBLAS
+        # expects, and so one must come first in the backward pass.
+        return loss / (1 if num_items_in_batch is None else num_items_in_batch)
 
 
 PARTS = (RMSNorm, MLP, Attention, ForCausalLM)

@@ -13,7 +13,7 @@ from .recognition import why_not_stock
 
 # Where both libraries are held back by memory alone, PyTorch's calls cost the host less.
 FASTER_ON_A_GPU = {"CrossEntropyLoss", "LayerNorm", "LogSoftmax", "PReLU", "RMSNorm", "Softmax"}
-FASTER_ON_A_GPU |= {"Softmax2d", "Softmin", "Softsign"}
+FASTER_ON_A_GPU |= {"Softmax2d", "Softmin", "Mish", "Softplus", "Softsign"}
 SLOWER_ON_THE_CPU = {"Hardsigmoid", "Hardswish", "Hardtanh", "LeakyReLU", "ReLU", "ReLU6"}
 
 
