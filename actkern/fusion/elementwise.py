@@ -110,6 +110,48 @@ def where(condition: Any, x: Any, y: Any) -> Node:
     return call(WHERE, [mask, *(cast(branch, dtype) for branch in branches)], dtype)
 
 
+def select(*operands: Node) -> Node:
+    """The operands are the conditions, a choice for each, and the default."""
+    count = len(operands) // 2
+    conditions, choices, default = operands[:count], operands[count:-1], operands[-1]
+    if any(condition.dtype != BOOL for condition in conditions):
+        raise TypeError("the conditions of select must be bool")
+    dtype = common_type([*choices, default])
+    if dtype.kind == "u" and any(x.is_weak and x.dtype.kind == "i" for x in operands[count:]):
+        raise TypeError(f"select cannot cast a Python integer to {dtype}")
+    refuse_bfloat16("select", *choices, default)
+    y = cast(default, dtype).as_array()
+    for condition, choice in zip(reversed(conditions), reversed(choices), strict=True):
+        y = where(condition, cast(choice, dtype).as_array(), y)
+    return y
+
+
+def isclose(x: Node, y: Node, rtol: Node, atol: Node, *, equal_nan: bool) -> Node:
+    """It takes NumPy's steps and rounds after each, since the last bit may decide."""
+
+    def step(ufunc: np.ufunc, *operands: Node) -> Node:
+        result = apply(ufunc, *operands, is_operator=True, rounds=True)
+        return cast(result, result.dtype, rounds=True)
+
+    refuse_bfloat16("isclose", x, y, rtol, atol)
+    if not y.is_float:
+        y = cast(y, dtypes.FLOAT64)
+    distance = step(np.absolute, step(np.subtract, x, y))
+    tolerance = step(np.add, atol, step(np.multiply, rtol, step(np.absolute, y)))
+    is_near = step(np.logical_and, step(np.less_equal, distance, tolerance), step(np.isfinite, y))
+    is_close = apply(np.logical_or, is_near, step(np.equal, x, y))
+    if not equal_nan:
+        return is_close
+    are_nan = apply(np.logical_and, apply(np.isnan, x), apply(np.isnan, y))
+    return apply(np.logical_or, is_close, are_nan)
+
+
+def refuse_bfloat16(name: str, *operands: Node) -> None:
+    """Those of NumPy's functions that are written in Python do not take it for a float."""
+    if any(dtypes.is_bfloat16(x.dtype) for x in operands):
+        raise TypeError(f"np.{name} cannot be fused in bfloat16")
+
+
 def clip(x: Node, low: Node | None, high: Node | None) -> Node:
     bounds = {np.maximum: low, np.minimum: high}
     given = {limit: bound for limit, bound in bounds.items() if bound is not None}

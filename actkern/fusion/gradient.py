@@ -98,13 +98,14 @@ def _of_quotient(y: Node, dy: Node, a: Node, b: Node) -> Terms:
 
 
 def _of_extreme(y: Node, dy: Node, x: Node) -> Terms:
-    """Ties share equally, over all the axes that were reduced in turn. A NaN is chosen."""
+    """Ties share equally, over all the axes that were reduced in turn."""
     axes = y.detail.axes
     while x.kind is Kind.REDUCE and x.detail.name == y.detail.name:
         axes, x = (*axes, *x.detail.axes), x.operands[0]
     is_tied = equal(x, y)
     ties = summed(cast(is_tied, y.dtype), tuple(sorted(axes)))
-    return [(x, where(is_tied, divide(dy, ties), where(isnan(x), x, 0)))]
+    chooses_nan = y.detail.name in ("max", "min")
+    return [(x, where(is_tied, divide(dy, ties), where(isnan(x), x, 0) if chooses_nan else 0))]
 
 
 # These are nodes and not slopes on lanes, so that each term depends on no more than it must.
@@ -118,6 +119,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "sum": lambda y, dy, x: [(x, broadcast(dy, x.shape))],
     "max": _of_extreme,
     "min": _of_extreme,
+    "nanmax": _of_extreme,
+    "nanmin": _of_extreme,
 }
 LINEAR = {"add", "subtract", "negative", "where", "sum"}  # a dy of 0 stays 0 through them
-CHOICES = {"where", "maximum", "minimum", "fmax", "fmin", "max", "min"}
+CHOICES = {"where", "maximum", "minimum", "fmax", "fmin", "max", "min", "nanmax", "nanmin"}

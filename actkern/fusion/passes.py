@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import partial
-from math import inf
+from math import inf, nan
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ REDUCTIONS = {
     "sum": SUM,
     "max": Reduction(partial(_extreme, "maximum"), -inf),
     "min": Reduction(partial(_extreme, "minimum"), inf),
+    "nanmax": Reduction(partial(_extreme, "fmax"), nan),
+    "nanmin": Reduction(partial(_extreme, "fmin"), nan),
 }
 # These pass an operand's relative error on, and no more than that.
 PROPORTIONAL = {"multiply", "divide", "negative", "positive", "where"}

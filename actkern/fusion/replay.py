@@ -50,7 +50,6 @@ class Replay:
     def __init__(self, samples: Sequence[Sample], dtype: Any = None) -> None:
         """A `dtype` is the call's keyword."""
         self._numbers: Sequence[Any] = ()
-        self._axis: set[int] = set()  # that is reduced, from either end
         arguments = (given(i, sample, dtype) for i, sample in enumerate(samples))
         self._cells = [Cell(x, x, is_borrowed=True) for x in arguments]
         self._first = len(self._cells)
@@ -87,21 +86,10 @@ class Replay:
         elif function != "variable" and (stepwise != usual or dtypes.is_16_bit_float(y.dtype)):
             cell.stepwise = _rounded(_applied(operation, stepwise, rounds=True))
         if type(function) is str and "axis" in options:
-            self._check_axis(function, usual[0], options["axis"])
+            _check_axis(function, usual[0], options["axis"])
         if function == "index" or (function == "asarray" and y.dtype == usual[0].dtype):
             cells[0].is_borrowed = cell.is_borrowed = True
         return cell
-
-    def _check_axis(self, name: str, x: Node, axis: Any) -> None:
-        # NumPy lets the simplest reductions, and SciPy its own, take a scalar for a vector.
-        allowed = [None, ()] if name in ("mean", "var", "std") else [None, (), (0,), (-1,)]
-        if not x.ndim and axis not in allowed:
-            raise np.exceptions.AxisError(axis[0], 0)
-        long = [i for i in reductions.axes_of(x, axis) if x.shape[i] != 1]
-        if len(long) == 1 < sum(extent != 1 for extent in x.shape):
-            self._axis = self._axis or {long[0], long[0] + x.ndim}
-            if not self._axis & {long[0], long[0] + x.ndim}:
-                raise ValueError("a formula reduces along one axis, and this is a second")
 
 
 def given(position: int, sample: Sample, dtype: Any = None) -> Node:
@@ -144,6 +132,14 @@ def _deciding(operation: Operation) -> int:
     if is_cast or operation.name in DECISIONS:
         return len(operation.operands)
     return 1 if operation.name == "where" else 0
+
+
+def _check_axis(name: str, x: Node, axis: Any) -> None:
+    """NumPy lets the simplest reductions, and SciPy its own, take a scalar for a vector."""
+    if x.ndim or not axis:
+        return
+    if name not in TAKE_SCALAR_FOR_VECTOR or axis not in ((0,), (-1,)):
+        raise np.exceptions.AxisError(axis[0], 0)
 
 
 def _rounded(x: Node) -> Node:
@@ -219,6 +215,8 @@ def _scalar(y: Node) -> Node:
 
 ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "where": lambda *nodes: elementwise.where(*map(_required, nodes)),
+    "select": lambda *nodes: elementwise.select(*map(_required, nodes)),
+    "isclose": lambda *nodes, **options: elementwise.isclose(*map(_required, nodes), **options),
     "clip": elementwise.clip,
     "round": elementwise.around,
     "astype": _as_array,
@@ -231,9 +229,10 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
 DECISIONS = {
     *elementwise.COMPARISONS,
     *("isfinite", "isinf", "isnan", "sign", "signbit"),
-    *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    *("logical_and", "logical_or", "logical_xor", "logical_not", "any", "all", "isclose"),
     *("floor", "ceil", "trunc", "rint", "round", "floor_divide", "remainder", "fmod"),
 }
+TAKE_SCALAR_FOR_VECTOR = {"sum", "max", "min", "any", "all", "logsumexp", "softmax", "log_softmax"}
 NOTHING = Operation("nothing", (), (), 0)
 RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
     "index": _index,
@@ -243,6 +242,16 @@ RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
     "std": reductions.deviation,
     "max": partial(reductions.extreme, "max"),
     "min": partial(reductions.extreme, "min"),
+    "any": reductions.any_of,
+    "all": reductions.all_of,
+    "nansum": reductions.nan_total,
+    "nanmean": reductions.nan_mean,
+    "nanvar": reductions.nan_variance,
+    "nanstd": reductions.nan_deviation,
+    "nanmax": partial(reductions.nan_extreme, "max"),
+    "nanmin": partial(reductions.nan_extreme, "min"),
+    "average": reductions.average,
+    "norm": reductions.norm,
     "logsumexp": own_ops.scipy_logsumexp,
     "softmax": reductions.scipy_softmax,
     "log_softmax": reductions.scipy_log_softmax,

@@ -24,8 +24,10 @@ from .replay import Replay, Sample
 from .tape import Operation, Rewrite, Tape
 
 WRAPPED = {"numpy.clip", "numpy.round", "numpy.around"}  # they give a tensor, as a ufunc does
-NUMPY_ONLY = {"astype", "copy", "sum", "mean", "max", "min", "amax", "amin", "var", "std"}
-NUMPY_KEYWORDS = {"a_min", "a_max", "ddof", "dtype", "out"}
+NUMPY_ONLY = {
+    *("astype", "copy", "sum", "mean", "max", "min", "amax", "amin", "var", "std", "any", "all"),
+}
+NUMPY_KEYWORDS = {"a_min", "a_max", "ddof", "dtype", "out", "where"}
 
 
 class Held(Enum):
@@ -228,6 +230,8 @@ class Translator:
         if name in (".mean", ".var", ".std") and not x.is_float:
             raise CannotTakeError
         if options.get("axis") == ():  # which to PyTorch means every axis
+            raise NotFusedError
+        if name in (".any", ".all") and x.dtype == np.uint8:  # PyTorch then gives uint8
             raise NotFusedError
         if name == ".sum" and x.is_float:
             operation = self._under_autocast(operation, "trace")  # which is listed for its sum
