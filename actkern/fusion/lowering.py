@@ -6,7 +6,7 @@ from typing import Any
 from .. import dtypes
 from ..lanes.row import Program
 from ..targets.job import Axes, Input, Job, Output
-from . import passes
+from . import passes, quotients
 from .graph import COSTLY, Kind, Shape
 from .passes import Instruction, Level, Target
 from .stages import Placed, Product, RowAxes, Stage, own_axes, spanned
@@ -76,7 +76,9 @@ def _steps(
             step = Instruction(x.kind, detail, operands, x.dtype, level)
         else:
             level = max((levels[i] for i in operands), default=Level.CALL)
-            step = Instruction(x.kind, x.detail, operands, x.dtype, level)
+            has_reciprocal = len(operands) > len(x.operands)  # in place of its divisor
+            detail = quotients.PRODUCT if has_reciprocal else x.detail
+            step = Instruction(x.kind, detail, operands, x.dtype, level)
         numbers[placed] = steps.setdefault(step, len(steps))
         levels += [step.level] * (len(steps) - len(levels))
     return inputs, [*steps], numbers

@@ -15,6 +15,7 @@ from ..lanes.row import SUM, Reduction, Row, Value
 from ..lanes.storage import BYTE, cast
 from .graph import CHEAP, DIVISION, Kind, ordered
 from .inlining import Inner
+from .quotients import PRODUCT
 
 
 def _extreme(name: str, a: Lanes, b: Lanes) -> Any:
@@ -29,7 +30,7 @@ REDUCTIONS = {
     "nanmin": Reduction(partial(_extreme, "fmin"), nan),
 }
 # These pass an operand's relative error on, and no more than that.
-PROPORTIONAL = {"multiply", "divide", "negative", "positive", "where"}
+PROPORTIONAL = {"multiply", "divide", "negative", "positive", "where", PRODUCT.name}
 MOST_KEPT = 3
 MOST_WORK = 10**6  # a shared operand is counted for each use, which could grow without bound
 

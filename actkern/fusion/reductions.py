@@ -13,6 +13,7 @@ from ..kernels.arithmetic import sqrt_bwd
 from ..lanes import Lanes
 from .elementwise import apply, astype, call, cast, common_type, refuse_bfloat16, where
 from .graph import (
+    CHEAP,
     DIVISION,
     Function,
     Kind,
@@ -36,6 +37,8 @@ def _root_slope(dy: Lanes, x: Lanes) -> Lanes:
 
 
 ROOT = Function("the root of a sum of squares", lanes.square_root, DIVISION, [_root_slope])
+# Unlike `np.square`, its slope takes no care of an x whose square overflows.
+SQUARE = Function("a squared deviation", lambda x: x * x, CHEAP, [lambda dy, x: dy * (x + x)])
 
 
 def axes_of(x: Node, axis: Any) -> Axes:
@@ -84,7 +87,7 @@ def variance(
     x: Node, ddof: Node, axis: Any = None, dtype: Any = None, keepdims: bool = False
 ) -> Node:
     axes, x = axes_of(x, axis), as_float(x, dtype)
-    squares = apply(np.square, apply(np.subtract, x, _mean(x, axes)))
+    squares = _squared_deviations(x, axes)
     freedom = apply(np.maximum, apply(np.subtract, count(x.shape, axes), ddof), 0)
     y = apply(np.divide, summed(squares, axes), cast(freedom, x.dtype))
     return finished(y, axes, keepdims)
@@ -127,7 +130,7 @@ def nan_variance(
     if dtype is not None and dtype != x.dtype:
         raise TypeError("nanvar and nanstd take no other dtype= than their array's here")
     axes, x = axes_of(x, axis), x.as_array()
-    squares = apply(np.square, _only(mask, apply(np.subtract, x, _mean(x, axes, mask))))
+    squares = _squared_deviations(x, axes, mask)
     freedom = apply(np.subtract, _how_many(x, axes, mask), cast(ddof, x.dtype))
     y = apply(np.divide, summed(squares, axes), freedom)
     return finished(where(apply(np.greater, freedom, 0), y, nan), axes, keepdims)
@@ -227,6 +230,12 @@ def count(shape: Shape, axes: Axes) -> Node:
 
 def _mean(x: Node, axes: Axes, mask: Node | None = None) -> Node:
     return apply(np.divide, summed(_only(mask, x), axes), _how_many(x, axes, mask))
+
+
+def _squared_deviations(x: Node, axes: Axes, mask: Node | None = None) -> Node:
+    """The deviations sum to 0, and so would a gradient that went through the mean."""
+    deviations = _only(mask, apply(np.subtract, x, _constant(_mean(x, axes, mask))))
+    return call(SQUARE, [deviations], deviations.dtype)
 
 
 def _how_many(x: Node, axes: Axes, mask: Node | None) -> Node:

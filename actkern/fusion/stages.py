@@ -15,6 +15,7 @@ import numpy as np
 
 from ..targets.job import Axes
 from ..targets.walk import coarse
+from . import quotients
 from .graph import DIVISION, Kind, Node, Shape, ancestry, common_shape, ordered
 
 Placed = tuple[Node, Axes]
@@ -22,6 +23,7 @@ RowAxes = tuple[int, ...]  # of a frame; there are none if no work goes by rows
 LEAVES = (Kind.ARGUMENT, Kind.EXTENT, Kind.INDEX)
 WORTH_A_STAGE = 4096  # elements of a frame, for work to be taken out of it
 FEWEST_REPEATS = 8  # of that work
+FEWEST_QUOTIENTS = 64  # by one divisor, for its reciprocal to be worth storing
 FEWEST_ROWS = 8  # for sums to go a row at a time
 LONGEST_LONE_ROW = 4096  # a longer one is cut up, so that threads can share its sum
 LONGEST_COLUMN = 256  # a longer one is summed a row at a time, in the order of memory
@@ -119,6 +121,7 @@ class Planner:
 
     def __init__(self, results: Sequence[Node], may_hoist: bool) -> None:
         self.is_by_rows = cache(self._is_by_rows)
+        self.may_hoist = may_hoist
         self.costly: set[Node] = set()  # elementwise work that might be worth a stage of its own
         with_rows: set[Node] = set()
         for x in ancestry(results):
@@ -134,9 +137,7 @@ class Planner:
         """Gives a stage that makes `x` alone."""
         # The total of a sum is rounded to the result's type anyway.
         is_rounding = isinstance(key, int) and x.kind is Kind.CAST and x.is_float
-        core = x.operands[0] if is_rounding else x
-        while core.kind is Kind.RESHAPE:
-            core = core.operands[0]
+        core = _unshaped(x.operands[0] if is_rounding else x)
         is_sum = core.kind is Kind.REDUCE and not self.is_by_rows(core)
         term, made = (core.operands[0], core) if is_sum else (x, x)
         frame, axes, row = self._framing(term)
@@ -188,7 +189,11 @@ class Planner:
         if x.kind in LEAVES:
             return None
         if x.kind is not Kind.REDUCE:
-            return None if self._is_hoisted(x, stage.frame) else _operands(x, axes)
+            if self._is_hoisted(x, stage.frame):
+                return None
+            if self.may_hoist and quotients.is_division(x):
+                return self._operands_of_division(x, axes, stage)
+            return _operands(x, axes)
         if not (stage.row and self.is_by_rows(x)):
             return None
         own_row, full, placement = x.detail.axes, common_shape(x.operands), [*axes]
@@ -202,6 +207,21 @@ class Planner:
         has_same_rows = tuple(placement[own] for own in own_row) == stage.row
         fills_frame = spanned(tuple(placement)) == spanned(own_axes(stage.frame))
         return _operands(x, tuple(placement)) if has_same_rows and fills_frame else None
+
+    def _operands_of_division(self, x: Node, axes: Axes, stage: Stage) -> list[Placed]:
+        """Puts the divisor's reciprocal in its place, where that takes no further stage."""
+        dividend, (divisor, placement) = _operands(x, axes)
+        parts, row = quotients.reciprocal_of(divisor), {*stage.row}
+        repeats = _size(x.shape) // max(_size(divisor.shape), 1)
+        is_for_call = not spanned(placement) and repeats > 1
+        is_for_row = row & spanned(axes) and not row & spanned(placement)
+        is_long = _size(_extents(stage.frame, stage.row)) > FEWEST_REPEATS
+        is_stored = self._is_hoisted(_unshaped(divisor), stage.frame)
+        if is_stored and repeats >= FEWEST_QUOTIENTS and not is_for_row:
+            self.costly.update(parts)
+        elif not (is_for_call or (is_for_row and is_long)):
+            return [dividend, (divisor, placement)]
+        return [dividend, *((part, placement) for part in parts)]
 
     def _is_hoisted(self, x: Node, frame: Shape) -> bool:
         """Tells if this is costly work on a small operand, which the frame would repeat."""
@@ -226,8 +246,14 @@ def _framing_for(reduction: Node, placement: Axes, term: Node) -> Framing | None
     return None
 
 
-def _extents(shape: Shape, axes: Sequence[int]) -> list[int]:
-    return [shape[axis] for axis in axes]
+def _extents(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(shape[axis] for axis in axes)
+
+
+def _unshaped(x: Node) -> Node:
+    while x.kind is Kind.RESHAPE:
+        x = x.operands[0]
+    return x
 
 
 def _cost(x: Node) -> int:

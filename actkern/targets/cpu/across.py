@@ -132,6 +132,9 @@ class Short(Across):
 
     Rows that follow each other in memory are transposed in registers. An elementwise program takes
     them as they lie, and it is the other operands that are shuffled to match.
+
+    Where nothing is to be shuffled, several vectors of rows may go together. Each element then has
+    a part for each of these *groups*.
     """
 
     def emit(self) -> None:
@@ -150,7 +153,11 @@ class Short(Across):
 
     @property
     def parts(self) -> int:
-        return len(self._columns)
+        return len(self._columns) * self._groups
+
+    @property
+    def _groups(self) -> int:
+        return self.layout.rows // self.layout.width
 
     def each(self, body: Callable[[], object]) -> None:
         length, most = self.layout.length, self.layout.vectors
@@ -169,7 +176,7 @@ class Short(Across):
         self.each(lambda: steps.append([self.filled(term) for term in terms()]))
         results, width = [], self.layout.width
         for reduction, pieces in zip(reductions, zip(*steps, strict=True), strict=True):
-            elements = joined(pieces).split()
+            elements = joined(pieces).split(self._groups)
             lanes = [
                 reduce(reduction.combine, elements[i::width]) for i in range(len(elements))[:width]
             ]
@@ -187,7 +194,7 @@ class Short(Across):
         if not self.is_in_pass or (array in self.inputs and array not in self._loaded):
             return self._fetch_at(array, 0)
         whole = self._loaded.get(array) or self._load_whole(array)
-        return joined(whole.split()[self._columns.start : self._columns.stop])
+        return joined(whole.split(self._groups)[self._columns.start : self._columns.stop])
 
     def finish(self) -> None:
         self.first = self.zero
@@ -201,11 +208,13 @@ class Short(Across):
         if pair[0].across is not Spacing.NONE:
             super()._add_to(pair, term)
             return
-        term = self.filled(only(first_lanes(self.count, self.layout.width), term))
+        exists = first_lanes(self.count, self.layout.width, self._groups)
+        columns = self.filled(only(exists, term)).split(self._groups)
+        term = joined([reduce(SUM.combine, column.split()) for column in columns])
         with self.builder.goto_block(self._before):
             accumulator = Accumulator(SUM, term)
         accumulator.add(term)
-        with when(self.first & ((BLOCK - 1) * self.layout.width) == 0, likely=False):
+        with when(self.first & ((BLOCK - 1) * self.layout.rows) == 0, likely=False):
             accumulator.settle()
         self._totals.append((pair, self._columns, accumulator))
 
@@ -220,8 +229,9 @@ class Short(Across):
             x = self._packed(array).load()
             return x if self.layout.is_elementwise else self._transposed(x)
         columns = range(self.layout.length if array.along is not Spacing.NONE else 1)
-        x = joined([self._fetch_at(array, column) for column in columns])
-        x = x.spread(x.width, self.layout.length)
+        fetched = [self._fetch_at(array, column) for column in columns]
+        x = joined([column.spread(column.width, self._groups) for column in fetched])
+        x = x.spread(x.width, self.layout.length * self._groups)
         return self._interleaved(x) if self.layout.is_elementwise else x
 
     def _store_whole(self, array: Array, x: Lanes) -> None:
@@ -229,7 +239,7 @@ class Short(Across):
             self._packed(array).store(x if self.layout.is_elementwise else self._interleaved(x))
             return
         x = self._transposed(x) if self.layout.is_elementwise else x
-        for column, part in enumerate(x.split()):
+        for column, part in enumerate(x.split(self._groups)):
             self._store_at(array, column, part)
 
     def _packed(self, array: Array) -> Run:

@@ -1,7 +1,7 @@
 """Vectors that lie along the rows: several of one long row, or one each of a few short rows."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import reduce
 from itertools import cycle, repeat
@@ -155,7 +155,9 @@ class Along(VectorRow):
                 for vector in vectors:
                     each.add(vector)
             if SUM in reductions and not self.layout.is_one_block:
-                with when((self.offset + width * self._vectors) & (BLOCK * width - 1) == 0):
+                ends_block = (self.offset + width * self._vectors) & (BLOCK * width - 1) == 0
+                # A step that does not divide a block counts as one.
+                with nullcontext() if BLOCK % self._vectors else when(ends_block):
                     for each in accumulators:
                         each.settle()
 
@@ -285,6 +287,8 @@ class Along(VectorRow):
     def _look_ahead(self) -> None:
         """LLVM reorders a step's loads, and the processor's prefetcher then loses the thread."""
         is_flat = self.layout.is_elementwise
+        if not self.layout.looks_ahead:
+            return
         if self.usual_passes != (1 if is_flat or self.layout.is_separable else 2):
             return
         for array in self.inputs if is_flat or self.is_in_part else (*self.inputs, *self.outputs):

@@ -3,7 +3,7 @@
 It holds the type of each value and setting, and besides:
 
 - of an array, its dtype and flags, its `coarse` sizes and which sizes in the call are equal, and
-  how its strides compare;
+  how its strides compare, and those that step over few elements, as a colour channel's does;
 - of a Python integer, its sign and bit length; of a bool, its value;
 - of a Python float, whether it is 0 or 1; of a parameter's `Default`, its value;
 - of an output that is not plainly apart from the rest, exactly where it and they lie.
@@ -35,6 +35,7 @@ from ..walk import EXACT_UP_TO
 from .objects import HEADER, Object, spread_out
 
 MOST_VALUES = 128
+MOST_CHANNELS = 4  # a stride of up to so many elements is held exactly
 CAPACITY = 1024  # words
 C_CONTIGUOUS, KEPT_FLAGS = 1, 0x503  # the two orders, aligned and writeable
 
@@ -121,8 +122,9 @@ def _describe_array(array: Object, key: List, extents: List) -> None:
     key.append((array.flags & KEPT_FLAGS) << 8 | ndim)
     with counting(0, ndim) as d:
         size = where(shape[d] <= EXACT_UP_TO, shape[d], EXACT_UP_TO + _bit_length(shape[d]))
-        steps = (strides[d] == 0).astype(INDEX) << 1 | (strides[d] == array.itemsize).astype(INDEX)
-        key.append(extents.index(shape[d]) << 16 | steps << 8 | size)
+        is_small = (strides[d] >= 0) & (strides[d] <= MOST_CHANNELS * array.itemsize)
+        steps = where(is_small, strides[d] + 1, 0)
+        key.append(steps << 24 | extents.index(shape[d]) << 8 | size)
         with when(array.flags & C_CONTIGUOUS == 0):
             exceeds, continues = Variable(ndim.like(0)), Variable(ndim.like(0))
             with counting(0, ndim) as other:

@@ -11,6 +11,7 @@ from . import compiler
 from .across import Across, Short
 from .along import Along
 from .cyclic import LONGEST, Cyclic
+from .fingerprint import MOST_CHANNELS
 from .rows import Layout, define_kernel
 
 LONG_ROW = 512  # elements; from here on one row at a time is quicker than several
@@ -36,10 +37,16 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         layout = Layout(Cyclic, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
         return layout._replace(is_elementwise=True)
     if has_lanes and 0 < length <= EXACT_UP_TO and not (is_elementwise and length % width == 0):
+        if _suits_two_groups(walk):
+            return Layout(Short, width, 2 * width, 2, length)
         return Layout(Short, width, width, max(chains, 2), length, is_elementwise=is_elementwise)
     if has_lanes and not is_elementwise and _lie_side_by_side(walk, kernel):
         vectors = max(1, min(chains, rows // width))
         layout = Layout(Across, width, width * vectors, vectors)
+    elif is_elementwise and _is_light_stencil(job, kernel) and 4 * width <= length < LONG_RUN:
+        layout = Layout(Along, width, 1, 1)
+    elif tuning.registers < 32 and has_lanes and _is_light_column_sum(job, kernel, length):
+        layout = Layout(Along, width, min(width // 2, 4), 4, drafts_sums=True)
     elif tuning.registers < 32 and _suits_pairs(job, kernel, rows, length):
         layout = Layout(Along, width, 2, 2, drafts_sums=_sums_rows(kernel))
     elif rows > 1 and (
@@ -49,14 +56,12 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         layout = Layout(Along, width, together, 1, drafts_sums=rows >= 16 and _sums_rows(kernel))
         is_short = not is_elementwise and job.longest is None and length < BLOCK * width
         layout = layout._replace(is_one_block=is_short)
+    elif job.is_separable and 2 <= job.weight <= 4 and length >= LONG_ROW:
+        layout = Layout(Along, width, 1, tuning.chains)  # it is much like an elementwise program
     else:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
     if is_elementwise:
-        inputs = kernel.sorted([*kernel.operands])[0]
-        is_strided = any(
-            operand.along is Spacing.ANY and not operand.is_virtual for operand in inputs
-        )
-        return layout._replace(is_elementwise=True, stages=is_strided and layout.rows == 1)
+        return _for_elements(layout, walk, kernel)
     slots = LARGEST_STASH // (2 * max(length, 1) * layout.rows * max(job.compute.itemsize, 4))
     longest = job.longest and max(job.longest, LARGEST_STASH // 64)
     has_parts = length >= IN_PARTS and job.longest is None
@@ -80,6 +85,64 @@ def _suits_pairs(job: Job, kernel: Kernel, rows: int, length: int) -> bool:
     is_usual = job.row is not None and job.longest is None and 0 < job.weight <= 4
     shortest = 64 if _sums_rows(kernel) else 128
     return is_usual and rows >= FEWEST_ROWS and shortest <= length <= LARGEST_STASH // 32
+
+
+def _is_light_column_sum(job: Job, kernel: Kernel, length: int) -> bool:
+    """With so little to compute, the loop's own instructions count, so its steps are long."""
+    return job.is_separable and job.weight <= 1 and length >= 64 and _sums_rows(kernel)
+
+
+def _suits_two_groups(walk: Walk) -> bool:
+    """A short row's reductions are one long chain, which a second vector of rows can overlap.
+
+    That pays if the elements come of broadcasting alone, so that none has to be transposed.
+    """
+    rows, row = walk.loops[-2:]
+    has_matrix = any({*rows[-1:], *row[-1:]} <= place.dimensions.keys() for place in walk.places)
+    is_heavy = walk.job.row is not None and 2 <= walk.job.weight <= 16
+    return is_heavy and not has_matrix and walk.extent(rows) >= MANY_ROWS and walk.extent(row) <= 8
+
+
+def _for_elements(layout: Layout, walk: Walk, kernel: Kernel) -> Layout:
+    """Settles how an elementwise program reaches its arrays."""
+    layout, job = layout._replace(is_elementwise=True), walk.job
+    if walk.loops[-2] and _streams(kernel) >= 3:  # as a stencil's views are, which share lines
+        layout = layout._replace(looks_ahead=False)
+    if layout.rows > 1:
+        return layout
+    if channels := _channels(walk):
+        only_moves = job.weight <= 1 and len(job.outputs) > 1
+        vectors = min(layout.vectors, 2) if only_moves else layout.vectors
+        return layout._replace(channels=channels, vectors=vectors, looks_ahead=False)
+    inputs = kernel.sorted([*kernel.operands])[0]
+    arrays = [operand for operand in inputs if operand.along is Spacing.ADJACENT]
+    is_crowded = len(inputs) >= 8 and len(arrays) >= 4 and features().registers < 32
+    if is_crowded and job.weight <= 4 and arrays[0].stored.itemsize >= 4:
+        layout = layout._replace(vectors=min(layout.vectors, 3))  # more would spill
+    is_strided = any(operand.along is Spacing.ANY and not operand.is_virtual for operand in inputs)
+    return layout._replace(stages=is_strided)
+
+
+def _streams(kernel: Kernel) -> int:
+    """Counts the inputs that have adjacent elements in rows of their own."""
+    inputs = kernel.sorted([*kernel.operands])[0]
+    steps = [(operand.along, operand.across) for operand in inputs]
+    return steps.count((Spacing.ADJACENT, Spacing.ANY))
+
+
+def _is_light_stencil(job: Job, kernel: Kernel) -> bool:
+    """Tells if several rows at once would need more addresses than the registers hold."""
+    return job.weight <= 4 and _streams(kernel) >= 5
+
+
+def _channels(walk: Walk) -> int:
+    """Gives how many elements apart all the strided operands have theirs, if few. Else it is 0."""
+    strided = [place for place in walk.places if walk.step(place, -1) is Spacing.ANY]
+    apart = {place.stride(walk.loops[-1]) / place.stored.itemsize for place in strided}
+    if len(apart) != 1 or not all(isinstance(place.source, int) for place in strided):
+        return 0
+    (channels,) = apart
+    return int(channels) if channels in range(2, MOST_CHANNELS + 1) else 0
 
 
 def _are_packed(kernel: Kernel) -> bool:
@@ -144,7 +207,9 @@ def _chains(job: Job) -> int:
     most = features().chains if job.row is None else features().row_chains
     if job.weight <= 4:
         return most
-    return 1 if job.weight > 32 else 4 if len(job.inputs) + len(job.outputs) <= 8 else 2
+    if job.weight > 32:
+        return 1
+    return 4 if job.row is None or len(job.inputs) + len(job.outputs) <= 8 else 2
 
 
 def assembly(walk: Walk) -> str:

@@ -71,6 +71,9 @@ class Run:
             return choose(self.count >= self._size, whole.load, ragged.load, likely=True)
         if self._is_direct:
             return self._vectors(self.address) if self.count is None else self._masked("load")
+        if self.count is None and (stride := literal(self.stride)):
+            starts = (self.address + part * self.width * int(stride) for part in range(self.parts))
+            return joined([self._channel_at(start, int(stride)) for start in starts])
         if self.count is None and self.parts == 1:
             return self._vector_at(self.address)
         buffer = self._buffer()
@@ -104,6 +107,9 @@ class Run:
         elif self.count is not None:
             store(buffer := self._buffer(), bits)
             self._copy_singly(lambda there, here: store(there, load(here, self._dtype)), buffer)
+        elif self.parts == 1 or literal(self.stride):
+            for lane, number in enumerate(bits.shuffled(range(self._size), 1).split()):
+                store(self.address + self.stride * lane, number)
         else:
             buffer, is_adjacent = self._buffer(), self.stride == self.stored.itemsize
             store(where(is_adjacent, self.address, buffer), bits)
@@ -154,6 +160,21 @@ class Run:
 
     def _vector_at(self, start: Lanes) -> Lanes:
         return packed([load(start + self.stride * i, self._dtype) for i in range(self.width)])
+
+    def _channel_at(self, start: Lanes, stride: int) -> Lanes:
+        """Picks a vector out of the whole ones that cover it. The last ends where it does."""
+        width, itemsize = self.width, self.stored.itemsize
+        places = range(0, width * stride // itemsize, stride // itemsize)
+        x = load(start, self._dtype, width)
+        order = [place if place < width else 0 for place in places]
+        for first in range(width, places[-1] + 1, width):
+            first = min(first, places[-1] + 1 - width)
+            for lane, place in enumerate(places):
+                if first <= place < first + width:
+                    order[lane] = width + place - first
+            more = load(start + first * itemsize, self._dtype, width)
+            x, order = joined([x, more]).shuffled(order, width), [*range(width)]
+        return x
 
     def _copy_singly(self, move: Callable[[Lanes, Lanes], None], buffer: Lanes) -> None:
         itemsize = self.stored.itemsize

@@ -3,7 +3,8 @@
 A kernel takes the address of a frame: the number of rows, their length, and for each operand its
 address and its strides across and along the rows. It gives 1 if it ran out of memory, else 0.
 
-Every layout adds a row's elements in the same order, so the choice changes no bit:
+Every layout adds a row's elements in the same order, so the choice changes no bit. Only a separable
+job may have shorter blocks, and its layout follows from its sizes alone:
 
 1. The row is cut into vectors, and each `BLOCK` of them is added up, lane by lane.
 2. The blocks' sums are added with their rounding errors carried.
@@ -33,7 +34,7 @@ from ...lanes.control import (
     store,
     when,
 )
-from ...lanes.row import SUM, Merge, Operands, Row, Value, carried
+from ...lanes.row import Merge, Operands, Row, Value, carried
 from ...lanes.storage import carrier
 from ...lanes.values import aligned
 from ..kernel import Kernel
@@ -58,6 +59,8 @@ class Layout(NamedTuple):
     is_one_block: bool = False  # a row is so short that its sums carry no errors
     drafts_sums: bool = False  # many rows share them, and go into a plain sum a block at a time
     stages: bool = False  # strided inputs are packed, a few steps at a time
+    channels: int = 0  # every strided operand's elements lie so many apart, which is compiled in
+    looks_ahead: bool = True  # it prefetches
     past_cache: bool = False  # write straight to memory: for results that no cache would hold
 
 
@@ -112,8 +115,10 @@ class VectorRow(Row):
         self.zero, self.can_limit = self.rows.like(0), layout.can_limit
         self.has_parts, self.is_in_part = layout.has_parts, False
 
-        def stride(step: Spacing, itemsize: int, index: int) -> Lanes:
+        def stride(step: Spacing, itemsize: int, index: int, channels: int = 0) -> Lanes:
             known = {Spacing.NONE: 0, Spacing.ADJACENT: itemsize}
+            if channels:
+                known[Spacing.ANY] = channels * itemsize
             return self.zero.like(known[step]) if step in known else frame[index]
 
         arrays = [
@@ -121,7 +126,7 @@ class VectorRow(Row):
                 *operand,
                 frame[3 * i + 2],
                 stride(operand.across, operand.stored.itemsize, 3 * i + 3),
-                stride(operand.along, operand.stored.itemsize, 3 * i + 4),
+                stride(operand.along, operand.stored.itemsize, 3 * i + 4, layout.channels),
             )
             for i, operand in enumerate(kernel.operands)
         ]
@@ -284,5 +289,5 @@ def pooled(x: Lanes, combine: Callable[[Lanes, Lanes], Lanes], count: int = 1) -
 
 
 def only(exists: Mask, term: Lanes) -> Lanes:
-    """For a sum."""
-    return where(exists, term, SUM.start(term))
+    """Gives 0 for the terms that do not exist. A job's sums start from +0, so no bit changes."""
+    return where(exists, term, 0)
