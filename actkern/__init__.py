@@ -12,7 +12,7 @@ from .targets.cpu.threads import get_num_threads, set_num_threads
 from . import migrations as migrations  # last, since it adds names to the other modules
 
 __version__ = "0.2.0"
-__all__ = ["bwd", "fuse", "sparse", "supports", "target", "value_and_grad"]
+__all__ = ["bwd", "explain", "fuse", "sparse", "supports", "target", "value_and_grad"]
 __all__ += ["get_num_threads", "set_num_threads"]
 
 # A pickle names a function by its module, and only these two modules are here to stay.
@@ -28,7 +28,7 @@ __all__ += REGISTRY
 
 def __getattr__(name: str) -> Any:
     """Imports `fusion` only when it is wanted, since it would take a sixth of our import."""
-    if name not in ("bwd", "fuse", "value_and_grad", "from_data"):
+    if name not in ("bwd", "explain", "fuse", "value_and_grad", "from_data"):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from . import fusion
 

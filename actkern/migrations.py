@@ -32,7 +32,7 @@ def _formula_of_0_1(name: str, own: Signature, source: str) -> Op:
         model = REGISTRY["linear"](reduce(mul, operands, arguments[0]))
 
         def typed(x: Any) -> Any:
-            return np.where(True, model.recorder.record("yielded", x, model), model)
+            return np.where(True, model.recorder_.record("yielded", x, model), model)
 
         names: dict[str, Any] = {"inf": inf, "nan": nan, "scalar": lambda function: function}
         names["full_like"] = lambda _, number: typed(number)

@@ -22,7 +22,7 @@ settings.load_profile("seeded")
 
 ON_BOTH_TARGETS = {
     "accuracy", "against_pytorch", "aliases", "autograd", "eltwise", "errors", "every_kind",
-    "fuse", "fuse_effects", "fuse_quotients", "fuse_reductions",
+    "fuse", "fuse_anything", "fuse_effects", "fuse_quotients", "fuse_reductions",
     "fuse_gradients", "fuse_numpy", "fuse_random", "gated", "gradient_range",
     "gradient_rules", "linear_loss", "long_rows", "losses", "pairs",
     "matrix_errors", "matrix_selection", "matrix_sums", "norms", "softmax", "sparse_activations",

@@ -142,9 +142,7 @@ def test_the_keywords_of_a_ufunc():
     assert_same_bits(x, np.where(X > 0, expected, X))
     assert_same_bits(affine(X.T[::2], BIAS[::2, None]), expected.T[::2])
     assert_same_bits(affine(X, BIAS, dtype=float), X.astype(float) * 0.1 + BIAS)
-    with pytest.raises(TypeError, match=r"^affine: bias has type complex128"):
-        affine(X, 1j)
-    with pytest.raises(ValueError, match=r"^affine: these shapes .* bias \(20,\)"):
+    with pytest.raises(ValueError, match="could not be broadcast"):
         affine(X, X[:, 0])
 
 

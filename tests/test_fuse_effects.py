@@ -121,7 +121,7 @@ def test_a_gradient_and_a_refusal_leave_real_values_too():
 
     act.value_and_grad(loss)(X)
     with pytest.raises(TypeError, match="sort cannot be fused"):
-        act.fuse(refused)(X)
+        act.fuse(refused, strict=True)(X)
     assert losses == [5.25, 2]
 
 
@@ -148,15 +148,13 @@ class Judge:
 
 
 @pytest.mark.parametrize("test", ["is_float", "is_array", "is_scalar", "has_no_shape"])
-def test_a_type_test_in_a_method_is_right_or_refused(test):
+def test_a_type_test_in_a_method_is_right(test):
     def formula(x, other, judge):
         return x * other if judge(other) else x + other
 
     judge = getattr(Judge(), test)
-    assert_same_bits(act.fuse(formula)(X, 3.0, judge), formula(X, 3.0, judge))
-    for other in X, np.float64(3):
-        with pytest.raises(TypeError, match=f"line .* in {test}, at line"):
-            act.fuse(formula)(X, other, judge)
+    for other in 3.0, X, np.float64(3):
+        assert_same_bits(act.fuse(formula)(X, other, judge), formula(X, other, judge))
 
 
 def test_the_signature_and_its_names_are_the_functions_own():

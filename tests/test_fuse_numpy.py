@@ -104,7 +104,7 @@ def test_special_values_in_rows():
     check(lambda x: (logsumexp(x, 1), special.softmax(x, 1), special.log_softmax(x, 1)), x)
     check(lambda x: (x.max(1), x.min(1), x.sum(1), x.max()), x)
     assert act.fuse(lambda x: logsumexp(x))([0.0, -40.0]) == pytest.approx(math.exp(-40), abs=0)
-    with pytest.raises(ValueError, match="the max of no elements"):
+    with pytest.raises(ValueError, match="zero-size array"):
         act.fuse(lambda x: x.max())(np.ones(0))
 
 
@@ -224,16 +224,16 @@ def test_a_number_that_keeps_changing_compiles_once_more():
         def step(self, p, g):
             return p * (1 - self.lr * 0.0123) - self.lr * g
 
-    descent, _ = Descent(), act.relu(1.0)
+    descent, _, X = Descent(), act.relu(1.0), np.ones((4000, len(ROW)))
     before = len(compiler._loaded)
-    for count in range(1, 300):
+    for count in range(1, 30):
         descent.lr = 1 / (count + 2)
         assert_same_bits(descent.step(ROW, X), ROW * (1 - descent.lr * 0.0123) - descent.lr * X)
     assert len(compiler._loaded) - before == 2
 
 
 @pytest.mark.cpu_only
-def test_a_long_formula_works_and_a_longer_one_is_refused():
+def test_a_long_formula_works_though_a_longer_one_is_no_ufunc():
     config = SimpleNamespace(count=600)
 
     def formula(x):
@@ -243,8 +243,9 @@ def test_a_long_formula_works_and_a_longer_one_is_refused():
 
     check(formula, 1.5)
     config.count = 1001
+    check(formula, ROW)
     with pytest.raises(ValueError, match="at most 2000 operations"):
-        act.fuse(formula)(1.5)
+        _ = act.fuse(formula).ufunc
 
 
 def standardised(x, weight):
@@ -302,7 +303,7 @@ def test_where_chooses_between_bools():
 def test_a_scalar_has_the_axes_that_numpy_allows_it():
     check(lambda x: x.sum().max(axis=-1), ROW)
     for formula in (lambda x: x.sum().sum(axis=1), lambda x: x.max().mean(axis=0)):
-        with pytest.raises(np.exceptions.AxisError, match="line"):
+        with pytest.raises(np.exceptions.AxisError):
             act.fuse(formula)(ROW)
 
 

@@ -30,7 +30,7 @@ def under_dynamo(token: str, arguments: Any, keywords: Any) -> Any:
 
 def bound_under_dynamo(formula: Any, instance: Any, owner: Any = None) -> Any:
     """Binds a formula that is a method by a `partial`, since Dynamo cannot make a method."""
-    is_method = instance is not None and formula.arguments[0].name == "self"
+    is_method = instance is not None and formula.takes_self
     return partial(formula, instance) if is_method else formula
 
 

@@ -1,21 +1,14 @@
-"""What a function's bytecode tells: the names that it reads, and what tracing would get wrong."""
+"""What a function's bytecode tells: the names that it reads, and what it does with them."""
 
 import dis
 from collections.abc import Iterator
 from functools import lru_cache
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-# A stand-in cannot refuse these, and they would answer for it and not for the numbers.
-INSPECTING = ("callable", "dir", "getattr", "hasattr", "id", "isinstance", "repr", "type", "vars")
-UNTRACEABLE = {
-    "PUSH_EXC_INFO": "try cannot be fused, since a kernel raises nothing",
-    "IS_OP": "'is' cannot compare values; use ==",
-    **dict.fromkeys(
-        ("MATCH_CLASS", "MATCH_MAPPING", "MATCH_SEQUENCE"), "match cannot tell a value's type"
-    ),
-}
+# Without substitutes, these would answer for a stand-in and not for its array.
+INSPECTING = {"dir", "getattr", "hasattr", "id", "isinstance", "type", "vars"}
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 WRITES = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
@@ -35,15 +28,22 @@ class Conduct(NamedTuple):
 
     imports: bool
     writes: bool  # it assigns to a global, a nonlocal or an attribute
+    writes_outside: bool  # to more than the attributes of its own variables
     sets_items: bool
+    works_in_place: bool  # as with ``+=``
+    catches: bool  # it has a `try`
+    compares_identities: bool  # other than with a constant
     nonlocals: frozenset[str]  # that it assigns to
     methods: frozenset[str]  # that it calls on its arguments and its own variables
     codes: frozenset[CodeType]
 
 
-class Offence(NamedTuple):
-    reason: str
-    line: int
+class Uses(NamedTuple):
+    """What is next done with what an instruction loads. Instructions go by their offsets."""
+
+    called: frozenset[int]
+    with_attribute: frozenset[int]
+    only_called: frozenset[str]  # names
 
 
 @lru_cache(maxsize=256)
@@ -76,7 +76,23 @@ def conduct(code: CodeType) -> Conduct:
     return Conduct(
         imports="IMPORT_NAME" in names,
         writes=bool(nonlocals or names & WRITES),
+        writes_outside=bool(nonlocals)
+        or any(
+            step.opname in WRITES
+            and not (step.opname == "STORE_ATTR" and before.opname == "LOAD_FAST")
+            for before, step in pairwise(steps)
+        ),
         sets_items=bool(names & {"STORE_SUBSCR", "STORE_SLICE", "DELETE_SUBSCR"}),
+        works_in_place=any(s.opname == "BINARY_OP" and s.argrepr.endswith("=") for s in steps),
+        catches=any(
+            (step.opname == "PUSH_EXC_INFO" and following.opname != "WITH_EXCEPT_START")
+            or (step.opname == "LOAD_GLOBAL" and step.argval == "suppress")
+            for step, following in pairwise(steps)
+        ),
+        compares_identities=any(
+            step.opname == "IS_OP" and before.opname not in CONSTANT_LOADS
+            for before, step in pairwise(steps)
+        ),
         nonlocals=nonlocals,
         methods=frozenset(methods),
         codes=frozenset(_codes(code)),
@@ -84,20 +100,59 @@ def conduct(code: CodeType) -> Conduct:
 
 
 @lru_cache(maxsize=256)
-def offence(code: CodeType) -> Offence | None:
-    for body in _bodies(code):
-        for (before, _), (step, line), (after, _) in zip(body, body[1:], body[2:], strict=False):
-            # No stand-in is None or a bool; and Python's compiler writes an `is` of its own.
-            is_harmless = step.opname == "IS_OP" and before.opname in CONSTANT_LOADS
-            is_with = after.opname == "WITH_EXCEPT_START"
-            if step.opname in UNTRACEABLE and not (is_harmless or is_with):
-                return Offence(UNTRACEABLE[step.opname], line)
-        for step, line in body:
-            if step.opname == "LOAD_GLOBAL" and step.argval in INSPECTING:
-                return Offence(f"{step.argval}() would see a stand-in, not a number", line)
-            if step.opname in ATTRIBUTE_LOADS and step.argval == "__class__":
-                return Offence(".__class__ would see a stand-in, not a number", line)
-    return None
+def inspects(code: CodeType) -> bool:
+    """Tells if it could see the difference between a stand-in and an array."""
+    if not INSPECTING.isdisjoint(code.co_names):
+        return True
+    return conduct(code).catches or conduct(code).compares_identities
+
+
+@lru_cache(maxsize=256)
+def uses(code: CodeType) -> Uses:
+    """In the source, a call begins where its function does."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+
+    def start(step: dis.Instruction) -> Any:
+        return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+    calls = {start(step) for step in steps if step.opname.startswith("CALL")}
+    called, with_attribute, names = set(), set(), set()
+    for step, following in pairwise(steps):
+        if following.opname in ATTRIBUTE_LOADS:
+            with_attribute.add(step.offset)
+        elif start(step) in calls and not _is_operand(step, steps):
+            called.add(step.offset)
+        if step.opname == "LOAD_DEREF" and step.offset not in called:
+            names.add(step.argval)
+    only_called = frozenset(code.co_freevars) - names
+    has_inner_code = any(isinstance(constant, CodeType) for constant in code.co_consts)
+    return Uses(
+        frozenset(called), frozenset(with_attribute), frozenset() if has_inner_code else only_called
+    )
+
+
+def _is_operand(step: dis.Instruction, steps: list[dis.Instruction]) -> bool:
+    """Tells if it begins a longer expression that is called, as in ``table[key](x)``."""
+    own = step.positions
+    for later in steps:
+        place = later.positions
+        if later.offset > step.offset and own and place and place[::2] == own[::2] and place != own:
+            return not later.opname.startswith(
+                ("CALL", "PRECALL", "KW_NAMES", "PUSH_NULL", "BUILD", "LIST", "DICT", "LOAD_CONST")
+            )
+    return False
+
+
+@lru_cache(maxsize=256)
+def unread(code: CodeType) -> frozenset[str]:
+    """Gives the function's variables that it never mentions."""
+    if not {"locals", "super", "eval", "vars"}.isdisjoint(code.co_names):
+        return frozenset()
+    mentioned = {*code.co_cellvars}
+    for step in dis.get_instructions(code):
+        if "FAST" in step.opname:
+            mentioned.update(step.argval if type(step.argval) is tuple else [step.argval])
+    return frozenset(code.co_varnames) - mentioned
 
 
 def last_line(code: CodeType) -> int:

@@ -41,6 +41,18 @@ def value_and_grad(f: Callable[..., Any], argnums: Argnums = 0) -> Callable[...,
     return _derived(_as_fused(f), _checked(argnums), ValueAndGradient)
 
 
+def call_of(
+    f: Callable[..., Any], arguments: Sequence[Any], keywords: dict[str, Any]
+) -> tuple[Fused, Sequence[Any]]:
+    """Gives the formula that would serve a call of `f`, with that formula's arguments."""
+    if isinstance(f, Backward):
+        seeds = as_tuple(arguments[0])
+        return f._with_seeds(len(seeds)), (*seeds, *arguments[1:])
+    if isinstance(f, ValueAndGradient):
+        return f._with_seeds(0), arguments
+    return _as_fused(f).for_call(arguments, keywords), arguments
+
+
 class Kept(list[Fused]):
     """Holds a plain function's fused form on the function itself, so that both go together."""
 
@@ -83,7 +95,7 @@ class Gradient(Fused):
         self._wanted = [counted[number] for number in wanted]
         self.follows_numpy, self.setting_names = forward.follows_numpy, forward.setting_names
         self._is_one = type(argnums) is not tuple and seeds > 0
-        super().__init__(forward.formula)
+        super().__init__(forward.formula, forward.is_strict)
 
     def own_arguments(self) -> tuple[Argument, ...]:
         own = self._forward.own_arguments()
@@ -93,8 +105,9 @@ class Gradient(Fused):
 
     def body(self, recorder: Recorder, values: Sequence[Any]) -> Any:
         seeds, given = values[: self._seeds], [*values[self._seeds :]]
+        recorder.is_one_tape = True
         for i in dict.fromkeys(self._wanted):
-            given[i] = recorder.record("variable", given[i], mark=len(recorder.operations))
+            given[i] = recorder.record("variable", given[i], mark=recorder.count)
         y = super().body(recorder, given)
         results = y if type(y) is tuple else (y,)
         if not seeds:

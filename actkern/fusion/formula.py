@@ -151,7 +151,7 @@ class Formula:
             for operation in tape.operations:
                 options = dict(operation.options)
                 if "mark" in options:
-                    options["mark"] = len(recorder.operations)
+                    options["mark"] = recorder.count
                 slots.append(
                     recorder.record(operation.function, *map(value, operation.operands), **options)
                 )

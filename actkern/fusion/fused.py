@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from functools import partial, reduce, update_wrapper
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, overload
 from uuid import uuid4
 
 import numpy as np
@@ -15,23 +15,31 @@ from ..annotations import Array
 from ..arrays.kinds import is_scalar
 from ..calls.entry import CALLABLES
 from ..containers.dynamo import bound_under_dynamo, under_dynamo
-from ..definition import Argument, Role
+from ..declarations import OUT, UFUNC_KEYWORDS
+from ..definition import Argument
 from ..dispatch import Op
+from . import bytecode, signatures, trees
+from .arguments import is_setting
 from .choosing import Chooser, Entry
 from .formula import Version, version_of
 from .playback import function_of
-from .recorder import Questions, Recorder, is_setting
+from .recorder import Questions, Recorder, Subject
 from .stored import to_data
 from .surroundings import Surroundings, cannot_change
-from .tape import Tape
-from .tracing import Subject, trace
+from .tracing import Recording, StandInsFailed, is_tree, trace
+
+OP_KEYWORDS = {parameter.name for parameter in (OUT, *UFUNC_KEYWORDS)}
 
 
-def fuse(formula: Callable[..., Any]) -> "Fused":
-    """Compile a NumPy function into a few loops with no temporaries, for either target.
+@overload
+def fuse(formula: Callable[..., Any], *, strict: bool = False) -> "Fused": ...
+@overload
+def fuse(*, strict: bool = False) -> Callable[[Callable[..., Any]], "Fused"]: ...
+def fuse(formula: Any = None, *, strict: bool = False) -> Any:
+    """Compiles a NumPy or PyTorch function into a few loops with no temporaries, for either target.
 
-    The body may use NumPy's elementwise functions, actkern's, and reductions along one axis. It
-    gives what it gave before, or an error that names the line.
+    It gives what it gave before. What cannot be fused runs in the arrays' own library, between the
+    kernels, or if it is `strict` is an error that names the line.
 
     >>> @fuse
     ... def standardised(x):
@@ -39,13 +47,45 @@ def fuse(formula: Callable[..., Any]) -> "Fused":
     >>> standardised(np.array([1.0, 3.0]))
     array([-1.,  1.])
     """
-    if isinstance(formula, Fused):
-        return formula
+    if formula is None:
+        return partial(fuse, strict=strict)
+    if isinstance(formula, Fused | Variadic):
+        return formula if formula.is_strict == strict else fuse(formula.function, strict=strict)
     if isinstance(formula, Version):  # from a pickle
-        return Fused(function_of(formula.formula.tape, formula.formula.numbers))
-    if not isinstance(formula, FunctionType):
-        raise TypeError(f"fuse: it takes a Python function, not a {type(formula).__name__}")
-    return Fused(formula)
+        return Fused(function_of(formula.formula.tape, formula.formula.numbers), strict)
+    if not callable(formula):
+        raise TypeError(f"fuse: it takes a function, not a {type(formula).__name__}")
+    return Fused(formula, strict) if signatures.is_explicit(formula) else Variadic(formula, strict)
+
+
+class Variadic:
+    """A callable whose arguments only a call can show. It has a formula for each form of call."""
+
+    def __init__(self, function: Callable[..., Any], is_strict: bool) -> None:
+        update_wrapper(self, function, updated=())
+        self.function, self.is_strict = function, is_strict
+        self._others = {
+            name for name in OP_KEYWORDS if not signatures.takes_keyword(function, name)
+        }
+        self._formulas: dict[tuple[Any, ...], Fused] = {}
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self.for_call(arguments, keywords)(*arguments, **keywords)
+
+    def for_call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> "Fused":
+        form = len(arguments), *keywords
+        if form not in self._formulas:
+            names = [name for name in keywords if name not in self._others]
+            own = signatures.arguments_for(len(arguments), names)
+            formula = signatures.forwarding(self.function, own)
+            self._formulas[form] = Fused(formula, self.is_strict, self.function)
+        return self._formulas[form]
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+    def __reduce__(self) -> Any:
+        return _by_name(self)
 
 
 class Fused:
@@ -55,9 +95,12 @@ class Fused:
     follows_numpy = False  # then no other library's rules apply, as none do to an op
     setting_names: Set[str] = frozenset()  # of arguments that are always compiled in
 
-    def __init__(self, formula: FunctionType) -> None:
+    def __init__(
+        self, formula: FunctionType, is_strict: bool = False, function: Any = None
+    ) -> None:
+        """The `function` is the one that the user gave, if `formula` only calls it."""
         update_wrapper(self, formula, updated=())
-        self.formula = formula
+        self.formula, self.is_strict, self.function = formula, is_strict, function or formula
         self.epoch = 0  # it counts the changes to the surroundings
         self.derived: dict[Any, Any] = {}  # its gradients, so that asking again plans nothing
         self._declared: Sequence[Any] = ()
@@ -79,8 +122,15 @@ class Fused:
             self._look_around()
         return self._entry
 
+    def for_call(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> "Fused":
+        return self
+
+    def call_with(self, values: Sequence[Any], **options: Any) -> Any:
+        """Makes a call with a value for each argument, and an op's keywords."""
+        return self.as_op().apply(tuple(values), options.pop("out", None), options)
+
     def own_arguments(self) -> tuple[Argument, ...]:
-        return arguments_of(self.formula)
+        return signatures.arguments_of(self.formula)
 
     def differentiable(self) -> list[int]:
         """Lists the positions of the arguments that `argnums` counts."""
@@ -88,9 +138,7 @@ class Fused:
 
     def body(self, recorder: Recorder, values: Sequence[Any]) -> Any:
         """Runs the formula on stand-ins."""
-        if self.surroundings.need_substitutes:
-            return self._call_body(recorder.substitute(self.formula), values)
-        return self._call_body(self.formula, values)
+        return self._call_body(recorder.substitute.copy_of(self.formula), values)
 
     def undecorated(self, values: Sequence[Any]) -> Any:
         return self._call_body(self.formula, values)
@@ -99,11 +147,25 @@ class Fused:
         """Does the body get it as it is? A list is an array, unless the body might add to it."""
         return is_setting(value) or (type(value) is list and self.surroundings.grows_lists)
 
-    def is_pure(self, values: Sequence[Any]) -> bool:
-        """Does its tape hold for as long as the surroundings and the settings are the same?"""
-        return self.surroundings.sees_all and all(
-            map(cannot_change, filter(self.is_setting, values))
-        )
+    def is_for_numpy(self, value: Any) -> bool:
+        """Tells if the undecorated function takes this argument as a kernel would."""
+        if type(value) is list and not is_tree(value):
+            return self.surroundings.grows_lists
+        leaves = trees.leaves(value)
+        return all(type(x) is np.ndarray or is_scalar(x) or self.is_setting(x) for x in leaves)
+
+    def is_pure(self, values: Sequence[Any], opens_trees: bool = False) -> bool:
+        """Does its record hold for as long as the surroundings and the settings are the same?"""
+
+        def is_steady(value: Any) -> bool:
+            if opens_trees and trees.items_of(value) is not None:
+                is_array = not self.is_setting(value) and all(map(is_scalar, trees.leaves(value)))
+                return is_array or is_tree(value)
+            return not self.is_setting(value) or cannot_change(value)
+
+        unread = bytecode.unread(self.formula.__code__)
+        read = (x for own, x in zip(self.arguments, values, strict=False) if own.name not in unread)
+        return self.surroundings.sees_all and all(map(is_steady, read))
 
     def is_repeatable(self, values: Sequence[Any]) -> bool:
         """Can the body run once more, with no effect? It may read what can change."""
@@ -114,28 +176,49 @@ class Fused:
         return not (may_act or any(map(callable, settings)))
 
     def is_better_undecorated(self, values: Sequence[Any]) -> bool:
-        """It is on NumPy's arrays, if it writes to an `out` of its own or stores its values."""
-        has_out = self._own_out is not None and isinstance(values[self._own_out], np.ndarray)
-        if not (self.has_function and (has_out or self._stores_values)):
-            return False
-        return all(isinstance(x, np.ndarray) or is_scalar(x) or self.is_setting(x) for x in values)
+        """It is on NumPy's arrays if it stores its values, for which the heap must be searched."""
+        return self.has_function and self._stores_values and all(map(self.is_for_numpy, values))
 
-    def traced(self, values: Sequence[Any] | None, questions: Questions) -> tuple[Tape, list[Any]]:
-        """Runs the body once, and gives its tape with the numbers that it read."""
+    def traced(
+        self,
+        values: Sequence[Any] | None,
+        questions: Questions,
+        plan: Any = None,
+        is_one_tape: bool = True,
+    ) -> Recording:
+        """Runs the body once. It can be more than one tape only with a `plan` for its segments."""
         subject = Subject(
             self.__name__,
             self.formula.__code__,
             self._plain_arguments,
             self.body,
-            self.is_pure(values or ()),
-            self.surroundings.reached,
-            None if values is None else partial(self._compute_stored, values),
+            self.surroundings,
+            self.is_pure(values or (), opens_trees=not is_one_tape),
+            plan,
+            is_one_tape,
+            self.is_strict,
         )
         try:
-            return trace(subject, values, questions)
+            recording = trace(subject, values, questions)
         finally:
             self._calls_unseen_code |= not questions.entered <= self.surroundings.known
             questions.entered.clear()
+        self._stores_values |= recording.has_stored_values
+        return recording
+
+    def recording(
+        self, arguments: Sequence[Any], keywords: dict[str, Any]
+    ) -> tuple[Recording, Sequence[Any]]:
+        """Records one call, and gives the value of each argument too."""
+        entry = self.as_op()
+        bound = entry.__signature__.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        given = tuple(bound.arguments[own.name] for own in self.arguments)
+        values, settings = entry.gathered(given, None, {"target": keywords.get("target")})
+        try:
+            return Chooser(self, values, settings).recording(values), given
+        except StandInsFailed as failure:
+            raise failure.__cause__ or failure from None
 
     def current(self) -> Version:
         """Gives the op for the formula as it stands, whatever its arguments."""
@@ -145,7 +228,9 @@ class Fused:
         for own in self.arguments:
             if own.default is not inspect.Parameter.empty and _is_never_data(own.default):
                 raise TypeError(f"{self.__name__}: only a call from Python can settle {own.name}")
-        return version_of(*self.traced(None, Questions()))
+        recording = self.traced(None, Questions())
+        assert recording.tape is not None
+        return version_of(recording.tape, recording.numbers)
 
     @property
     def ufunc(self) -> np.ufunc:
@@ -156,8 +241,12 @@ class Fused:
     def _numba_type_(self) -> Any:
         return self.current()._numba_type_
 
+    @property
+    def takes_self(self) -> bool:
+        return bool(self.arguments) and self.arguments[0].name == "self"
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        is_method = instance is not None and self.arguments[0].name == "self"
+        is_method = instance is not None and self.takes_self
         return MethodType(self, instance) if is_method else self
 
     __get__._torchdynamo_inline = bound_under_dynamo  # type: ignore[attr-defined]
@@ -170,9 +259,7 @@ class Fused:
                 to_data(version := self.current())  # it raises now what pickle would raise later
                 if not self._calls_unseen_code:
                     return fuse, (version,)
-        path, module = self.__qualname__.split("."), sys.modules.get(self.__module__)
-        found: Any = reduce(lambda owner, name: getattr(owner, name, None), path, module)
-        return self.__qualname__ if found is self else (fuse, (self.formula,))
+        return _by_name(self)
 
     def __repr__(self) -> str:
         return f"<actkern fused op {self.__name__}>"
@@ -182,13 +269,6 @@ class Fused:
         keywords = dict(zip(self._keywords, values[by_position:], strict=True))
         return function(*values[:by_position], **keywords)
 
-    def _compute_stored(self, values: Sequence[Any], tape: Tape, numbers: list[Any]) -> Any:
-        """Computes the values that the body has stored, which are this tape's results."""
-        self._stores_values = True
-        call, settings = self._entry.gathered(tuple(values), None, {})
-        chooser = Chooser(self, call, settings)
-        return chooser.planned(tape, numbers, call)(call)
-
     def _look_around(self) -> None:
         formula = self.formula
         keyword_defaults = (formula.__kwdefaults__ or {}).values()
@@ -197,22 +277,19 @@ class Fused:
             self._declared, self.arguments = declared, self.own_arguments()
             self._plain_arguments = tuple(map(_without_object, self.arguments))
             self._keywords = [own.name for own in self.arguments if own.is_keyword]
-            names = [own.name for own in self.arguments]
-            self._own_out = names.index("out") if "out" in names else None
             self._entry = Entry(self)
         self.surroundings = Surroundings(formula, _opened)
         self.epoch += 1
 
 
-def arguments_of(formula: FunctionType) -> tuple[Argument, ...]:
-    name, arguments = formula.__name__, list[Argument]()
-    for p in inspect.signature(formula, follow_wrapped=False).parameters.values():
-        if p.kind in (p.VAR_POSITIONAL, p.VAR_KEYWORD):
-            raise TypeError(f"{name}: a fused formula cannot take {p}; name each operand")
-        arguments.append(Argument(p.name, Role.OPERAND, p.default, p.kind is p.KEYWORD_ONLY))
-    if not arguments:
-        raise TypeError(f"{name}: a fused formula needs at least one argument")
-    return tuple(arguments)
+def _by_name(fused: Any) -> Any:
+    """Pickles it as any function is, or else as the function that it was made of."""
+    name = getattr(fused, "__qualname__", "")
+    module = sys.modules.get(fused.__module__)
+    found = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)
+    if found is fused:
+        return name
+    return partial(fuse, strict=True) if fused.is_strict else fuse, (fused.function,)
 
 
 def _without_object(argument: Argument) -> Argument:
@@ -227,4 +304,6 @@ def _is_never_data(value: Any) -> bool:
 
 
 def _opened(value: Any) -> Any:
+    if isinstance(value, Variadic):
+        return value.function
     return value.formula if isinstance(value, Fused) else value

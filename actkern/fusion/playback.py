@@ -8,11 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from ..arrays.tensors import is_tensor
 from ..definition import Argument
 from ..jit.numbers import define
 from .functions import FUNCTIONS, METHODS, UNANNOUNCED
-from .substitutes import Substitutes
-from .symbols import Symbol
 from .tape import Operand, Operation, Spelling, Tape
 
 OPERATORS = {
@@ -39,8 +38,17 @@ OPERATORS = {
     "equal": "eq",
     "not_equal": "ne",
 }
+# What a mask or an assignment is recorded as.
+UNSPELLED: dict[str, Callable[..., Any]] = {
+    "where": np.where,
+    "full_like": np.full_like,
+    "astype": np.copy,
+}
 # Stored data may name no other function.
-SPELLINGS = {*UNANNOUNCED, *(f"numpy.{function.__name__}" for function in FUNCTIONS)}
+SPELLINGS = {
+    *UNANNOUNCED,
+    *(f"{function.__module__}.{function.__name__}" for function in FUNCTIONS),
+}
 
 
 def function_of(tape: Tape, numbers: Sequence[Any]) -> Any:
@@ -76,14 +84,19 @@ def play(tape: Tape, numbers: Sequence[Any], arguments: Sequence[Any]) -> Any:
         operands = [values[operand] for operand in operation.operands]
         if operation.function == "update":
             source = operations[operation.slots[1]]
-            values[slot] = _in_place(source, operands[0], [values[x] for x in source.operands])
+            array, given = operands[0], [values[x] for x in source.operands]
+            if ("is_new", True) in operation.options:
+                array = array.clone() if is_tensor(array) else array.copy()
+                given[0] = array if source.is_operator else given[0]
+            values[slot] = _in_place(source, array, given)
         else:
-            values[slot] = _performed(operation, operands)
+            values[slot] = performed(operation, *operands)
     results = tuple(values[slot] for slot in tape.results)
     return results if tape.gives_tuple else results[0]
 
 
-def _performed(operation: Operation, operands: list[Any]) -> Any:
+def performed(operation: Operation, *operands: Any) -> Any:
+    """Does one operation as it was written."""
     function, options = operation.function, dict(operation.options)
     if operation.is_operator:
         return getattr(operator, f"__{OPERATORS[operation.name]}__")(*operands)
@@ -102,10 +115,12 @@ def _performed(operation: Operation, operands: list[Any]) -> Any:
         parts = {"+": None, "*": ..., ":": slice(None)}
         return operands[0][tuple(parts[part] for part in options["parts"])]
     for operand in operands:
-        if type(operand) is Symbol:
-            return operand.recorder.record(function, *operands, **options)
+        if hasattr(type(operand), "recorder_"):  # it is a stand-in
+            return operand.recorder_.record(function, *operands, **options)
     if function == "result":
         return operands[0]
+    if function in UNSPELLED and not is_tensor(operands[0]):
+        return UNSPELLED[function](*operands)
     raise TypeError(f"{function} can only be fused")
 
 
@@ -115,14 +130,19 @@ def _in_place(source: Operation, x: Any, operands: list[Any]) -> Any:
     return source.function(*operands, out=x)
 
 
-def _as_spelled(spelling: Spelling, operands: list[Any]) -> Any:
+def _as_spelled(spelling: Spelling, operands: Sequence[Any]) -> Any:
     def filled(value: Any) -> Any:
+        if type(value) is tuple:
+            return tuple(map(filled, value))
         return operands[value.position] if type(value) is Operand else value
 
     name, arguments = spelling.name, [*map(filled, spelling.arguments)]
     function: Callable[..., Any]
-    if name in SPELLINGS:
-        function = Substitutes()(resolve_name(name))
+    recorders = [x.recorder_ for x in operands if hasattr(type(x), "recorder_")]
+    if name in UNANNOUNCED and recorders:
+        function = recorders[0].substitute(resolve_name(name), is_called=True)
+    elif name in SPELLINGS:
+        function = resolve_name(name)
     elif name.removeprefix(".") in METHODS:
         function = getattr(arguments.pop(0), name.removeprefix("."))
     else:

@@ -75,6 +75,8 @@ class Replay:
             return Cell(as_node(0), as_node(0))
         cells: list[Any] = [None if x is None else self._cell(x) for x in operation.operands]
         if function == "update":
+            if options.pop("is_new", False):  # the old value stays as it is
+                return _update(Cell(cells[0].value, cells[0].stepwise), cells[1], is_out=True)
             return _update(cells[0], cells[1], **options)
         usual = [cell and cell.value for cell in cells]
         stepwise = [cell and cell.stepwise for cell in cells]

@@ -110,19 +110,19 @@ def translated(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Tra
     arguments, read = values[: len(tape.arguments)], tape.read()
     circumstances = Circumstances(
         tuple(_sample(x if i in read else 0) for i, x in enumerate(arguments)),
-        tuple(map(_held, arguments)),
+        tuple(map(held_by, arguments)),
         tuple((type(number), _representative(number)) for number in numbers),
-        numpy_type(tape.name, sys.modules["torch"].get_default_dtype()),
+        default_float(),
         next(filter(None, map(autocast.in_force, arguments)), None),
     )
-    found = _translated(tape, circumstances)
+    found = translation_in(tape, circumstances)
     if found is None:
         return None
     return found._replace(numbers=[*numbers, *found.numbers[len(numbers) :]])
 
 
 @lru_cache(maxsize=256)
-def _translated(tape: Tape, circumstances: Circumstances) -> Translation | None:
+def translation_in(tape: Tape, circumstances: Circumstances) -> Translation | None:
     try:
         try:
             return Translator(tape, circumstances, follows_pytorch=True).run()
@@ -130,6 +130,18 @@ def _translated(tape: Tape, circumstances: Circumstances) -> Translation | None:
             return Translator(tape, circumstances, follows_pytorch=False).run()
     except (NotFusedError, TypeError, ValueError, OverflowError):
         return None
+
+
+def default_float() -> np.dtype:
+    return numpy_type("fuse", sys.modules["torch"].get_default_dtype())
+
+
+def modes() -> tuple[Any, ...]:
+    """Gives the settings of PyTorch's that can change what a formula does with any tensor."""
+    torch = sys.modules["torch"]
+    devices = autocast.IN_FLOAT32 if torch._C._is_any_autocast_enabled() else ()
+    narrow = [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in devices]
+    return torch.get_default_dtype(), torch.is_grad_enabled(), *narrow
 
 
 def _sample(value: Any) -> Sample:
@@ -146,7 +158,7 @@ def _representative(number: Any) -> Any:
     return 2 ** number.bit_length() - 1 if number >= 0 else -(2 ** (~number).bit_length())
 
 
-def _held(value: Any) -> Held:
+def held_by(value: Any) -> Held:
     if not is_tensor(value):
         return Held.BY_NUMPY
     is_plain = value.is_cpu and value.layout == sys.modules["torch"].strided

@@ -13,13 +13,14 @@ from torch import Tensor
 from torch.nn import Module
 
 from ..definition import Argument, Role
-from ..fusion.choosing import version_for
+from ..fusion.arguments import is_setting
 from ..fusion.formula import Version
 from ..fusion.fused import Fused
-from ..fusion.recorder import Questions, Recorder, is_setting
+from ..fusion.recorder import Questions, Recorder, Subject
+from ..fusion.routes import version_for
 from ..fusion.surroundings import cannot_change
 from ..fusion.tensors import translated
-from ..fusion.tracing import Subject, trace
+from ..fusion.tracing import trace
 from . import sizes
 from .stored import Call, Number
 
@@ -125,18 +126,18 @@ def _settle(fused: Fused, own: list[Any], extents: tuple[int, ...]) -> tuple[Set
     arguments = [argument._replace(default=Parameter.empty) for argument in fused.arguments]
     arguments += [Argument(f"size{i}_", Role.OPERAND, is_keyword=True) for i in range(len(extents))]
     code, surroundings, values = fused.formula.__code__, fused.surroundings, [*own, *extents]
-    subject = Subject(
-        fused.__name__, code, tuple(arguments), body, True, surroundings.reached, None
-    )
+    subject = Subject(fused.__name__, code, tuple(arguments), body, surroundings, is_pure=True)
     questions = _questions(values)
     try:
-        tape, numbers = trace(subject, values, questions)
+        script, tape, numbers, *_ = trace(subject, values, questions)
     except Exception:  # the eager call raises it again
+        return None, False
+    if tape is None or script.runs_again:
         return None, False
     translation = translated(tape, numbers, values)
     if translation is None:
         return None, False
-    version, passed = version_for(fused, translation.tape, translation.numbers)
+    version, passed = version_for(code, translation.tape, translation.numbers)
     as_arrays = translation.as_arrays if fused.has_function else ()
     return Settled(
         version, extents, passed, frozenset(questions.values), as_arrays

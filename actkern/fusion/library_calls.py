@@ -1,0 +1,169 @@
+"""Makes a formula's call in the arrays' own library, and adds it to the script."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays.kinds import is_scalar
+from ..containers.bound import Arguments, Options
+from . import library_steps, trees
+from .libraries import has_own_rules
+from .library_steps import Conduct, conduct_of, is_constant, name_of
+from .script import Check, Kind, Step
+from .substitutes import original
+from .surroundings import cannot_change
+from .symbols import Symbol
+from .values import Value, is_data
+
+if TYPE_CHECKING:
+    from .recorder import Recorder
+
+
+class LibraryCall:
+    def __init__(
+        self, recorder: Recorder, function: Any, arguments: Arguments, keywords: Options
+    ) -> None:
+        self.recorder, self.function, self.given = recorder, function, (arguments, keywords)
+        self.name, self.line = name_of(function), recorder.line()
+        # As a replay is to make it, with a stand-in for each value that changes.
+        self.arguments, self.keywords = trees.mapped(self._kept, self.given)
+        self.leaves = trees.leaves((self.arguments, self.keywords))
+        self.symbols = [leaf for leaf in self.leaves if type(leaf) is Symbol]
+
+    def make(self) -> Any:
+        """Gives the result, with stand-ins for its data."""
+        recorder, function = self.recorder, self.function
+        if not recorder.is_open:
+            return self._with(recorder.expose)
+        is_of_numbers = all(symbol.value_.sources for symbol in self.symbols)
+        if recorder.is_one_tape and is_of_numbers and library_steps.has_no_state(function):
+            return self._with(recorder.number)
+        recorder.admit(Kind.VIEW, self.name)
+        recorder.realise(self.symbols)
+        arguments, keywords = _with_reals(self.given, self._real)
+        conduct = conduct_of(function, arguments, keywords)
+        arrays = [leaf for leaf in trees.leaves((arguments, keywords)) if _is_array(leaf)]
+        arrays += [x.value_.real for x in self.symbols if type(x.value_.real) is list]
+        self._prepare(conduct, arrays)
+        recorder.is_open = False
+        try:
+            result = function(*arguments, **keywords)
+        except BaseException:
+            recorder.script.give_up(f"{self.name} raises an error at line {self.line}")
+            recorder.script.is_empty = False
+            raise
+        finally:
+            recorder.is_open = True
+        return self._recorded(conduct, arrays, result)
+
+    def _with(self, real_of: Callable[[Symbol], Any]) -> Any:
+        arguments, keywords = _with_reals(self.given, real_of)
+        return self.function(*arguments, **keywords)
+
+    def _kept(self, leaf: Any) -> Any:
+        if type(leaf) is not Symbol:
+            return original(leaf)
+        if leaf.recorder_ is not self.recorder:
+            return leaf.recorder_.expose(leaf)
+        is_integer = leaf.value_.sources and type(leaf.value_.real) is int  # it may decide a shape
+        return self.recorder.number(leaf) if is_integer else leaf
+
+    def _real(self, symbol: Symbol) -> Any:
+        if symbol.recorder_ is self.recorder:
+            return symbol.value_.real
+        return symbol.recorder_.expose(symbol)
+
+    def _prepare(self, conduct: Conduct, arrays: list[Any]) -> None:
+        """Finishes the work that must come first."""
+        recorder, script = self.recorder, self.recorder.script
+        is_free = conduct.is_view or self.name == "setitem" or not self.symbols
+        recorder.admit(Kind.VIEW if is_free else Kind.LIBRARY, self.name)
+        if conduct.reads:
+            recorder.workspace.finish_writes()
+        if conduct.may_write:
+            recorder.workspace.finish_readers(arrays)
+        if not conduct.is_repeatable:
+            script.give_up(f"it calls {self.name} at line {self.line}")
+            script.has_acted = True
+        elif not all(type(leaf) is Symbol or _is_fixed(leaf) for leaf in self.leaves):
+            script.give_up(f"it passes {self.name} an object that may change, at line {self.line}")
+
+    def _recorded(self, conduct: Conduct, arrays: list[Any], result: Any) -> Any:
+        recorder, script, made = self.recorder, self.recorder.script, trees.leaves(result)
+        if not all(_is_fixed(y) or is_data(y) or isinstance(y, ModuleType) for y in made):
+            reason = f"{self.name} gives an object that may change, at line {self.line}"
+            recorder.lose_sight_of(arrays, reason)
+        elif not (self.symbols or any(map(_is_array, made))) and is_constant(self.function):
+            return result
+        if any(map(has_own_rules, [*made, *arrays])):
+            script.give_up(f"{self.name} works on a container, at line {self.line}")
+        given = {id(x.value_.real): x for x in self.symbols if not is_scalar(x.value_.real)}
+        has_written = conduct.writes or (conduct.may_write and any(id(y) in given for y in made))
+        for symbol in self.symbols if has_written else ():
+            symbol.value_.form = None  # its shape may have changed
+        is_to_first = self.name in library_steps.WRITERS and _is_array(self.given[0][0], self._real)
+        written = arrays[:1] if is_to_first else arrays
+        step = self._step(conduct, result)
+        recorder.workspace.add(step, written if has_written else ())
+        return given[id(result)] if id(result) in given else recorder.wrapped(result, step.results)
+
+    def _step(self, conduct: Conduct, result: Any) -> Step:
+        function, operands = _flattened(self.function, self.arguments, self.keywords)
+        values = (x.value_ if type(x) is Symbol else Value(x) for x in operands)
+        is_fixed = conduct.has_fixed_shape and all(map(_decides_no_shape, self.symbols))
+        return Step(
+            Kind.VIEW if conduct.is_view else Kind.LIBRARY,
+            self.name,
+            self.line,
+            function,
+            self.recorder.workspace.slots(values),
+            tuple([self.recorder.script.new_slot() for _ in trees.leaves(result)]),
+            is_tree=trees.items_of(result) is not None,
+            check=None if is_fixed else Check(trees.description, trees.description(result)),
+        )
+
+
+def _is_array(value: Any, real_of: Callable[[Symbol], Any] | None = None) -> bool:
+    if real_of and type(value) is Symbol:
+        value = real_of(value)
+    return is_data(value) and not is_scalar(value)
+
+
+def _is_fixed(value: Any) -> bool:
+    return value is ... or isinstance(value, complex | range) or cannot_change(value)
+
+
+def _decides_no_shape(symbol: Symbol) -> bool:
+    real = symbol.value_.real
+    return isinstance(real, float | np.floating) or getattr(real, "ndim", 0) > 0
+
+
+def _with_reals(tree: Any, real_of: Callable[[Symbol], Any]) -> Any:
+    """A list with no stand-in is passed on itself, since the call may change it."""
+    if type(tree) is Symbol:
+        return real_of(tree)
+    items = trees.items_of(tree)
+    if items is None:
+        return original(tree)
+    if type(tree) is list and Symbol not in map(type, trees.leaves(tree)):
+        return tree
+    return trees.rebuilt(tree, [_with_reals(item, real_of) for item in items])
+
+
+def _flattened(function: Any, arguments: Arguments, keywords: Options) -> tuple[Any, Sequence[Any]]:
+    """Gives a function that makes the same call, and takes each stand-in by position."""
+    nested = [x for x in arguments if type(x) is not Symbol]
+    if Symbol not in map(type, trees.leaves((nested, keywords))):
+        return partial(function, **keywords) if keywords else function, arguments
+    blank = trees.mapped(lambda _: None, (arguments, keywords))
+
+    def call(*operands: Any) -> Any:
+        own_arguments, own_keywords = trees.filled(blank, *operands)
+        return function(*own_arguments, **own_keywords)
+
+    return call, trees.leaves((arguments, keywords))

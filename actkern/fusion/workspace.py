@@ -1,0 +1,223 @@
+"""Holds back a formula's work until a real array is needed, and then runs it as one segment.
+
+A write is held back too, so that several can share a kernel. Two rules keep the order of events:
+a write comes after all pending work that reads its memory, and before any later read of that.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from .. import dtypes
+from ..calls.jobs import as_tuple
+from ..definition import Argument, Role
+from . import trees
+from .graph import ordered
+from .library_steps import FIXED, Conduct
+from .overlap import may_overlap
+from .playback import performed
+from .script import Check, Kind, Script, Segment, Step
+from .tape import Operation, Tape
+from .tensors import Held
+from .values import Value, ancestry, form_of
+
+
+class Workspace:
+    def __init__(
+        self,
+        blank: Tape,
+        plan: Callable[[Segment, Sequence[Any]], Any],
+        in_use: Callable[[], Iterable[Value]],
+    ) -> None:
+        """`in_use` gives the values that the body can still reach."""
+        self.script = Script(len(blank.arguments))
+        self.outside: dict[int, Any] = {}  # by slot, the arrays that the caller can reach
+        self.written: set[int] = set()  # of those slots
+        self.known_numbers: set[int] = set()  # the positions of the arguments that are compiled in
+        self.fused_elements = 0  # for each operation that a kernel has done, its result's
+        self.fuses_scalars = False
+        self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
+        self._blank, self._plan, self._in_use = blank, plan, in_use
+        self._writes: dict[Value, Value] = {}  # for a real array, what it is to hold
+        self._errors = np.geterr()
+
+    @property
+    def has_writes(self) -> bool:
+        return bool(self._writes)
+
+    def current(self, value: Value) -> Value:
+        """Gives what reading a value now would find."""
+        if value in self._writes:
+            return self._writes[value]
+        if self._writes and not value.is_pending and self._meets_write(value.real):
+            self.finish_writes()
+        return value
+
+    def write(self, array: Value, contents: Value) -> None:
+        """Notes that a real array is to hold a pending value of its own type and shape."""
+        if array not in self._writes and self._writes:
+            is_alike = next(iter(self._writes)).real.shape == array.real.shape
+            if not is_alike or self._meets_write(array.real):
+                self.finish_writes()
+        self._writes[array] = contents
+
+    def finish_writes(self) -> None:
+        writes, self._writes = self._writes, {}
+        if writes:
+            self.finish_readers([array.real for array in writes], except_through=writes.values())
+            self._launch([*writes.values()], [*writes])
+
+    def finish_readers(self, arrays: Sequence[Any], except_through: Collection[Value] = ()) -> None:
+        """Computes the pending values that read this memory, which is about to change."""
+        waiting, readers = [value for value in self._in_use() if value.is_pending], set[Value]()
+        spared = {*except_through}
+        for value in ordered(waiting, lambda v: () if v in spared else v.below()):
+            if value.is_pending:
+                is_reader = value not in spared and not readers.isdisjoint(value.operands)
+            else:
+                is_reader = any(may_overlap(value.real, array) for array in arrays)
+            if is_reader:
+                readers.add(value)
+        self.compute([value for value in waiting if value in readers])
+
+    def finish_all(self) -> None:
+        self.finish_writes()
+        self.compute([*self._in_use()])
+
+    def compute(self, wanted: Sequence[Value]) -> None:
+        """Makes them real. So become those on the way that the body holds, or may want again."""
+        needed = ordered(wanted, lambda v: v.below() if self._is_for_library(v) else ())
+        pending = [value for value in needed if value.is_pending]
+        results = [value for value in pending if not self._is_for_library(value)]
+        if results:
+            in_use = {*self._in_use(), *results}
+            on_the_way = (value for value in ancestry(results) if value.is_pending)
+            self._launch([v for v in on_the_way if v in in_use and not self._is_for_library(v)])
+        for value in pending:
+            if value.is_pending:
+                self.perform(value)
+
+    def perform(self, value: Value, conduct: Conduct = FIXED) -> None:
+        """Has the library do an operation, as it was written. Its operands must be real."""
+        operation, operands = value.operation, [v or Value() for v in value.operands]
+        assert operation is not None
+        real = performed(operation, *[operand.real for operand in operands])
+        slot, is_tree = self.script.new_slot(), trees.items_of(real) is not None
+        function, slots = partial(performed, operation), self.slots(operands)
+        kind = Kind.LIBRARY if is_tree and not conduct.is_view else Kind.VIEW
+        self.add(Step(kind, operation.name, operation.line, function, slots, (slot,)))
+        value.become(real, slot)
+
+    def add(self, step: Step, written: Sequence[Any] = ()) -> None:
+        """Adds a step that has just been done, and which may have `written` to some arrays."""
+        reached = [
+            slot
+            for slot, outer in self.outside.items()
+            if any(may_overlap(outer, array) for array in written)
+        ]
+        self.written.update(reached)
+        errors = np.geterr() if step.segment is None else self._errors
+        if errors != self._errors:
+            changed: Any = dict(errors.items() - self._errors.items())
+            step = step._replace(function=np.errstate(**changed)(step.function))
+        self.script.add(step._replace(has_effect=bool(reached)))
+
+    def ask(self, question: Callable[[Any], Any], value: Value, line: int) -> Any:
+        answer = question(value.real)
+        check = Check(bool, answer) if question is bool else Check(repr, repr(answer))
+        self.add(
+            Step(Kind.QUESTION, question.__name__, line, question, self.slots([value]), check=check)
+        )
+        return answer
+
+    def count_work(self, values: Sequence[Value]) -> None:
+        for value in values:
+            self.fused_elements += prod(form_of(value).shape) if value.is_pending else 0
+            self.is_as_numpy &= _is_as_numpy(value)
+
+    def slots(self, values: Iterable[Value]) -> tuple[int, ...]:
+        return tuple([self.script.constant(v.real) if v.slot is None else v.slot for v in values])
+
+    def tape(
+        self, values: Sequence[Value], results: Sequence[Value], arguments: Sequence[Value]
+    ) -> tuple[tuple[Operation, ...], tuple[int, ...], list[Any]]:
+        """Gives the operations, the results' slots and the numbers of a tape of these values."""
+        slots: dict[Value | None, Any] = {None: None}
+        slots |= {value: i for i, value in enumerate(arguments) if not self._is_number(value)}
+        operations, numbers = list[Operation](), list[Any]()
+
+        def slot_of(value: Value | None) -> Any:
+            if value not in slots:
+                assert value is not None
+                numbers.append(value.real)
+                slots[value] = -len(numbers)
+            return slots[value]
+
+        for value in values:
+            if value.operation:
+                operands = tuple([slot_of(operand) for operand in value.operands])
+                slots[value] = len(arguments) + len(operations)
+                operations.append(value.operation._replace(operands=operands))
+        return tuple(operations), tuple(map(slot_of, results)), numbers
+
+    def _is_number(self, value: Value) -> bool:
+        """Tells if a real value goes on a tape as a number, and not as an argument."""
+        return value.slot is None or value.slot in self.known_numbers
+
+    def _meets_write(self, array: Any) -> bool:
+        return any(may_overlap(array, written.real) for written in self._writes)
+
+    def _is_for_library(self, value: Value) -> bool:
+        """A scalar of scalars is not worth a kernel, and no kernel gives PyTorch's pairs."""
+        operation = value.operation
+        if operation is None or not (operation.spelling or type(operation.function) is not str):
+            return False
+        form = form_of(value)
+        if form.held is not Held.BY_NUMPY:
+            return form.kind is None
+        if form.shape or form.kind is None or self.fuses_scalars:
+            return False
+        return form.kind is np.ndarray or not any(form_of(x).shape for x in value.below())
+
+    def _launch(self, results: list[Value], outs: Sequence[Value] = ()) -> None:
+        values = ancestry(results)
+        leaves = [v for v in values if not v.is_pending and not self._is_number(v)]
+        operations, result_slots, numbers = self.tape(values, results, leaves)
+        tape = self._blank._replace(
+            arguments=tuple([Argument(f"value{i}", Role.OPERAND) for i in range(len(leaves))]),
+            operations=operations,
+            results=result_slots,
+            gives_tuple=len(results) > 1,
+        )
+        self.count_work(values)
+        samples = tuple([form_of(leaf).sample for leaf in leaves])
+        segment, written = Segment(tape, numbers, samples, bool(outs)), [out.real for out in outs]
+        given = (*[leaf.real for leaf in leaves], True, tuple(written) or None)
+        run = self._plan(segment, given)
+        made = as_tuple(run(given))
+        slots = self.slots(outs) or tuple([self.script.new_slot() for _ in results])
+        operands, line = self.slots([*leaves, *outs]), operations[-1].line if operations else 0
+        step = Step(
+            Kind.KERNEL, "kernel", line, run, operands, () if outs else slots, segment=segment
+        )
+        self.add(step, written)
+        for value, real, slot in zip(results, written or made, slots, strict=True):
+            value.become(real, slot)
+
+
+def _is_as_numpy(value: Value) -> bool:
+    """A kernel is more precise in 16 bits, and takes some things that make NumPy raise."""
+    form, operation = form_of(value), value.operation
+    if not issubclass(form.kind or object, np.ndarray | np.generic | int | float):
+        return False
+    if operation is None or dtypes.is_16_bit_float(form.sample.dtype):
+        return not dtypes.is_16_bit_float(form.sample.dtype)
+    kinds = {form_of(operand).sample.dtype.kind for operand in value.below()}
+    if operation.name in ("subtract", "negative"):
+        return kinds != {"b"}
+    return not form.sample.is_weak and (operation.name != "power" or "f" in kinds)
