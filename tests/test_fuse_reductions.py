@@ -1,5 +1,6 @@
 """A formula's reductions, `select` and `isclose`, against NumPy and PyTorch."""
 
+import pickle
 import random
 from math import inf, nan
 
@@ -23,7 +24,7 @@ HOLED[1, 2], HOLED[2, 0, :3], HOLED[3, 3, 1:] = nan, (-inf, nan, 1), nan
 def fused(results, *arguments):
     """Gives the results of an expression in x, w and v, and NumPy's."""
     formula = eval(f"lambda {', '.join('xwv'[: len(arguments)])}: ({results},)")
-    return act.fuse(formula)(*arguments), formula(*arguments)
+    return act.fuse(formula, strict=True)(*arguments), formula(*arguments)
 
 
 def assert_agree(found, expected):
@@ -101,6 +102,29 @@ def test_gradients_pass_over_what_is_left_out():
     expected = torch.autograd.grad(spread + masked + ((w**3).sum(1) / w.sum(1)).sum(), leaves)
     found = act.value_and_grad(loss, (0, 1))(x, WEIGHTS)[1]
     assert_agree(found, [slope.numpy() for slope in expected])
+
+
+@pytest.mark.parametrize("dtype", ["f4", "i2"])
+def test_select(dtype):
+    results = (
+        "np.select([x > 1, x > 0, w], [x, 2 * x, 7]), np.select((x < 0,), (0.5,), default=x), "
+        "np.select([w, x > 0], [1, 2]), np.select([w], [x > 0], True)"
+    )
+    assert_agree(*fused(results, (2 * X).astype(dtype), X[0, :, :1] > 0))
+
+
+def test_select_gives_no_slope_to_a_choice_that_was_not_taken():
+    backward = act.bwd(lambda x: np.select([x > 1, x > 0], [np.sqrt(x), 3 * x], np.log(-x)))
+    np.testing.assert_array_equal(backward(1.0, np.array([4.0, 0.5, -2])), [0.25, 3, -0.5])
+
+
+@pytest.mark.cpu_only
+def test_a_pickle_holds_them():
+    def formula(x):
+        chosen = np.select([x > 1, np.isclose(x, 0, atol=0.5)], [x, 2 * x], -1)
+        return np.linalg.norm(chosen, inf, axis=1), np.nanmean(x, (0, 1), where=x > 0)
+
+    assert_agree(pickle.loads(pickle.dumps(act.fuse(formula)))(X), formula(X))
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "i4"])

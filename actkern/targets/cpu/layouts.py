@@ -118,7 +118,8 @@ def _for_elements(layout: Layout, walk: Walk, kernel: Kernel) -> Layout:
     arrays = [operand for operand in inputs if operand.along is Spacing.ADJACENT]
     is_crowded = len(inputs) >= 8 and len(arrays) >= 4 and features().registers < 32
     if is_crowded and job.weight <= 4 and arrays[0].stored.itemsize >= 4:
-        layout = layout._replace(vectors=min(layout.vectors, 3))  # more would spill
+        most = 3 if len(arrays) <= 8 else 2  # more would spill
+        layout = layout._replace(vectors=min(layout.vectors, most))
     is_strided = any(operand.along is Spacing.ANY and not operand.is_virtual for operand in inputs)
     return layout._replace(stages=is_strided)
 
