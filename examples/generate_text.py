@@ -158,7 +158,7 @@ def print_times(title: str, samples: dict[str, list[tuple[float, float]]]) -> No
 def compare(folder: Path, text: str, count: int) -> None:
     config_path, weights_path, tokenizer_path = (folder / name for name in FILES)
     config, weights = json.loads(config_path.read_text()), load_file(weights_path)
-    tokenizer = Tokenizer.from_file(str(tokenizer_path)).compile()
+    tokenizer = Tokenizer.from_file(str(tokenizer_path))
     prompt = tokenizer.encode(text).ids
     decoders = {name: Decoder(config, weights, engine) for name, engine in ENGINES.items()}
 

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from safetensors.numpy import load_file
 from scipy import special
 from threadpoolctl import threadpool_limits
-from tokenizers import Padding, Tokenizer
+from tokenizers import Tokenizer
 
 import actkern as act
 
@@ -147,8 +147,8 @@ def download() -> Path:
 
 def tokenise(path: Path, texts: list[str]) -> tuple[NDArray[np.int64], Mask]:
     tokenizer = Tokenizer.from_file(str(path))
-    tokenizer.padding = Padding()  # to the longest text
-    encoded = tokenizer.compile().encode_batch(texts)
+    tokenizer.enable_padding()  # to the longest text
+    encoded = tokenizer.encode_batch(texts)
     return np.array([e.ids for e in encoded]), np.array([e.attention_mask for e in encoded], bool)
 
 

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-pytest.importorskip("tokenizers", "1")
+pytest.importorskip("tokenizers")
 
 import torch
 from safetensors.numpy import save_file
