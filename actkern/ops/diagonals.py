@@ -12,7 +12,7 @@ from numpy.exceptions import AxisError
 
 from .. import dtypes
 from ..annotations import Array, DType, Integer, Operand, Shape, Target
-from ..arrays.device_array import view
+from ..arrays.device_array import is_array, view
 from ..arrays.kinds import is_lazy, is_sparse
 from ..arrays.tensors import needs_grad, numpy_type
 from ..calls import checks, jobs, plans
@@ -100,10 +100,13 @@ def trace(
     dtype, diagonal = _as_dtype(dtype), _diagonal(axes)
     x_slot, offset_slot, total = range(3)
     steps = Steps((x, offset, out))
+    if offset == 0 and is_array(x) and steps.values[x_slot].flags.forc:
+        terms = steps.view(lambda x: diagonal(x, 0), x_slot)
+        return _add_up(steps, terms, total, dtype, target)
     wanted = _checked_type(diagonal(x, offset), out, dtype)
     if out is None:
         total = steps.as_scalar(steps.empty_like(x_slot, wanted, without=axes))
-    # The diagonal's length changes with the offset, so its sum has plans of its own.
+    # The fingerprint does not settle any other diagonal's layout, so its sum has plans of its own.
     add = plans.runner(_plan_sum, "trace", (dtype, target))
     steps.check(lambda x, offset, out: add((diagonal(x, offset), out)), x_slot, offset_slot, total)
     return steps.giving(total)
@@ -123,8 +126,14 @@ def _checked_type(terms: Any, out: Any, dtype: np.dtype | None) -> np.dtype:
 
 def _plan_sum(_: str, values: Values, dtype: np.dtype | None, target: Target) -> Plan:
     """Plans the sum along the last axis, for the values ``(terms, out)``."""
-    (terms, out), (terms_slot, out_slot) = values, range(2)
-    steps, wanted = Steps(values), _checked_type(terms, out, dtype)
+    return _add_up(Steps(values), terms_slot=0, out_slot=1, dtype=dtype, target=target)
+
+
+def _add_up(
+    steps: Steps, terms_slot: int, out_slot: int, dtype: np.dtype | None, target: Target
+) -> Plan:
+    terms, out = steps.values[terms_slot], steps.values[out_slot]
+    wanted = _checked_type(terms, out, dtype)
     read = dtypes.native(terms.dtype) if dtype is None else dtype
 
     def add_up(source: Input, result: np.dtype, slot: int | None) -> int:
