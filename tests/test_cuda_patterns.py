@@ -19,7 +19,7 @@ pytestmark = [
 library = each_library(CuPy, PyTorch)
 every_format = pytest.mark.parametrize("format", ["coo", "csr", "csc"])
 
-# Rows are cut into runs of 1,024. Some here are empty, and some end at or beside such an edge.
+# Rows are cut into runs of 256 or 1,024. Some here are empty, and some end at or beside such an edge.
 LENGTHS = [0, 1024, 2049, 0, 0, 3, 1025, 1, 2600, 2048, 1023, 0]
 SHAPE = len(LENGTHS), 2600
 RANDOM = np.random.default_rng(5)
@@ -220,7 +220,7 @@ def no_indices_travel(gpu):
 
 @act.fuse
 def scaled(A, by_row, by_column):
-    return np.log1p(A * by_row) * by_column
+    return np.multiply(np.log1p(np.multiply(A, by_row)), by_column)  # CuPy's * is a product
 
 
 def test_factors_by_row_and_column_are_seen_to_keep_zero_where_they_lie(gpu, library):
@@ -325,12 +325,12 @@ def test_a_batch_of_compressed_matrices(gpu, monkeypatch, format, is_sorted):
 
 
 def in_place(A, factor):
-    product = A * factor
+    product = np.multiply(A, factor)
     product *= 2
     return product
 
 
-@pytest.mark.parametrize("function", [in_place, lambda A, factor: A * factor > 0])
+@pytest.mark.parametrize("function", [in_place, lambda A, by: np.multiply(A, by) > 0])
 @pytest.mark.parametrize("factor", [np.array(3, "f4"), np.int8([1, 2, 3]), np.float16([[1], [2]])])
 def test_a_formula_takes_dense_operands_of_any_shape_and_type(gpu, library, function, factor):
     dense = np.float32([[1, 0, -2], [0, 3, 0]])
