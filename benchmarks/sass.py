@@ -54,7 +54,7 @@ def stretches(ptx: str) -> list[list[Instruction]]:
         command = [find_nvidia_binary_utility("nvdisasm"), "--print-code", "--print-line-info-ptx"]
         command.append("--no-dataflow")
         sections = subprocess.check_output([*command, path], text=True).split("\n.text.")
-    kernel = next(code for code in sections[1:] if "actkern_kernel" in code.partition(":")[0])
+    kernel = next(code for code in sections[1:] if "actkern" in code.partition(":")[0])
     found: list[list[Instruction]] = [[]]
     line = 0
     for new_line, label, guard, name in LINE.findall(kernel):

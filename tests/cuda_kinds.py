@@ -53,6 +53,19 @@ def odd_rows_in_a_loop():
     return act.log_softmax(x), special.log_softmax(x, 1)
 
 
+def rows_shared_by_a_cluster():
+    x = normal((2, 60001))
+    return act.softmax(x) * 60001, special.softmax(x, 1) * 60001
+
+
+def column_sums_held_by_a_cluster():
+    x, dy = normal((5, 16392)), normal((5, 16392), seed=1)
+    x[3] += 300  # so that one row is measured again
+    wide = x.astype(np.float64)
+    y = (wide - wide.mean(1, keepdims=True)) / np.sqrt(wide.var(1, keepdims=True) + 1e-5)
+    return act.layer_norm_bwd(dy, x, x[0])[1], (dy * y).sum(0)
+
+
 def columns_split_between_blocks():
     x = normal((5000, 3))
     return act.log_softmax(x, 0), special.log_softmax(x, 0)
@@ -101,6 +114,8 @@ KINDS = [
     rows_within_a_warp,
     short_rows_through_shared_memory,
     odd_rows_in_a_loop,
+    rows_shared_by_a_cluster,
+    column_sums_held_by_a_cluster,
     columns_split_between_blocks,
     rows_held_by_a_block,
     statistics_down_columns,

@@ -1,5 +1,7 @@
 """Every way that a GPU divides a row or a sum gives NumPy's values, in both orders of threads."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from ml_dtypes import bfloat16
@@ -7,25 +9,27 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import special
 
 import actkern as act
+from actkern.calls import plans
+from actkern.targets.cuda.rows import sums
 from actkern.targets.cuda.runtime import numba_cuda
 from tests.harness import assert_same_bits, normal
 
-pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
+pytestmark = pytest.mark.cuda
 
 TOLERANCES = {2: 1e-2, 4: 2e-5, 8: 1e-12}
 
 
-def check(gpu, compute, *expected):
-    """Gives the number of launches."""
+def check(gpu, compute, *expected, launches=None):
+    """A real GPU has no record, and its threads go in whatever order they like."""
 
     def results():
         made = compute()
         return made if isinstance(made, tuple) else (made,)
 
     with act.target("cuda"):
-        with gpu.recording() as record:
+        with gpu.recording() if gpu else nullcontext() as record:
             forwards = results()
-        with gpu.backwards():
+        with gpu.backwards() if gpu else nullcontext():
             backwards = results()
     for got, again, wanted in zip(forwards, backwards, expected, strict=True):
         tolerance = TOLERANCES[got.itemsize]
@@ -33,8 +37,9 @@ def check(gpu, compute, *expected):
         assert got.shape == wanted.shape
         assert_allclose(got.astype(float), wanted, tolerance, tolerance * scale)
         assert_same_bits(again, got)
-    assert not record.clearings
-    return len(record.launches)
+    if gpu:
+        assert not record.clearings
+        assert launches in (None, len(record.launches))
 
 
 def standardised(x, axis=-1):
@@ -57,7 +62,7 @@ def test_a_softmax_of_any_length_is_one_launch(gpu, dtype):
     for length in [*short, 768, 1001, 1017, 1025, 2047, 32768, 32769, 50257]:
         x = normal((131 if length < 20 else 9 if length < 3000 else 3, length), dtype)
         expected = special.softmax(x.astype(float), 1)
-        assert check(gpu, lambda x=x: act.softmax(x), expected) == 1, length
+        check(gpu, lambda x=x: act.softmax(x), expected, launches=1)
 
 
 @pytest.mark.parametrize("length", [10, 300, 1024, 33001])
@@ -85,7 +90,7 @@ def test_odd_rows_with_weights(gpu, length, dtype):
     x, (weight, bias) = normal((9, length), dtype), normal((2, length), dtype, seed=1)
     x[4] += 300  # its mean cancels, so it is measured again
     expected = standardised(x)[0] * weight.astype(float) + bias.astype(float)
-    assert check(gpu, lambda: act.layer_norm(x, weight, bias), expected) == 1
+    check(gpu, lambda: act.layer_norm(x, weight, bias), expected, launches=1)
 
 
 @pytest.mark.parametrize(
@@ -105,13 +110,22 @@ def test_a_gradient_with_column_sums_is_two_launches(gpu, shape, dtype):
     x, dy, weight = normal(shape, dtype), normal(shape, dtype, 1), normal(shape[-1], dtype, 2)
     x[1] += 300
     expected = layer_norm_gradients(dy, x, weight)
-    assert check(gpu, lambda: act.layer_norm_bwd(dy, x, weight), *expected) == 2
+    check(gpu, lambda: act.layer_norm_bwd(dy, x, weight), *expected, launches=2)
 
 
 def test_a_sum_over_very_many_rows_keeps_its_error_small():
     dy, x = np.full((2**17, 8), 0.1, np.float32), normal((2**17, 8))
     dbias = act.layer_norm_bwd(dy, x, x[0], target="cuda")[2]
     assert_allclose(dbias, dy.sum(0, float), 1e-6)
+
+
+@pytest.mark.parametrize("length", [1, 5, 100])
+def test_very_many_copies_of_a_sum_are_folded(gpu, monkeypatch, length):
+    monkeypatch.setattr(sums, "MOST_BATCHES", 0)
+    monkeypatch.setattr(plans, "PLANS", {})
+    x, dy, weight = normal((1237, length)), normal((1237, length), seed=1), normal(length, seed=2)
+    _, *expected = layer_norm_gradients(dy, x, weight)
+    check(gpu, lambda: act.layer_norm_bwd(dy, x, weight)[1:], *expected, launches=3)
 
 
 @pytest.mark.parametrize("shape", [(0, 12), (12, 0), (3, 0, 5)], ids=str)
@@ -177,7 +191,7 @@ def test_a_slope_is_summed_to_any_shape(gpu, slopes):
     x, dy, alpha = normal((5, 6, 300, 9)), normal((5, 6, 300, 9), seed=1), np.ones(slopes, "f4")
     terms, full = np.minimum(x, 0) * dy.astype(float), (1,) * (4 - len(slopes)) + slopes
     dalpha = terms.sum(tuple(axis for axis in range(4) if full[axis] == 1)).reshape(slopes)
-    assert check(gpu, lambda: act.prelu_bwd(dy, x, alpha), dy, dalpha) == 2
+    check(gpu, lambda: act.prelu_bwd(dy, x, alpha), dy, dalpha, launches=2)
 
 
 @pytest.mark.parametrize("length", [8, 200, 4104, 40000])

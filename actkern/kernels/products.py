@@ -16,7 +16,7 @@ from ..lanes.control import Variable, counting, repeating, when
 from ..lanes.row import Row
 from .indices import count_up_to, item
 
-AHEAD = 16  # entries
+AHEAD, AHEAD_ON_GPU = 16, 2  # entries
 
 
 def _item(row: Row, name: str, index: Lanes) -> Lanes:
@@ -24,7 +24,8 @@ def _item(row: Row, name: str, index: Lanes) -> Lanes:
 
 
 def _later(row: Row, name: str, entry: Lanes) -> Lanes:
-    return _item(row, name, minimum(entry + AHEAD, row.read("last")))
+    ahead = AHEAD_ON_GPU if entry.is_on_gpu else AHEAD
+    return _item(row, name, minimum(entry + ahead, row.read("last")))
 
 
 def _shift(row: Row, name: str, index: Lanes, is_vector: bool = False) -> Lanes:

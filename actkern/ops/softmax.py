@@ -75,6 +75,7 @@ def log_softmax_bwd(
 
 def _forward(program: Callable[..., None], rows: Rows, scale: Any, causal: Any) -> Program:
     _leave_out_a_scale_of_one(rows, scale)
+    rows.keeps_exponentials = True
     alignment = causal_alignment(rows.name, causal, rows.shape)
     if alignment:
         query, key = Index.along((-2, -1), rows.shape)

@@ -90,8 +90,8 @@ def _spans(pattern: Pattern, runs_on_gpu: bool) -> tuple[dict[str, Any], int]:
     pointers = pattern.rows()[0]
     is_hidden = type(pointers) is DeviceArray
     most = pattern.count if is_hidden else int(np.diff(pointers).max(initial=1))
-    if runs_on_gpu and most > vectors.GPU_RUN:
-        return vectors.pieces(pointers, pattern.count, vectors.GPU_RUN), vectors.GPU_RUN
+    if runs_on_gpu and most > vectors.GPU_PIECE:
+        return vectors.pieces(pointers, pattern.count, vectors.GPU_PIECE), vectors.GPU_PIECE
     start, stop = vectors.spans(pointers)
     return {"start": start, "stop": stop}, most
 

@@ -15,7 +15,8 @@ from ..lanes.row import Program
 from ..lanes.values import INDEX
 from ..targets.job import Index, Input, Job, Output, Source
 
-GPU_RUN = 1024  # the most entries of a row that one team of a GPU takes in turn
+GPU_PIECE = 1024  # the most entries of a row that one team takes in a softmax
+GPU_RUN = 256  # and in a product, where it goes through them one by one
 FLOATS = ("earlier", "value")  # every other operand is read as an index
 
 

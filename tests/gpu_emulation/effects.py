@@ -18,7 +18,7 @@ HINTS = (
 class Effects(Arithmetic):
     def translate(self) -> str:
         self.unread = [
-            word.removesuffix("::cta")
+            word.removesuffix("::cta").removesuffix("::cluster")
             for word in self.unread
             if word not in HINTS and not word.startswith(("L1::", "L2::"))
         ]
@@ -79,10 +79,19 @@ class Effects(Arithmetic):
         self.need(*SPACES)
         return self.result(self.source(1))
 
+    def emit_mapa(self) -> str:
+        self.need("shared")
+        return self.result(f"in_other_block({self.source(1)}, {self.source(2)}, {self.line})")
+
     def emit_membar(self) -> str:
         return ""
 
     emit_fence = emit_membar
+
+    def emit_prefetch(self) -> str:
+        self.need("global")
+        self.need("L2")
+        return ""
 
     def emit_bra(self) -> str:
         return f"return (const u64 *){self.operands.word(self.arguments[0])};"
@@ -95,23 +104,26 @@ class Effects(Arithmetic):
     def emit_trap(self) -> str:
         return f"trap({self.line});"
 
-    def wait(self, members: str | None, offered: str) -> str:
-        """Return to the scheduler, which repeats this step when the block or warp has arrived."""
-        arrive = f"wait_for_warp({members}, " if members else "wait_for_block("
-        leave = f"{arrive}{offered}, {self.line}); thread->resume = words - 1; return 0;"
+    def wait(self, group: str, *arguments: str) -> str:
+        """Return to the scheduler, which repeats this step when the whole `group` has arrived."""
+        arrive = f"wait_for_{group}({', '.join([*arguments, str(self.line)])});"
+        leave = f"{arrive} thread->resume = words - 1; return 0;"
         return f"if (!thread->resume) {{{leave}}} thread->resume = 0;"
 
     def emit_bar(self) -> str:
+        if self.take("cluster"):
+            return self.wait("cluster") if self.need("arrive", "wait") == "wait" else ""
         if self.take("warp"):
             self.need("sync")
-            return self.wait(self.source(0, "u32"), "0")
+            return self.wait("warp", self.source(0, "u32"), "0")
         reduces = self.need("sync", "red") == "red"
         if len(self.arguments) != 1 + 2 * reduces or self.arguments[reduces] != "0":
             raise UnsupportedPTX("a barrier for part of a block")
         if not reduces:
-            return self.wait(None, "0")
+            return self.wait("block", "0")
         results = {"popc": "block_ayes", "or": "block_ayes != 0", "and": "block_noes == 0"}
-        return self.wait(None, self.source(2, "pred")) + self.result(results[self.need(*results)])
+        waiting = self.wait("block", self.source(2, "pred"))
+        return waiting + self.result(results[self.need(*results)])
 
     emit_barrier = emit_bar
 
@@ -121,7 +133,7 @@ class Effects(Arithmetic):
         mode = modes.index(self.need(*modes))
         target, *in_range = items(self.arguments[0])
         return (
-            self.wait(self.source(4), self.source(1))
+            self.wait("warp", self.source(4), self.source(1))
             + f"u64 got = shuffle({mode}, {self.source(2)}, {self.source(3)});"
             + self.operands.write(target, "b32", "got")
             + "".join(self.operands.write(flag, "pred", "got >> 32") for flag in in_range)
@@ -133,7 +145,8 @@ class Effects(Arithmetic):
         result = results[self.need(*results)] if set(self.unread) & set(results) else None
         # `.uni` was dropped with the hints, being one on branches.
         result = result or f"ballot() == 0 || {results['all']}"
-        return self.wait(self.source(2, "u32"), self.source(1, "pred")) + self.result(result)
+        waiting = self.wait("warp", self.source(2, "u32"), self.source(1, "pred"))
+        return waiting + self.result(result)
 
     def emit_activemask(self) -> str:
         # Legal, and the least a kernel may count on: each thread runs alone.

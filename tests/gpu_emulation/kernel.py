@@ -58,7 +58,8 @@ class Kernel:
         if variable.is_external and variable.space != "shared":
             raise UnsupportedPTX(f"the external variable {variable.name}")
         size = MAX_THREADS * self._thread_stride(variable) or variable.size
-        storage = np.zeros(MAX_DYNAMIC_SHARED if variable.is_external else size, np.uint8)
+        size = MAX_DYNAMIC_SHARED if variable.is_external else size
+        storage = np.zeros(size * self.entry.cluster, np.uint8)
         storage[: len(variable.initial)] = [*variable.initial]
         return storage
 
@@ -75,16 +76,19 @@ class Kernel:
     ) -> Counts | None:
         """A kernel that is counted runs only that `share` of its blocks."""
         allocations, fault = memory.table(device), np.zeros(11, np.uint64)
-        counter = None
+        cluster, counter = self.entry.cluster, None
+        if grid[0] % cluster:
+            raise KernelFault("invalid", f"grid of {grid[0]} blocks in clusters of {cluster}")
+        clusters, threads = prod(grid) // cluster, prod(block) * cluster
         if self._stretches:
-            counter = Counter(self._stretches, prod(grid), prod(block), share, allocations)
+            counter = Counter(self._stretches, clusters, threads, share, allocations)
         # Threads that never wait run one after another, and so can share their registers.
-        registers = np.zeros((prod(block) if self._waits else 1, self._registers), np.uint64)
+        registers = np.zeros((threads if self._waits else 1, self._registers), np.uint64)
         places = (array.ctypes.data for array in (self._steps, registers, self._variables))
-        sizes = self._registers * self._waits, len(self._variables), self._waits
+        sizes = self._registers * self._waits, len(self._variables), self._waits, cluster
         with _one_grid_at_a_time:
             native.runtime().run_grid(
-                (ctypes.c_uint64 * 6)(*places, *sizes),  # as `struct kernel`
+                (ctypes.c_uint64 * 7)(*places, *sizes),  # as `struct kernel`
                 (ctypes.c_uint32 * 3)(*grid),
                 (ctypes.c_uint32 * 3)(*block),
                 dynamic_shared,

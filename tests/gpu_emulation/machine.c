@@ -11,9 +11,9 @@ struct allocation { u64 start, size; };
 struct fault { u64 problem, line, address, size, writes, block[3], thread[3]; };
 
 struct thread *thread;
-u32 grid_size[3], block_size[3], block_index[3], block_ayes, block_noes;
+u32 grid_size[3], block_size[3], block_ayes, block_noes;
 
-static struct thread threads[1024];
+static struct thread threads[8 * 1024];  // of one cluster
 static u32 thread_count;
 static const struct kernel *running;
 static const struct allocation *allocations;  // sorted
@@ -26,7 +26,7 @@ static _Noreturn void fail(enum problem problem, u32 line) {
     fault->problem = problem;
     fault->line = line;
     for (int axis = 0; axis < 3; axis++) {
-        fault->block[axis] = block_index[axis];
+        fault->block[axis] = thread->block_index[axis];
         fault->thread[axis] = thread->index[axis];
     }
     longjmp(abandon, 1);
@@ -52,8 +52,20 @@ static u8 *in_variable(u64 address, u32 size, enum space space, int writes) {
     const struct variable *variable = running->variables + (address / VARIABLE_SPACING - 1);
     if (space != GENERIC && space != variable->space) return 0;
     if (writes && (variable->space == CONSTANT || variable->space == PARAMETER)) return 0;
+    u64 own = thread->rank * variable->thread_stride;
+    if (variable->space == SHARED) {
+        u64 other = (address - variable->start) / BLOCK_SPACING;
+        if (other > running->cluster) return 0;
+        address -= other * BLOCK_SPACING;
+        own = (other ? other - 1 : thread->block) * variable->size;
+    }
     if (!holds(variable->start, variable->size, address, size)) return 0;
-    return variable->bytes + thread->rank * variable->thread_stride + (address - variable->start);
+    return variable->bytes + own + (address - variable->start);
+}
+
+u64 in_other_block(u64 address, u32 block, u32 line) {
+    if (block >= running->cluster) fail(OUT_OF_BOUNDS, line);
+    return address + (block + 1) * BLOCK_SPACING;
 }
 
 static u64 allocation_before(u64 address) {
@@ -94,6 +106,11 @@ void wait_for_block(u32 offered, u32 line) {
     thread->state = AT_BLOCK_BARRIER;
     thread->offered = offered;
     thread->line = line;
+}
+
+void wait_for_cluster(u32 line) {
+    wait_for_block(0, line);
+    thread->state = AT_CLUSTER_BARRIER;
 }
 
 void wait_for_warp(u32 members, u32 offered, u32 line) {
@@ -155,23 +172,29 @@ static int release(void) {
     if (released) return 1;
     if (stuck) thread = stuck, fail(DEADLOCK, stuck->line);
     block_ayes = block_noes = 0;
+    struct thread *first = 0;  // one block goes on at a time, since the votes are for one
     for (struct thread *each = threads; each < end; each++)
-        if (each->state == AT_BLOCK_BARRIER) {
+        if (each->state == AT_BLOCK_BARRIER && (!first || each->block == first->block)) {
+            first = each;
             each->state = READY;
             ++*(each->offered ? &block_ayes : &block_noes);
         }
-    return block_ayes + block_noes != 0;
+    if (first) return 1;
+    for (struct thread *each = threads; each < end; each++)
+        if (each->state == AT_CLUSTER_BARRIER) each->state = READY, released = 1;
+    return released;
 }
 
 static void poison(enum space space, u32 rank) {
     for (u32 i = 0; i < running->variable_count; i++) {
         const struct variable *variable = running->variables + i;
+        u64 size = variable->size * (space == SHARED ? running->cluster : 1);
         if (variable->space == space)
-            memset(variable->bytes + rank * variable->thread_stride, POISON, variable->size);
+            memset(variable->bytes + rank * variable->thread_stride, POISON, size);
     }
 }
 
-static void run_block(int backwards, int has_locals) {
+static void run_cluster(int backwards, int has_locals) {
     poison(SHARED, 0);
     for (u32 rank = 0; rank < thread_count; rank++) {
         threads[rank].state = READY;
@@ -209,18 +232,25 @@ void run_grid(const struct kernel *kernel, const u32 *grid, const u32 *block, u3
         if (variable->is_dynamic) variable->size = dynamic_shared;
         has_locals |= variable->space == LOCAL;
     }
-    thread_count = block[0] * block[1] * block[2];
+    u32 block_threads = block[0] * block[1] * block[2];
+    thread_count = block_threads * kernel->cluster;
     for (u32 rank = 0; rank < thread_count; rank++) {
         threads[rank].rank = rank;
-        unravel(rank, block, threads[rank].index);
+        threads[rank].block = rank / block_threads;
+        unravel(rank % block_threads, block, threads[rank].index);
     }
     if (setjmp(abandon)) return;
-    u64 block_count = counts ? counts->block_count : (u64)grid[0] * grid[1] * grid[2];
-    for (u64 turn = 0; turn < block_count; turn++) {
-        u64 number = backwards ? block_count - 1 - turn : turn;
-        unravel(counts ? counts->blocks[number] : number, grid, block_index);
+    u64 clusters = counts ? counts->block_count : (u64)grid[0] * grid[1] * grid[2] / kernel->cluster;
+    for (u64 turn = 0; turn < clusters; turn++) {
+        u64 number = backwards ? clusters - 1 - turn : turn;
+        u64 first_block = (counts ? counts->blocks[number] : number) * kernel->cluster;
+        for (u32 rank = 0; rank < thread_count; rank++) {
+            u32 *index = threads[rank].block_index;
+            if (rank % block_threads) memcpy(index, threads[rank - 1].block_index, 3 * sizeof *index);
+            else unravel(first_block + threads[rank].block, grid, index);
+        }
         if (counts) weight = counts->weights[number];
-        run_block(backwards, has_locals);
+        run_cluster(backwards, has_locals);
         if (counts) count_sectors(), count_issues();
     }
 }

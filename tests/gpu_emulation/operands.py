@@ -11,7 +11,7 @@ SPECIAL_REGISTERS = {
     for name, vector in [
         ("tid", "thread->index"),
         ("ntid", "block_size"),
-        ("ctaid", "block_index"),
+        ("ctaid", "thread->block_index"),
         ("nctaid", "grid_size"),
     ]
     for i, axis in enumerate("xyz")

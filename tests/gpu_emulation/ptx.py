@@ -38,6 +38,7 @@ class Function:
     results: list[Variable]
     parameters: list[Variable]
     max_threads: int
+    cluster: int = 1  # blocks
     registers: dict[str, str] = field(default_factory=dict)  # name: type
     variables: list[Variable] = field(default_factory=list)
     body: list[Instruction | str] = field(default_factory=list)  # a string is a label
@@ -95,6 +96,8 @@ def parse(source: str) -> Module:
             module.functions[name] = function = Function(
                 name, kind == "entry", _variables(results), _variables(parameters), max_threads
             )
+            if cluster := re.search(r"\.reqnctapercluster\s+(\d+)", directives):
+                function.cluster = int(cluster[1])
             position = _parse_body(text, position, function)
     return module
 

@@ -23,6 +23,7 @@ typedef double f64;
 // machine.c
 
 #define VARIABLE_SPACING (1 << 20)
+#define BLOCK_SPACING (1 << 16)  // of the addresses that reach the shared memory of other blocks
 enum space { GENERIC, GLOBAL, SHARED, LOCAL, CONSTANT, PARAMETER };
 
 struct variable {
@@ -39,21 +40,24 @@ struct kernel {
     const u64 *steps;
     u64 *registers;
     struct variable *variables;
-    u64 register_stride, variable_count, waits;
+    u64 register_stride, variable_count, waits, cluster;
 };
 
 struct thread {
-    u32 index[3], rank;
-    enum { READY, AT_BLOCK_BARRIER, AT_WARP_BARRIER, FINISHED } state;
+    u32 index[3], block_index[3];
+    u32 rank, block;  // within its cluster, which most often is just one block
+    enum { READY, AT_CLUSTER_BARRIER, AT_BLOCK_BARRIER, AT_WARP_BARRIER, FINISHED } state;
     u32 line, members, peers, offered, published, visit;
     const u64 *resume;
 };
 
 extern struct thread *thread;
-extern u32 grid_size[3], block_size[3], block_index[3], block_ayes, block_noes;
+extern u32 grid_size[3], block_size[3], block_ayes, block_noes;
 
 u8 *locate(u64 address, u32 size, enum space space, int writes, u32 line);
 void trap(u32 line);
+u64 in_other_block(u64 address, u32 block, u32 line);
+void wait_for_cluster(u32 line);
 void wait_for_block(u32 offered, u32 line);
 void wait_for_warp(u32 members, u32 offered, u32 line);
 u64 shuffle(int mode, u32 lane_operand, u32 bounds);

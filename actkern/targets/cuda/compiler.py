@@ -84,5 +84,9 @@ def _build(code: Code, count: int) -> tuple[Any, ...]:
     def actkern_kernel(words: Any) -> None:
         body(words)
 
+    # For a profiler to show.
+    program = getattr(getattr(code, "kernel", None), "program", None)
+    actkern_kernel.__module__ = "actkern"
+    actkern_kernel.__qualname__ = program.func.__name__ if program else "totals"
     dispatcher = cuda.jit(actkern_kernel, lto=False, launch_bounds=code.block)
     return dispatcher.compile((types.UniTuple(types.int64, count),)), code.block, *phases

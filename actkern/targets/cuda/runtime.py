@@ -28,6 +28,11 @@ def multiprocessors() -> int:
     return int(check(driver().cuDeviceGetAttribute(attribute, check(driver().cuCtxGetDevice()))))
 
 
+def has_clusters() -> bool:
+    """Tells if the current GPU's blocks can reach each other's shared memory."""
+    return numba_cuda().get_current_device().compute_capability >= (9, 0)
+
+
 def check(outcome: tuple[Any, ...]) -> Any:
     """Gives the result of a call to the `driver`, or raises its error."""
     if outcome[0]:

@@ -49,6 +49,34 @@ class Thread:
         votes = self._intrinsic("barrier0.or", I32, mask.astype("i4").value)
         return Lanes.of(self.builder, votes, np.dtype("i4")) != 0
 
+    def join_cluster(self, blocks: int) -> None:
+        """Has so many neighbouring blocks run together, and waits until they have all started."""
+        module = self.builder.module
+        note = module.add_metadata([self.builder.function, "cluster_dim_x", I32(blocks)])
+        module.add_named_metadata("nvvm.annotations", note)
+        self._cluster_barrier(".relaxed")
+
+    def wait_for_cluster(self) -> None:
+        self._cluster_barrier(".release")
+
+    def _cluster_barrier(self, order: str) -> None:
+        text = f"barrier.cluster.arrive{order}; barrier.cluster.wait;"
+        call = self.builder.asm(ir.FunctionType(ir.VoidType(), []), text, "~{memory}", [], True)
+        call.attributes.add("convergent")
+
+    def send(self, value: Lanes, place: ir.Value, block: Lanes) -> None:
+        """Stores a value at this place in the shared memory of another block of the cluster."""
+        builder, bits = self.builder, max(value.precision, 32)
+        word = value.view(f"u{value.dtype.itemsize}").astype(f"u{bits // 8}").value
+        text = (
+            "{ .reg .u32 there; mapa.shared::cluster.u32 there, $0, $1;"
+            f" st.shared::cluster.u{value.precision} [there], $2; }}"
+        )
+        signature = ir.FunctionType(ir.VoidType(), [I32, I32, word.type])
+        constraints = f"r,r,{'r' if bits == 32 else 'l'},~{{memory}}"
+        operands = [builder.ptrtoint(place, I32), block.astype("u4").value, word]
+        builder.asm(signature, text, constraints, operands, True)
+
     def _intrinsic(self, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
         return call_named(self.builder, f"llvm.nvvm.{name}", result, *arguments)
 
@@ -122,6 +150,12 @@ def store(address: Lanes, elements: Lanes, is_streamed: bool = False, space: int
             is_vector = isinstance(value.type, ir.VectorType)
             value = builder.insert_element(value, next(words), I32(i)) if is_vector else next(words)
         builder.store(value, place, align=size)
+
+
+def prefetch(address: Lanes) -> None:
+    """Asks the L2 cache for these bytes, and does not wait for them."""
+    signature = ir.FunctionType(ir.VoidType(), [WORD])
+    address.builder.asm(signature, "prefetch.global.L2 [$0];", "l", [address.value], True)
 
 
 def _streamed_load(address: Lanes) -> Lanes:

@@ -1,6 +1,6 @@
 """How the threads of a team divide a row between them. No code is emitted here.
 
-The figures start from plain kernels that were timed on an H100, and are otherwise chosen by counts.
+The figures were chosen by timing each kind of work on an H100.
 The order in which a row is added up follows from its length, type and alignment, and never from
 how many rows there are, unless the rows lie side by side.
 """
@@ -15,7 +15,7 @@ class Habit(NamedTuple):
     """What suits one kind of work. A step is one vector of each array, for each thread."""
 
     steps: int  # that a thread takes, while its block has room for more threads
-    longest: int  # bytes of a row, in the type that is computed in, for it to stay in registers
+    longest: int  # bytes of a row, in the type that is computed in, for one block to hold it
     loop_threads: int  # of a team that loops over a longer row
     loop_steps: int  # whose loads are under way together
     threads_per_sm: int  # for a job with sums, whose teams each take many rows
@@ -24,30 +24,33 @@ class Habit(NamedTuple):
 # fmt: off
 #                       steps  longest  loop_threads  loop_steps  threads_per_sm
 ROWS =            Habit(4,     2**17,   512,          4,          16384)
+SOFTMAX_16 =      Habit(4,     98304,   512,          4,          16384)  # it computes the longest
 WITH_COLUMNS =    Habit(4,     2**17,   512,          2,          512)  # the sums count as the row
-NARROW_COLUMNS =  Habit(4,     2**17,   512,          2,          1536)  # more registers each
-ONLY_COLUMNS =    Habit(2,     2**12,   0,            0,          2048)  # cut up, and never looped
+ONLY_COLUMNS =    Habit(4,     2**12,   0,            0,          1024)  # cut up, and never looped
 ONLY_SUMS =       Habit(4,     2**15,   0,            0,          16384)
-READ_ONCE =       Habit(4,     2**17,   256,          4,          16384)
+READ_ONCE =       Habit(8,     2**16,   256,          4,          16384)
 FROM_CACHE =      Habit(4,     2**12,   128,          8,          16384)  # all pairs of two vectors
 DOWN_COLUMNS =    Habit(8,     2**14,   32,           8,          16384)
 # fmt: on
 
 USUAL_BLOCK = 128  # threads, where a team is no more than a warp
 BLOCK_BOUNDS = (256, 512)  # a kernel is compiled for blocks of up to one of these
-ROOM = 96  # of a thread's 128 registers, for what it holds of a row
-FOR_TURNS = 16  # of those, for a thread that keeps column sums from row to row
+CLUSTER = 8  # the most blocks that can share a row
+CACHED_BYTES = 200  # of a row, for each thread, so that a second pass finds them in the L2 cache
+SM_REGISTERS = 2**16
+FEW_REGISTERS, MOST_REGISTERS = 64, 128  # of a thread: an SM then has 1,024 threads, or 512
+FOR_WORK = 32  # of those registers; the others can hold a row
+FOR_TURNS = 16  # more, for a thread that keeps column sums from row to row
+MOST_LIGHT_STEPS = 6  # for a thread to do with few registers
 COLUMN_BYTES = 128  # of a thread's column sums, while its block has room for more threads
-LONGEST_SEGMENT = 2**18  # elements, for a row to be one block's work and so one launch
+LONGEST_SEGMENT = 2**18  # elements, for a row to be one team's work and so one launch
 LONGEST_FOR_FEW = 2**16  # up to here, pooling more threads' summaries would cost too much
-LONGEST_NARROW = 4096  # a longer row takes the largest block, and so has no more registers
 SHORTEST_SEGMENT = 2**15  # where a longer row is split
 MOST_SEGMENTS = 512
 SHORTEST_PART_OF_COLUMN = 2**12
 STAGED = 16  # elements of a thread, where short rows are staged
 SHORTEST_COVERED, LONGEST_STAGED = 65, 256  # a row between them is covered if it can be
 MOST_STAGED_BYTES = 40 * 1024
-LINE_BYTES = 128  # an unaligned run this long wastes a quarter of its sectors at most
 
 
 class Order(Enum):
@@ -64,6 +67,8 @@ class Work(NamedTuple):
     length: int
     itemsize: int  # of the first operand
     computed_size: int  # of a number, as the program computes it
+    input_size: int  # bytes of an element of all an op's inputs but its weights; 0 for a formula
+    keeps_exponentials: bool
     width: int  # the most adjacent elements that every array is aligned for
     can_be_covered: bool  # by the same aligned vectors in every array
     staged_size: int  # bytes of an element of all the arrays, if their rows lie end to end, or 0
@@ -75,6 +80,7 @@ class Work(NamedTuple):
     are_side_by_side: bool  # the first elements of neighbouring rows are adjacent
     rows: int
     multiprocessors: int
+    most_blocks: int  # in a cluster
 
     @property
     def is_down_columns(self) -> bool:
@@ -90,13 +96,14 @@ class Work(NamedTuple):
         if self.is_separable:
             return ONLY_COLUMNS if self.column_sums else ONLY_SUMS
         if self.column_sums:
-            is_narrow = self.width * self.itemsize < 4 and self.length <= LONGEST_NARROW
-            return NARROW_COLUMNS if is_narrow else WITH_COLUMNS
+            return WITH_COLUMNS
         if self.is_down_columns:
             return DOWN_COLUMNS
         if self.only_reduces and self.is_pairwise:
             return FROM_CACHE
-        return READ_ONCE if self.only_reduces and self.length <= LONGEST_FOR_FEW else ROWS
+        if self.keeps_exponentials and self.itemsize == 2:
+            return SOFTMAX_16
+        return READ_ONCE if self.only_reduces else ROWS
 
 
 class Division(NamedTuple):
@@ -110,11 +117,20 @@ class Division(NamedTuple):
     spacing: int = 1  # of a team's threads: those between them have the neighbouring rows
     is_in_warp: bool = False
     bound: int = BLOCK_BOUNDS[0]
-    must_fit: bool = False  # the launch counts on an SM holding the largest block's threads
+    registers: int = 0  # the most for a thread, or 0 for the assembler to choose
+    blocks: int = 1  # that share a row, as a cluster
 
     @property
     def most_threads(self) -> int:
-        return BLOCK_BOUNDS[-1] if self.must_fit else self.bound
+        """The size of block to compile for, which is how the assembler learns of `registers`."""
+        if not self.registers:
+            return self.bound
+        return SM_REGISTERS // self.registers // USUAL_BLOCK * USUAL_BLOCK
+
+    @property
+    def room(self) -> int:
+        """The registers in which a thread can hold its part of a row."""
+        return (self.registers or MOST_REGISTERS) - FOR_WORK
 
     @property
     def is_held(self) -> bool:
@@ -129,7 +145,9 @@ class Cut(NamedTuple):
 
     @property
     def block(self) -> int:
-        return USUAL_BLOCK if self.division.is_in_warp else self.threads * self.division.spacing
+        if self.division.is_in_warp:
+            return USUAL_BLOCK
+        return self.threads * self.division.spacing // self.division.blocks
 
 
 def vector_for(itemsize: int) -> int:
@@ -137,46 +155,88 @@ def vector_for(itemsize: int) -> int:
 
 
 def cut_for(work: Work) -> Cut:
-    cut = _down_columns(work) if work.is_down_columns else _along_rows(work)
-    return cut._replace(division=cut.division._replace(must_fit=work.habit is WITH_COLUMNS))
-
-
-def _along_rows(work: Work) -> Cut:
+    if work.is_down_columns:
+        return _down_columns(work)
     habit, vector = work.habit, vector_for(work.itemsize)
     width, order = work.width, Order.ADJACENT
     fits_stage = 0 < work.staged_size * STAGED * USUAL_BLOCK <= MOST_STAGED_BYTES
     can_cover = work.can_be_covered and not work.column_sums
     longest_staged = SHORTEST_COVERED - 1 if can_cover else LONGEST_STAGED
     if width < vector and fits_stage and 0 < work.length <= longest_staged:
-        return _staged(work.length)
+        return _staged(work)
     if width < vector and can_cover:
         width, order = vector, Order.COVERING
     elif width < vector:
         order = Order.INTERLEAVED
+    accesses = Division(vector, width, order, steps=0)
     longest = habit.longest // work.computed_size
-    if not work.is_separable:
-        longest //= max(work.column_sums, 1)
-    if work.length > longest and habit.loop_threads:
-        threads = habit.loop_threads
-        division = Division(vector, width, order, habit.loop_steps, threads, bound=_bound(threads))
-        return Cut(division, threads, _segment_of_row(work.length))
+    if work.is_separable:
+        return _held(work, accesses, min(work.length, longest), blocks=1)
+    blocks = power_of_two(divided_up(work.length, longest // max(work.column_sums, 1)))
+    # A loop would have to keep its column sums in memory.
+    if blocks == 1 or (work.column_sums and blocks <= work.most_blocks):
+        return _held(work, accesses, work.length, blocks)
+    return _looped(work, accesses)
 
-    segment = min(work.length, longest)
-    vectors = max(divided_up(segment + (vector - 1 if order is Order.COVERING else 0), vector), 1)
+
+def _held(work: Work, accesses: Division, segment: int, blocks: int) -> Cut:
+    """Divides a segment that so many blocks keep in their registers."""
+    habit, vector = work.habit, accesses.vector
+    lead = vector - 1 if accesses.order is Order.COVERING else 0
+    vectors = max(divided_up(segment + lead, vector), 1)
     column_bytes = max(work.column_sums * work.computed_size * vector, 1)
     usual_steps = max(min(habit.steps, COLUMN_BYTES // column_bytes), 1)
-    wanted = divided_up(vectors, usual_steps)
+    wanted = divided_up(vectors, usual_steps * blocks)
     is_in_warp = vectors <= WARP * (3 if work.column_sums else habit.steps)
-    if is_in_warp:
-        is_whole_sectors = order is Order.ADJACENT and segment * work.itemsize % SECTOR_BYTES == 0
-        run = SECTOR_BYTES if is_whole_sectors else LINE_BYTES
-        fewest = min(divided_up(run, width * work.itemsize), vectors)
-        threads = min(power_of_two(max(wanted, fewest)), WARP)
+    if is_in_warp:  # a team's access should fill a sector
+        fewest = 1 if work.is_pairwise and work.only_reduces else SECTOR_BYTES
+        fewest = min(divided_up(fewest, accesses.width * work.itemsize), vectors)
+        block = min(power_of_two(max(wanted, fewest)), WARP)
     else:
-        threads = min(WARP * divided_up(wanted, WARP), BLOCK_BOUNDS[-1])
-    steps = divided_up(vectors, threads)
-    division = Division(vector, width, order, steps, is_in_warp=is_in_warp, bound=_bound(threads))
-    return Cut(division, threads, segment)
+        block = min(WARP * divided_up(wanted, WARP), BLOCK_BOUNDS[-1])
+    registers = 0
+    if habit is SOFTMAX_16 and BLOCK_BOUNDS[0] < wanted <= BLOCK_BOUNDS[-1]:
+        block, registers = BLOCK_BOUNDS[0], 80  # so that an SM has three rows under way, not two
+    steps = divided_up(vectors, block * blocks)
+    if habit is WITH_COLUMNS:
+        registers = MOST_REGISTERS
+    elif habit is READ_ONCE or not (is_in_warp or work.has_sums or steps > MOST_LIGHT_STEPS):
+        registers = registers or _few_registers(work)
+    division = accesses._replace(
+        steps=steps, is_in_warp=is_in_warp, bound=_bound(block), registers=registers, blocks=blocks
+    )
+    return Cut(division, block * blocks, segment)
+
+
+def _looped(work: Work, accesses: Division) -> Cut:
+    """Divides a row that is read again in each pass."""
+    habit, segment = work.habit, _segment_of_row(work.length)
+    block, blocks = habit.loop_threads, 1
+    is_read_again = habit is ROWS or habit is SOFTMAX_16
+    if habit is READ_ONCE and segment > LONGEST_FOR_FEW:
+        block = BLOCK_BOUNDS[-1]
+    elif is_read_again and segment < work.length:
+        block = BLOCK_BOUNDS[0]
+    elif is_read_again:
+        wanted = power_of_two(segment * (work.input_size or work.itemsize) // CACHED_BYTES)
+        if wanted > block and work.most_blocks > 1:
+            blocks = min(wanted // BLOCK_BOUNDS[0], work.most_blocks)
+            block = min(wanted // blocks, BLOCK_BOUNDS[-1])
+    registers = MOST_REGISTERS if habit is WITH_COLUMNS else _few_registers(work)
+    division = accesses._replace(
+        steps=habit.loop_steps,
+        loop_threads=block * blocks,
+        bound=_bound(block),
+        registers=registers,
+        blocks=blocks,
+    )
+    return Cut(division, block * blocks, segment)
+
+
+def _few_registers(work: Work) -> int:
+    """Wide numbers would be spilled from so few, and so might a formula's, or many inputs."""
+    is_light = work.computed_size <= 4 and 0 < work.input_size <= 2 * work.itemsize
+    return FEW_REGISTERS if is_light else 0
 
 
 def cut_for_sparse(length: int, vector: int, width: int) -> Cut:
@@ -187,11 +247,13 @@ def cut_for_sparse(length: int, vector: int, width: int) -> Cut:
     )
 
 
-def _staged(length: int) -> Cut:
+def _staged(work: Work) -> Cut:
     """A block has eight rows at least, so each block's first is aligned."""
+    length = work.length
     vector, threads = 4, power_of_two(divided_up(length, STAGED))
     steps = divided_up(length, vector * threads)
-    division = Division(vector, 1, Order.INTERLEAVED, steps, is_in_warp=True)
+    registers = MOST_REGISTERS if work.habit is WITH_COLUMNS else 0
+    division = Division(vector, 1, Order.INTERLEAVED, steps, is_in_warp=True, registers=registers)
     return Cut(division, threads, length, is_staged=True)
 
 
@@ -238,7 +300,9 @@ def pieces_for(work: Work, cut: Cut, teams: int, turns: int) -> int:
     There are so many `teams` for each piece. All the blocks together should just fill the GPU.
     """
     blocks = work.multiprocessors * max(work.habit.threads_per_sm // cut.block, 1)
-    pieces = blocks * (cut.block // cut.threads) // max(teams, 1)
+    if cut.division.blocks > 2:  # a cluster lies within a group of SMs, which leaves some over
+        blocks = blocks * 10 // 11
+    pieces = blocks * cut.block // cut.threads // max(teams, 1)
     most = turns // 4 if work.column_sums else turns  # or the sums would outweigh the rows
     pieces, in_block = max(min(pieces, most), 1), cut.block // cut.threads
     return in_block * divided_up(pieces, in_block) if cut.is_staged else pieces

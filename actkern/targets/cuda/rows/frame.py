@@ -10,7 +10,7 @@ from ....lanes.control import Variable, counting, when
 from ...kernel import Kernel
 from ...walk import Spacing
 from ..thread import WARP, Array, Thread
-from .division import FOR_TURNS, ROOM, USUAL_BLOCK, Division, divided_up
+from .division import FOR_TURNS, USUAL_BLOCK, Division, divided_up
 from .phases import RESULT_BYTES, Phases
 from .pool import Pool
 from .share import opaque
@@ -118,11 +118,11 @@ class Rows(NamedTuple):
 
     def _spent(self) -> tuple[list[int], int]:
         inputs, _, sums = self.kernel.sorted([*self.kernel.operands])
-        room = ROOM
+        room = self.division.room
         for (total,), own in zip(sums, self.sums, strict=True):
             if own.is_kept and total.along is not Spacing.NONE:
                 room -= self.registers(total.dtype.itemsize)
-        if room < ROOM:
+        if room < self.division.room:
             room -= FOR_TURNS
         rows = [i for i, x in enumerate(inputs) if x.along is not Spacing.NONE and not x.is_virtual]
         own_rows = [i for i in rows if inputs[i].across is not Spacing.NONE]
@@ -175,17 +175,17 @@ class Rows(NamedTuple):
         division, rank = self.division, thread.rank
         threads = rank.like(division.loop_threads or sizes.threads)
         is_real = rank == rank
+        most_warps = 0 if division.is_in_warp else division.bound * division.blocks // WARP
+        pool = Pool(thread, threads, division.spacing, most_warps, division.blocks)
         if division.is_in_warp:
             shift = sizes.shift if division.is_held else division.loop_threads.bit_length() - 1
             number, lane = (thread.block * USUAL_BLOCK + rank) >> shift, rank & (threads - 1)
         elif division.spacing == 1:
-            number, lane = thread.block, rank
+            number, lane = thread.block // division.blocks, pool.rank
         else:
             number = thread.block * division.spacing + rank % division.spacing
             is_real, lane = number < count, rank // division.spacing
             number = minimum(number, count - 1)
-        most_warps = 0 if division.is_in_warp else division.bound // WARP
-        pool = Pool(thread, threads, division.spacing, most_warps)
         index = "i8" if self.is_sparse else "i4"  # within a segment
         own_threads = division.loop_threads or threads.astype(index)
         return number, Seat(pool, lane.astype(index), own_threads, is_real)

@@ -3,15 +3,26 @@
 from math import prod
 
 from .... import dtypes
+from ...job import Input
 from ...walk import Spacing
 from ..grid import Geometry, Grid
-from ..runtime import multiprocessors
+from ..runtime import has_clusters, multiprocessors
 from ..thread import VECTOR_BYTES, WARP
-from .division import Cut, Order, Work, cut_for, cut_for_sparse, divided_up, pieces_for, vector_for
+from .division import (
+    CLUSTER,
+    Cut,
+    Order,
+    Work,
+    cut_for,
+    cut_for_sparse,
+    divided_up,
+    pieces_for,
+    vector_for,
+)
 from .frame import Copy, Rows, Sizes, Sum
 from .loops import Loops, rows_in
 from .phases import LAST, RESULT_BYTES
-from .sums import PLAIN_ROWS, Copies, totals_grid
+from .sums import PLAIN_ROWS, Copies, totals_grids
 
 
 def grids_for(geometry: Geometry) -> list[Grid]:
@@ -55,7 +66,7 @@ def grids_for(geometry: Geometry) -> list[Grid]:
 
     last = launch(LAST)
     grids = [*map(launch, range(last.kernel.phases - 1)), last]
-    return [*grids, totals_grid(sums, last.scratch or 0)] if sums else grids
+    return [*grids, *totals_grids(sums, last.scratch or 0)] if sums else grids
 
 
 def _work(geometry: Geometry, loops: Loops) -> Work:
@@ -71,11 +82,15 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
     is_pairwise = any(x.across is not Spacing.NONE for x in inputs) and not any(
         Spacing.NONE not in (x.along, x.across) for x in inputs
     )
+    pairs = zip(job.inputs, inputs, strict=False)
+    whole = [x for source, x in pairs if type(source) is Input and source.axes is None]
     across = geometry.walk.step(geometry.walk.places[0], -2)
     return Work(
         length,
         first.dtype.itemsize,
         computed_size=max(dtypes.compute_type(first.dtype).itemsize, job.compute.itemsize, 4),
+        input_size=sum(x.stored.itemsize for x in whole),
+        keeps_exponentials=job.keeps_exponentials,
         width=1 if is_strided else width,
         can_be_covered=_out_of_phase(geometry, vector) is not None,
         staged_size=0
@@ -89,6 +104,7 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
         are_side_by_side=is_strided and across is Spacing.ADJACENT and length > 1,
         rows=prod(map(rows_in, loops)),
         multiprocessors=multiprocessors(),
+        most_blocks=CLUSTER if has_clusters() else 1,
     )
 
 

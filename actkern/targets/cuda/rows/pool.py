@@ -4,6 +4,8 @@ All of a kernel's reductions share one table, whose two halves are used by turns
 a half, waits for its block, and reads that half. Before it can write there again it has passed the
 barrier of the other half, which no thread reaches until it has done reading. So one barrier a turn
 is enough. The turn is kept in a variable, which makes that hold in loops and branches too.
+
+A team may be a *cluster* of blocks. Each warp then writes to the tables of them all.
 """
 
 from collections.abc import Sequence
@@ -23,13 +25,20 @@ ENTRY_BYTES = 8
 class Pool:
     """A team has so many `threads`, `spacing` apart, and every one of them must take part.
 
-    With `most_warps`, the block has just ``threads * spacing`` threads, in whole warps. Without, a
-    team is a power of two of neighbours within a warp.
+    With `most_warps`, its `blocks` have just ``threads * spacing`` threads, in whole warps.
+    Without, a team is a power of two of neighbours within a warp.
     """
 
-    def __init__(self, thread: Thread, threads: Lanes, spacing: int, most_warps: int) -> None:
+    def __init__(
+        self, thread: Thread, threads: Lanes, spacing: int, most_warps: int, blocks: int = 1
+    ) -> None:
         self.thread, self.spacing, self.most_warps = thread, spacing, most_warps
-        self._rank, self._threads = thread.rank.astype("u4"), threads.astype("u4")
+        self.blocks, self.rank = blocks, thread.rank
+        if blocks > 1:
+            assert spacing == 1
+            thread.join_cluster(blocks)
+            self.rank += thread.block % blocks * (threads // blocks)
+        self._rank, self._threads = self.rank.astype("u4"), threads.astype("u4")
         self._members = everyone = self._rank.like(2**WARP - 1)
         if most_warps:
             self._half = Variable(self._rank.like(0))  # its offset in bytes
@@ -101,10 +110,16 @@ class Pool:
                 for number, value in enumerate(values)
             ]
 
-        with when(lane < self.spacing):
-            for number, value in enumerate(values):
-                builder.store(value.value, entry(number, rank // WARP * self.spacing + lane))
-        self.thread.wait_for_block()
+        if self.blocks == 1:
+            with when(lane < self.spacing):
+                for number, value in enumerate(values):
+                    builder.store(value.value, entry(number, rank // WARP * self.spacing + lane))
+            self.thread.wait_for_block()
+        else:
+            with when(lane < self.blocks):
+                for number, value in enumerate(values):
+                    self.thread.send(value, entry(number, rank // WARP), block=lane)
+            self.thread.wait_for_cluster()
         entries = self._threads * self.spacing // WARP * self.spacing
         own = lane % self._readers
         exists = own < entries

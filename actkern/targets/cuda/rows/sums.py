@@ -24,6 +24,8 @@ from .share import Share
 
 PLAIN_ROWS = 64  # rows that are added plainly, before their sum joins a compensated one
 THREADS = 512  # of a block that adds up copies
+MOST_BATCHES = 6  # of loads, for a thread of that block; each takes about a microsecond
+FOLDED = 128  # copies, after folding, which is one batch
 ALIGNMENT = 256  # bytes
 
 
@@ -89,32 +91,62 @@ class Copies(NamedTuple):
             return WARP
         return 8 if self.size >= 64 else 1
 
+    @property
+    def are_too_many(self) -> bool:
+        """Tells if a thread would wait for so many loads in turn that a further launch pays."""
+        return self.number > MOST_BATCHES * BLOCK * THREADS // self.columns
 
-def totals_grid(sums: Sequence[Copies], scratch: int) -> Grid:
-    """Gives the one launch that finishes all of a job's sums."""
-    words, addresses, blocks = [0], [], 0
+
+def totals_grids(sums: Sequence[Copies], scratch: int) -> list[Grid]:
+    """Gives the launches that finish all of a job's sums.
+
+    Very many copies of a small sum are first *folded*: taken several side by side, as a few copies
+    of a large sum, whose total replaces the first of them.
+    """
+    folds, remaining = [], []
     for copies in sums:
-        addresses.append((len(words), copies.slot))
+        if copies.are_too_many:
+            side_by_side = divided_up(copies.number, FOLDED)
+            wide = copies._replace(
+                rounded_to=copies.dtype, size=copies.size * side_by_side, number=FOLDED
+            )
+            folds.append((wide, copies.number * copies.size))
+            copies = copies._replace(number=side_by_side)
+        remaining.append((copies, copies.number * copies.size))
+    last = _grid(remaining, scratch, is_in_place=False)
+    return [_grid(folds, scratch, is_in_place=True), last] if folds else [last]
+
+
+def _grid(sums: Sequence[tuple[Copies, int]], scratch: int, is_in_place: bool) -> Grid:
+    """With each sum comes the number of elements in all its copies. The last copy may be short."""
+    words, addresses, blocks = [0], [], 0
+    for copies, elements in sums:
+        if not is_in_place:
+            addresses.append((len(words), copies.slot))
         first_block, blocks = blocks, blocks + divided_up(copies.size, copies.columns)
-        words += [0, copies.offset, copies.size, copies.number, first_block, blocks]
-    code = Totals(tuple((copies.dtype, copies.rounded_to, copies.columns) for copies in sums))
-    return Grid(compiler.compiled(code, len(words)), blocks, words, addresses, [], scratch)
+        words += [0, copies.offset, copies.size, elements, first_block, blocks]
+    kinds = tuple((copies.dtype, copies.rounded_to, copies.columns) for copies, _ in sums)
+    kernel = compiler.compiled(Totals(kinds, is_in_place), len(words))
+    return Grid(kernel, blocks, words, addresses, [], scratch)
 
 
 class Totals(NamedTuple):
     sums: tuple[tuple[np.dtype, np.dtype, int], ...]  # as `Copies` has the types and the columns
+    is_in_place: bool
     block: int = THREADS
 
     def emit(self, thread: Thread) -> None:
         (scratch,) = thread.words(1)
         for dtype, rounded_to, columns in self.sums:
-            result, offset, size, count, first_block, end_block = thread.words(6)
+            result, offset, size, elements, first_block, end_block = thread.words(6)
+            if self.is_in_place:
+                result = scratch + offset
             lane, threads = thread.rank // columns, THREADS // columns
             with when((thread.block >= first_block) & (thread.block < end_block)):
                 column = (thread.block - first_block) * columns + thread.rank % columns
                 # A spare thread repeats the last column, so as to reach the barrier.
-                first = scratch + offset + minimum(column, size - 1) * dtype.itemsize
-                total = _added(first, size * dtype.itemsize, dtype, range_of=(lane, count, threads))
+                first = minimum(column, size - 1) + lane * size
+                total = _added(scratch + offset, dtype, range_of=(first, elements, threads * size))
                 if threads > 1:
                     pool = Pool(thread, lane.like(threads), columns, THREADS // WARP)
                     (total,) = pool.combined([total], [SUM])
@@ -122,11 +154,9 @@ class Totals(NamedTuple):
                     store(result + column * rounded_to.itemsize, encode(total, rounded_to))
 
 
-def _added(
-    first: Lanes, stride: Lanes, dtype: np.dtype, range_of: tuple[Lanes, Lanes, int]
-) -> Lanes:
-    """Adds the copies in a range, in a wide type. A block of loads is under way at once."""
-    (start, stop, step), builder = range_of, first.builder
+def _added(address: Lanes, dtype: np.dtype, range_of: tuple[Lanes, Lanes, Lanes]) -> Lanes:
+    """Adds the elements in a range, in a wide type. A block of loads is under way at once."""
+    (start, stop, step), builder = range_of, address.builder
     wide = dtypes.wide_type(dtype)
     total = Accumulator(SUM, Lanes.constant(builder, 0, wide))
     with counting(start, stop, step * BLOCK) as number:
@@ -134,7 +164,7 @@ def _added(
         for i in range(BLOCK):
             terms.append(Variable(Lanes.constant(builder, 0, carrier(dtype))))
             with when(number + i * step < stop):
-                terms[i].set(load(first + (number + i * step) * stride, carrier(dtype)))
+                terms[i].set(load(address + (number + i * step) * dtype.itemsize, carrier(dtype)))
         for term in terms:
             total.add(decode(term.get(), dtype).astype(wide))
         total.settle()

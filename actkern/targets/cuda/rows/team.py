@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ....lanes import Lanes, Mask, clamp, maximum
 from ....lanes.control import Variable, counting, either, when
-from ....lanes.row import BLOCK, MAXIMUM, Accumulator, Merge, Reduction, Row, Value
+from ....lanes.row import BLOCK, MAXIMUM, Accumulator, Key, Merge, Reduction, Row, Value
 from ...walk import Spacing
-from ..thread import Array, in_pairs
-from .division import ROOM, Order
+from ..thread import WARP, Array, in_pairs, prefetch
+from .division import FEW_REGISTERS, FOR_TURNS, Order
 from .phases import Phases
 from .pool import Pool, Summary, combine_each, start_each
 from .share import Bounds, Place, Share
@@ -69,6 +69,10 @@ class Team(Row):
     def join(self, piece: Lanes, pieces: Lanes) -> None:
         assert self.phases is not None
         self.phases.join(piece, pieces)
+
+    def prefetch(self, key: Key, shift: Lanes) -> None:
+        assert self._share is not None
+        prefetch(self._share.places[0].within(self.inputs[key].shifted(shift)).address)
 
     def any(self, mask: Mask) -> Mask:
         return self.seat.pool.thread.any_in_block(mask) if self.division.spacing > 1 else mask
@@ -237,7 +241,7 @@ class Team(Row):
             return []
         last = self.division.steps - 1
         edges = {0, last - 1, last} if self.division.order is Order.COVERING else {last}
-        if self.code.room <= ROOM // 6:  # a branch keeps the assembler from loading too far ahead
+        if self.code.room <= FOR_TURNS:  # a branch keeps the assembler from loading too far ahead
             edges |= {*range(1, last, 2)}
         bounds = [self._bounds if self._is_ragged or i in edges else None for i in range(last + 1)]
         return self._loaded(self._own - self._lead, bounds)
@@ -259,7 +263,8 @@ class Team(Row):
 
     def _share_at(self, first: Place, bounds: Bounds | None = None) -> Share:
         vector, width, order = self.division[:3]
-        gap = self.seat.threads * width if order is Order.INTERLEAVED else width
+        neighbours = self.seat.threads if self.division.is_in_warp else WARP
+        gap = neighbours * width if order is Order.INTERLEAVED else width
         return Share([first.after(gap * i) for i in range(vector // width)], width, bounds)
 
     @property
@@ -270,8 +275,11 @@ class Team(Row):
     @property
     def _own(self) -> Lanes:
         """Where this thread's elements begin, within a step."""
-        is_interleaved = self.division.order is Order.INTERLEAVED
-        return self.seat.lane * (self.division.width if is_interleaved else self.division.vector)
+        (vector, width, order), lane = self.division[:3], self.seat.lane
+        if order is not Order.INTERLEAVED:
+            return lane * vector
+        # Each warp has a run of its own, so that a thread's accesses are a constant apart.
+        return (lane & -WARP) * vector + (lane & (WARP - 1)) * width
 
     def _origin(self) -> Lanes:
         """Gives where the access begins that holds the first element of a pass."""
@@ -288,7 +296,7 @@ class Team(Row):
         if self._share is None:
             return operand.load(0)
         # Decoded, a narrow type would take twice the registers from one pass to the next.
-        is_tight = self.division.is_held and self.code.room <= ROOM * 2 // 3
+        is_tight = self.division.is_held and self.code.room <= FEW_REGISTERS
         return self._share.load(operand, is_afresh=is_tight)
 
     def _load_shifted(self, operand: Array, shift: Lanes) -> Lanes:
