@@ -191,6 +191,7 @@ class Chooser:
         containers = [*filter(has_own_rules, arguments)]
         is_one_tape = any(map(is_sparse, arguments)) or (bool(containers) and is_repeatable)
         is_one_tape &= not all(map(is_dask, containers)) or not containers
+        is_one_tape |= bool(containers) and not fused.has_function
         recordings: list[Recording] = []
 
         def record(_: Arguments) -> Any:
@@ -224,8 +225,9 @@ class Chooser:
             routes.repeat = None  # the run has shown that it calls code which may act
         if recording.script.runs_again and self._is_left_to_numpy(recording, values):
             self._keep(recording._replace(tape=None), self._by_numpy(), values)
-            function = _quietly(partial(play, recording.tape, recording.numbers))
-            return routes.with_keywords(self._fused.__name__, function)(values)
+            if not any(operation.name == "variable" for operation in recording.tape.operations):
+                function = _quietly(partial(play, recording.tape, recording.numbers))
+                return routes.with_keywords(self._fused.__name__, function)(values)
         run = routes.planned(recording.tape, recording.numbers, values)
         if not recording.script.runs_again:
             answers = self._keep(recording, run, values)

@@ -6,16 +6,23 @@ from inspect import Parameter
 from types import FunctionType
 from typing import Any
 
+from .. import dtypes
 from ..annotations import Array
 from ..calls import checks
 from ..calls.jobs import as_tuple
 from ..definition import Argument, Role
 from ..dispatch import Op
+from . import trees
+from .backward import BackwardPass
 from .formula import Version
-from .fused import Fused, fuse
+from .fused import Fused, MadeOfFormula, Variadic, fuse
+from .history import History
 from .playback import with_arguments
 from .recorder import Recorder
+from .replay import Sample
 from .surroundings import KEPT
+from .symbols import Symbol
+from .values import Value, is_data
 
 Argnums = int | tuple[int, ...]
 
@@ -47,24 +54,24 @@ def call_of(
     """Gives the formula that would serve a call of `f`, with that formula's arguments."""
     if isinstance(f, Backward):
         seeds = as_tuple(arguments[0])
-        return f._with_seeds(len(seeds)), (*seeds, *arguments[1:])
+        return f._formula(len(seeds), arguments[1:], keywords), (*seeds, *arguments[1:])
     if isinstance(f, ValueAndGradient):
-        return f._with_seeds(0), arguments
+        return f._formula(0, arguments, keywords), arguments
     return _as_fused(f).for_call(arguments, keywords), arguments
 
 
-class Kept(list[Fused]):
+class Kept(list[Fused | Variadic]):
     """Holds a plain function's fused form on the function itself, so that both go together."""
 
     def __reduce__(self) -> Any:
         return list, ()
 
 
-def _as_fused(f: Callable[..., Any]) -> Fused:
+def _as_fused(f: Callable[..., Any]) -> Fused | Variadic:
     if type(f) is not FunctionType:
         return _call_of(f) if isinstance(f, Op) else fuse(f)
     kept = vars(f).get(KEPT)
-    if not kept or kept[0].formula is not f:  # `functools.wraps` copies the attribute
+    if not kept or kept[0].function is not f:  # `functools.wraps` copies the attribute
         kept = vars(f)[KEPT] = Kept([fuse(f)])
     return kept[0]
 
@@ -75,7 +82,7 @@ def _checked(argnums: Any) -> Argnums:
     return checks.as_integer("argnums", "it", argnums)
 
 
-def _derived(fused: Fused, argnums: Argnums, kind: Any) -> Any:
+def _derived(fused: Fused | Variadic, argnums: Argnums, kind: Any) -> Any:
     if (kind, argnums) not in fused.derived:
         fused.derived[kind, argnums] = kind(fused, argnums)
     return fused.derived[kind, argnums]
@@ -105,55 +112,100 @@ class Gradient(Fused):
 
     def body(self, recorder: Recorder, values: Sequence[Any]) -> Any:
         seeds, given = values[: self._seeds], [*values[self._seeds :]]
-        recorder.is_one_tape = True
-        for i in dict.fromkeys(self._wanted):
-            given[i] = recorder.record("variable", given[i], mark=recorder.count)
-        y = super().body(recorder, given)
+        history = History(recorder.refuse)
+        variables = {
+            i: _variables(recorder, history, given[i]) for i in dict.fromkeys(self._wanted)
+        }
+        for i, tree in variables.items():
+            given[i] = _stand_ins(recorder, tree)
+        recorder.workspace.histories.append(history)
+        try:
+            results, dys = self._results(recorder, super().body(recorder, given), seeds)
+            recorder.workspace.finish_writes()
+        finally:
+            recorder.workspace.histories.pop()
+        history.close()
+        backward = BackwardPass(recorder, history)
+        value = backward.run(results, dys, gives_value=not seeds)
+        gradients = {i: backward.gradients(tree) for i, tree in variables.items()}
+        slopes = tuple([_stand_ins(recorder, gradients[i]) for i in self._wanted])
+        if value is not None:
+            return Symbol(recorder, value), *slopes
+        return slopes[0] if self._is_one else slopes
+
+    def _results(
+        self, recorder: Recorder, y: Any, seeds: Sequence[Any]
+    ) -> tuple[list[Value], list[Value]]:
+        """Gives the results that are used, and the dy of each."""
         results = y if type(y) is tuple else (y,)
-        if not seeds:
-            if type(y) is tuple:
-                recorder.refuse("the result must be a scalar, not a tuple; use act.bwd")
-            y, seeds = recorder.record("scalar", y), [1]
-        if len(seeds) != len(results):
+        if not seeds and type(y) is tuple:
+            recorder.refuse("the result must be a scalar, not a tuple; use act.bwd")
+        if len(seeds or [1]) != len(results):
             recorder.refuse(f"dy must be a tuple with one array for each of {len(results)} results")
-        used = [i for i, seed in enumerate(seeds) if seed is not None]
-        variables = [given[i] for i in self._wanted]
-        operands = *(results[i] for i in used), *(seeds[i] for i in used), *variables
-        slopes = tuple(
-            recorder.record("gradient", *operands, results=len(used), index=i)
-            for i in range(len(variables))
-        )
-        if self._is_one:
-            return slopes[0]
-        return slopes if self._seeds else (y, *slopes)
+        pairs = [pair for pair in zip(results, seeds or [1], strict=True) if pair[1] is not None]
+        recorder.realise([x for pair in pairs for x in pair if type(x) is Symbol and x.mask_])
+        return [recorder.value(y) for y, _ in pairs], [recorder.value(dy) for _, dy in pairs]
 
 
-class Derived:
-    def __init__(self, forward: Fused, argnums: Argnums) -> None:
-        self._forward, self._argnums, self.__name__ = forward, argnums, forward.__name__
-        self._by_seeds: dict[int, Gradient] = {}  # Dynamo would look through a `cache`
-        self._with_seeds(1 if type(self) is Backward else 0)
+def _variables(recorder: Recorder, history: History, argument: Any) -> Any:
+    """Gives a variable for an argument, or a tree with one for each array or number within it."""
 
-    def _with_seeds(self, seeds: int) -> Gradient:
-        if seeds not in self._by_seeds:
-            self._by_seeds[seeds] = Gradient(self._forward, self._argnums, seeds)
-        return self._by_seeds[seeds]
+    def variable(given: Any) -> Value:
+        if type(given) is Symbol and given.mask_ is not None:
+            recorder.realise([given])
+        source = recorder.value(given)
+        is_real = not (recorder.is_one_tape or source.is_pending)
+        if is_real and _is_of_floats(source.real):
+            value = Value(source.real, source.slot)  # the same memory, told from its other uses
+        else:
+            value = recorder.derived("variable", source, mark=recorder.count)
+        history.note_variable(value, source)
+        return value
+
+    if type(argument) is Symbol or trees.items_of(argument) is None:
+        return variable(argument)
+    return trees.mapped(lambda x: variable(x) if type(x) is Symbol or is_data(x) else x, argument)
+
+
+def _is_of_floats(real: Any) -> bool:
+    return type(real) not in (list, tuple, range) and dtypes.is_float(Sample.of(real).dtype)
+
+
+def _stand_ins(recorder: Recorder, tree: Any) -> Any:
+    return trees.mapped(lambda x: Symbol(recorder, x) if type(x) is Value else x, tree)
+
+
+class Derived(MadeOfFormula):
+    def __init__(self, forward: Fused | Variadic, argnums: Argnums) -> None:
+        self.forward, self._argnums = forward, argnums
+        self.__name__ = getattr(forward, "__name__", type(forward.function).__name__)
+        self._formulas: dict[Any, Gradient] = {}  # Dynamo would look through a `cache`
+        if isinstance(forward, Fused):
+            self._formula(1 if type(self) is Backward else 0, (), {})
+
+    def _formula(self, seeds: int, arguments: Sequence[Any], keywords: dict[str, Any]) -> Gradient:
+        """Gives the one for so many seeds, and a call of this form."""
+        key = (seeds, len(arguments), *keywords) if type(self.forward) is Variadic else seeds
+        if key not in self._formulas:
+            forward = self.forward.for_call(arguments, keywords)
+            self._formulas[key] = Gradient(forward, self._argnums, seeds)
+        return self._formulas[key]
 
     def __reduce__(self) -> Any:
         make = bwd if type(self) is Backward else value_and_grad
-        f = self._forward.op if isinstance(self._forward, CallOf) else self._forward
+        f = self.forward.op if isinstance(self.forward, CallOf) else self.forward
         return make, (f, self._argnums)
 
 
 class Backward(Derived):
     def __call__(self, dy: Any, /, *arguments: Any, **keywords: Any) -> Array:
         seeds = dy if type(dy) is tuple else (dy,)
-        return self._with_seeds(len(seeds))(*seeds, *arguments, **keywords)
+        return self._formula(len(seeds), arguments, keywords)(*seeds, *arguments, **keywords)
 
 
 class ValueAndGradient(Derived):
     def __call__(self, /, *arguments: Any, **keywords: Any) -> tuple[Array, Array]:
-        value, *slopes = self._with_seeds(0)(*arguments, **keywords)
+        value, *slopes = self._formula(0, arguments, keywords)(*arguments, **keywords)
         return value, tuple(slopes) if type(self._argnums) is tuple else slopes[0]
 
 

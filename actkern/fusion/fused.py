@@ -67,6 +67,7 @@ class Variadic:
         self._others = {
             name for name in OP_KEYWORDS if not signatures.takes_keyword(function, name)
         }
+        self.derived: dict[Any, Any] = {}  # its gradients
         self._formulas: dict[tuple[Any, ...], Fused] = {}
 
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
@@ -282,6 +283,12 @@ class Fused:
         self.epoch += 1
 
 
+class MadeOfFormula:
+    """A callable that runs no code of the user's but that of its `forward`, as a gradient does."""
+
+    forward: Fused | Variadic
+
+
 def _by_name(fused: Any) -> Any:
     """Pickles it as any function is, or else as the function that it was made of."""
     name = getattr(fused, "__qualname__", "")
@@ -304,6 +311,8 @@ def _is_never_data(value: Any) -> bool:
 
 
 def _opened(value: Any) -> Any:
+    if isinstance(value, MadeOfFormula):
+        value = value.forward
     if isinstance(value, Variadic):
         return value.function
     return value.formula if isinstance(value, Fused) else value

@@ -20,18 +20,20 @@ add, multiply, divide, negative, equal, isnan = (
 )
 
 
-def gradients(results: Sequence[Node], seeds: Sequence[Node], inputs: Sequence[Node]) -> list[Node]:
+def gradients(
+    results: Sequence[Node], seeds: Sequence[Node], inputs: Sequence[Node], is_guarded: bool = False
+) -> list[Node]:
     """The `seeds` are dy. Each gradient has the type and the shape of its input.
 
     Where a value was not chosen its dy is 0, and its slope may be NaN or infinite. So below any
-    choice the terms are *guarded*: they are 0 wherever dy is.
+    choice the terms are *guarded*: they are 0 wherever dy is. If it `is_guarded`, all of them are.
     """
     nodes, moving = ancestry(results), {*inputs}
     for y in nodes:
         if y.is_float and y.detail != reductions.CONSTANT and moving & {*y.operands}:
             moving.add(y)
     pending: dict[Node, list[Node]] = defaultdict(list)
-    guarded: set[Node] = set()
+    guarded = {*results} if is_guarded else set()
     for result, seed in zip(results, seeds, strict=True):
         if result in moving:
             pending[result].append(broadcast(_firm(seed, result), result.shape))

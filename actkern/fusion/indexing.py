@@ -111,11 +111,7 @@ def fused_method(
 
 def fused_join(recorder: Recorder, function: Any, arrays: Any, axis: Any = 0) -> Symbol:
     """Has a kernel write each part of a `stack` or a `concatenate` straight to its place."""
-    if (
-        recorder.is_one_tape
-        or recorder.workspace.fuses_scalars
-        or type(arrays) not in (list, tuple)
-    ):
+    if recorder.is_one_tape or recorder.workspace.histories or type(arrays) not in (list, tuple):
         raise NotFused(f"np.{function.__name__} cannot be fused")
     forms = [*map(_form, arrays)]
     if not all(form.kind is np.ndarray and form.shape for form in forms):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import ModuleType
@@ -12,11 +13,12 @@ import numpy as np
 from ..arrays.kinds import is_scalar
 from ..containers.bound import Arguments, Options
 from . import library_steps, trees
+from .history import Call, may_move
 from .libraries import has_own_rules
 from .library_steps import Conduct, conduct_of, is_constant, name_of
 from .script import Check, Kind, Step
 from .substitutes import original
-from .surroundings import cannot_change
+from .surroundings import cannot_change, is_array
 from .symbols import Symbol
 from .values import Value, is_data
 
@@ -45,11 +47,16 @@ class LibraryCall:
             return self._with(recorder.number)
         recorder.admit(Kind.VIEW, self.name)
         recorder.realise(self.symbols)
+        if function is operator.setitem and self._moves() and self._replaces_array():
+            return None
         arguments, keywords = _with_reals(self.given, self._real)
         conduct = conduct_of(function, arguments, keywords)
         arrays = [leaf for leaf in trees.leaves((arguments, keywords)) if _is_array(leaf)]
         arrays += [x.value_.real for x in self.symbols if type(x.value_.real) is list]
         self._prepare(conduct, arrays)
+        read = (
+            trees.mapped(self._as_read, (self.arguments, self.keywords)) if self._moves() else None
+        )
         recorder.is_open = False
         try:
             result = function(*arguments, **keywords)
@@ -59,7 +66,35 @@ class LibraryCall:
             raise
         finally:
             recorder.is_open = True
-        return self._recorded(conduct, arrays, result)
+        wrapped = self._recorded(conduct, arrays, result)
+        if read and not any(wrapped is symbol for symbol in self.symbols):
+            self._note_history(read, wrapped, result)
+        return wrapped
+
+    def _moves(self) -> bool:
+        """Tells if it is given a value that comes of a gradient's variable."""
+        return any(self.recorder.workspace.moves(symbol.value_) for symbol in self.symbols)
+
+    def _replaces_array(self) -> bool:
+        """Makes an assignment to a copy if it can, so that the backward pass finds the original."""
+        recorder, (array, index, new) = self.recorder, self.arguments
+        if type(array) is not Symbol or not is_array(array.value_.real):
+            return False
+        if not recorder.can_replace(array):
+            return False
+        array.value_ = recorder.library(library_steps.assigned, (array, new), index).value_
+        return True
+
+    def _as_read(self, leaf: Any) -> Any:
+        return self.recorder.value(leaf) if type(leaf) is Symbol or _is_array(leaf) else leaf
+
+    def _note_history(self, read: Any, wrapped: Any, result: Any) -> None:
+        (arguments, keywords), made = read, trees.leaves(result)
+        values = [y.value_ if type(y) is Symbol else None for y in trees.leaves(wrapped)]
+        if any(may_move(y) for value, y in zip(values, made, strict=True) if value is None):
+            self.recorder.keep_in_sight(self.symbols, self.name)
+        for history in self.recorder.workspace.histories:
+            history.note_call(Call(self.function, arguments, keywords, values, self.line), made)
 
     def _with(self, real_of: Callable[[Symbol], Any]) -> Any:
         arguments, keywords = _with_reals(self.given, real_of)
@@ -83,6 +118,10 @@ class LibraryCall:
         recorder, script = self.recorder, self.recorder.script
         is_free = conduct.is_view or self.name == "setitem" or not self.symbols
         recorder.admit(Kind.VIEW if is_free else Kind.LIBRARY, self.name)
+        if conduct.writes and self.function is not print:
+            recorder.keep_in_sight(
+                self.symbols, "this write" if conduct.is_repeatable else self.name
+            )
         if conduct.reads:
             recorder.workspace.finish_writes()
         if conduct.may_write:
@@ -97,6 +136,7 @@ class LibraryCall:
         recorder, script, made = self.recorder, self.recorder.script, trees.leaves(result)
         if not all(_is_fixed(y) or is_data(y) or isinstance(y, ModuleType) for y in made):
             reason = f"{self.name} gives an object that may change, at line {self.line}"
+            recorder.keep_in_sight(self.symbols, self.name)
             recorder.lose_sight_of(arrays, reason)
         elif not (self.symbols or any(map(_is_array, made))) and is_constant(self.function):
             return result
@@ -104,6 +144,9 @@ class LibraryCall:
             script.give_up(f"{self.name} works on a container, at line {self.line}")
         given = {id(x.value_.real): x for x in self.symbols if not is_scalar(x.value_.real)}
         has_written = conduct.writes or (conduct.may_write and any(id(y) in given for y in made))
+        has_written &= self.function is not print
+        if has_written:
+            recorder.keep_in_sight(self.symbols, "this write")
         for symbol in self.symbols if has_written else ():
             symbol.value_.form = None  # its shape may have changed
         is_to_first = self.name in library_steps.WRITERS and _is_array(self.given[0][0], self._real)

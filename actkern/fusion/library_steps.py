@@ -5,6 +5,7 @@ Knowing nothing is always safe. It only means that the formula's body runs again
 
 import operator
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -138,6 +139,17 @@ def can_take_kernel_writes(array: Any) -> bool:
     if isinstance(array, np.ndarray):
         return array.flags.writeable and not overlaps_itself(array)
     return not is_tensor(array) or not (array.requires_grad or 0 in array.stride())
+
+
+def copied(array: Any) -> Any:
+    return array.clone() if is_tensor(array) else copy(array)
+
+
+def assigned(arrays: Sequence[Any], index: Any) -> Any:
+    """Gives a copy of the first array, with the second at the index."""
+    array = copied(arrays[0])
+    array[index] = arrays[1]
+    return array
 
 
 def conduct_of(function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> Conduct:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, ModuleType
@@ -72,6 +71,7 @@ class Recorder:
         self.is_one_tape = subject.is_one_tape
         self.is_open = True  # else stand-ins just act as their arrays, as they do in a callback
         self.count = 0  # of operations
+        self.line_outside_body = 0  # that a backward pass is working on
         self.extents: dict[int, Any] = {}  # what a shape shows for each size that may change
         self.symbols = Living()
         self.substitute = Substitutes(self, subject.code, subject.surroundings.compares_identities)
@@ -219,6 +219,8 @@ class Recorder:
         except MISTAKES as error:
             raise NotFused(*error.args) from error
         self._cuts.arrays.update(x.slot for x in value.below() if x.slot is not None)
+        for history in self.workspace.histories:
+            history.note_operation(value)
         return value
 
     def derived(self, rule: str, *operands: Value, **options: Any) -> Value:
@@ -268,7 +270,7 @@ class Recorder:
             raise NotFused("only its library can change it")
         if array.base_ is not None:
             self.real(array, reads=False)
-        if array.value_.is_pending:
+        if array.value_.is_pending or self.can_replace(array):
             array.value_ = contents_for(self.value(array))
             return array
         if not library_steps.can_take_kernel_writes(array.value_.real):
@@ -278,10 +280,27 @@ class Recorder:
             map(_needs_grad, ordered([contents], Value.below))
         ):
             raise NotFused("autograd must see this write")
+        if self.workspace.moves(contents) or self.workspace.moves(array.value_):
+            raise NotFused("no gradient passes through a kernel's write")
         self.workspace.write(array.value_, contents)
         if not self.subject.is_pure:  # it could read that memory without a stand-in
             self.workspace.finish_writes()
         return array
+
+    def can_replace(self, array: Symbol) -> bool:
+        """Tells if a gradient's body may be given a new array in place of a write to this one.
+
+        It may if nothing else could see that memory change. A variable acts as a copy.
+        """
+        workspace, real = self.workspace, array.value_.real
+        if not workspace.histories or workspace.has_writes:
+            return False
+        others = [x.value_ for x in self.symbols.all() if x is not array]
+        if workspace.moves(array.value_):
+            seen = [value.real for value in others if workspace.moves(value)]
+        else:
+            seen = [*(value.real for value in others), *workspace.outside.values(), *self.exposed]
+        return not any(may_overlap(real, other) for other in seen if other is not None)
 
     def call(self, op: Any, arguments: Arguments, out: Any, options: Options) -> Any:
         """Records a call of one of our own functions."""
@@ -341,6 +360,8 @@ class Recorder:
         """Gives the true answer to a question about a value, such as ``bool(x)``."""
         if symbol.value_.sources:
             return question(self.number(symbol))
+        if question in (float, complex):
+            self.keep_in_sight([symbol], "a Python number, which float() and math make")
         if not self.is_open:
             return question(self.real(symbol))
         self.admit(Kind.QUESTION, f"{question.__name__}() of a value")
@@ -396,11 +417,20 @@ class Recorder:
         """Gives a stand-in's array to code that might keep it, and change it at any time."""
         if symbol.value_.sources:
             return self.number(symbol)
+        self.keep_in_sight([symbol], "code that takes real arrays")
         if self.is_open:
             self.admit(Kind.LIBRARY, "a function that takes real arrays")
         real = self.real(symbol)
         self.lose_sight_of([real], f"line {self.line()} passes a value to code that needs it real")
         return real
+
+    def keep_in_sight(self, symbols: Sequence[Symbol], use: str) -> None:
+        """Refuses a use that no gradient could follow, if any of them comes of a variable."""
+        if self.workspace.histories and any(self.workspace.moves(self._read(x)) for x in symbols):
+            self.refuse(f"no gradient passes through {use}")
+
+    def _read(self, symbol: Symbol) -> Value:
+        return symbol.value_ if symbol.base_ is None else self._read(symbol.base_)
 
     def lose_sight_of(self, arrays: Sequence[Any], reason: str) -> None:
         """Notes that from now on the body can reach these arrays without a stand-in."""
@@ -408,7 +438,14 @@ class Recorder:
         self.script.is_empty = False
         self.subject = self.subject._replace(is_pure=False)
         self.workspace.finish_readers(arrays)
+        self._note_exposed(arrays)
+
+    def _note_exposed(self, arrays: Sequence[Any]) -> None:
         self.exposed += arrays
+        for history in (
+            self.workspace.histories if self.subject.surroundings.may_change_arrays else ()
+        ):
+            history.watch(arrays, self.line())
 
     # Refusals
 
@@ -439,7 +476,7 @@ class Recorder:
                 if not outermost:
                     break
             frame = frame.f_back
-        return line
+        return line or self.line_outside_body
 
     def _of_plain(self, operand: Any) -> Value:
         if dtypes.is_weak(operand):
@@ -455,7 +492,7 @@ class Recorder:
             self.refuse("an array must be passed as an argument, for the formula to be one kernel")
         self.script.give_up(f"line {self.line()} reads an array that is no argument or global")
         self.script.is_empty = False
-        self.exposed.append(operand)
+        self._note_exposed([operand])
         return self._adopted(operand)
 
     def _adopted(self, array: Any) -> Value:
@@ -473,9 +510,10 @@ class Recorder:
         real = value.real
         if value.slot is None or not any(may_overlap(real, array) for array in self.exposed):
             return value
+        if self.workspace.moves(value):  # its history watches it
+            return value
         self.script.is_empty = False
-        snapshot = real.clone() if is_tensor(real) else copy(real)
-        return Value(snapshot, self.script.new_slot())
+        return Value(library_steps.copied(real), self.script.new_slot())
 
     def _must_raise(self) -> bool:
         """Tells if the body is waiting for a floating-point error, which no kernel raises."""
@@ -497,7 +535,7 @@ class Recorder:
         return (
             not any(x.is_pending or not is_scalar(x.real) for x in operands)
             and any((x.slot or 0) >= len(self.arguments) for x in operands)
-            and not self.workspace.fuses_scalars
+            and not self.workspace.histories
         )
 
     def _common_mask(self, operation: Operation, operands: Sequence[Any]) -> Value | None:

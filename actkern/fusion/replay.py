@@ -200,13 +200,13 @@ def _variable(x: Node, mark: int) -> Node:
     return reshaped(y, y.shape, mark)
 
 
-def _gradient(*nodes: Node, results: int, index: int) -> Node:
+def _gradient(*nodes: Node, results: int, index: int, is_guarded: bool = False) -> Node:
     """The `nodes` are the results, a dy for each, and the variables."""
     ys, seeds, variables = nodes[:results], nodes[results : 2 * results], nodes[2 * results :]
     for y, dy in zip(ys, seeds, strict=True):
         if common_shape([y, dy]) != y.shape:
             raise ValueError(f"dy has shape {dy.shape}, but the result has shape {y.shape}")
-    return gradients(ys, seeds, variables)[index]
+    return gradients(ys, seeds, variables, is_guarded)[index]
 
 
 def _scalar(y: Node) -> Node:

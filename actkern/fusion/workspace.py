@@ -18,6 +18,7 @@ from ..calls.jobs import as_tuple
 from ..definition import Argument, Role
 from . import trees
 from .graph import ordered
+from .history import History
 from .library_steps import FIXED, Conduct
 from .overlap import may_overlap
 from .playback import performed
@@ -40,7 +41,7 @@ class Workspace:
         self.written: set[int] = set()  # of those slots
         self.known_numbers: set[int] = set()  # the positions of the arguments that are compiled in
         self.fused_elements = 0  # for each operation that a kernel has done, its result's
-        self.fuses_scalars = False
+        self.histories: list[History] = []  # of the gradients whose bodies are running
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
         self._blank, self._plan, self._in_use = blank, plan, in_use
         self._writes: dict[Value, Value] = {}  # for a real array, what it is to hold
@@ -49,6 +50,10 @@ class Workspace:
     @property
     def has_writes(self) -> bool:
         return bool(self._writes)
+
+    def moves(self, value: Value) -> bool:
+        """Tells if it comes of the variable of a gradient."""
+        return any(value in history.moving for history in self.histories)
 
     def current(self, value: Value) -> Value:
         """Gives what reading a value now would find."""
@@ -111,10 +116,14 @@ class Workspace:
         function, slots = partial(performed, operation), self.slots(operands)
         kind = Kind.LIBRARY if is_tree and not conduct.is_view else Kind.VIEW
         self.add(Step(kind, operation.name, operation.line, function, slots, (slot,)))
+        for history in self.histories:
+            history.note_performed(value, real)
         value.become(real, slot)
 
     def add(self, step: Step, written: Sequence[Any] = ()) -> None:
         """Adds a step that has just been done, and which may have `written` to some arrays."""
+        for history in self.histories:
+            history.note_writes(written, step.line)
         reached = [
             slot
             for slot, outer in self.outside.items()
@@ -150,10 +159,13 @@ class Workspace:
         slots: dict[Value | None, Any] = {None: None}
         slots |= {value: i for i, value in enumerate(arguments) if not self._is_number(value)}
         operations, numbers = list[Operation](), list[Any]()
+        positions = {value.slot: i for i, value in enumerate(arguments)}
 
         def slot_of(value: Value | None) -> Any:
             if value not in slots:
                 assert value is not None
+                if not self._is_number(value):  # it is a gradient's variable
+                    return positions[value.slot]
                 numbers.append(value.real)
                 slots[value] = -len(numbers)
             return slots[value]
@@ -180,7 +192,7 @@ class Workspace:
         form = form_of(value)
         if form.held is not Held.BY_NUMPY:
             return form.kind is None
-        if form.shape or form.kind is None or self.fuses_scalars:
+        if form.shape or form.kind is None or (self.histories and not form.sample.is_weak):
             return False
         return form.kind is np.ndarray or not any(form_of(x).shape for x in value.below())
 
@@ -206,6 +218,8 @@ class Workspace:
             Kind.KERNEL, "kernel", line, run, operands, () if outs else slots, segment=segment
         )
         self.add(step, written)
+        for history in self.histories:
+            history.note_computation(results)
         for value, real, slot in zip(results, written or made, slots, strict=True):
             value.become(real, slot)
 
