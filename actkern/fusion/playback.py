@@ -107,6 +107,8 @@ def performed(operation: Operation, *operands: Any) -> Any:
     if type(function) is not str:
         *arguments, mask = operands
         position = options.pop("result")
+        if len(options.get("axis") or ()) == 1:  # a tape has tuples, which a loss does not take
+            (options["axis"],) = options["axis"]
         y = function.apply(
             tuple(arguments), None, options | ({} if mask is None else {"where": mask})
         )
