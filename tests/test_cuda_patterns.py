@@ -19,7 +19,7 @@ pytestmark = [
 library = each_library(CuPy, PyTorch)
 every_format = pytest.mark.parametrize("format", ["coo", "csr", "csc"])
 
-# Rows are cut into runs of 256 or 1,024. Some here are empty, and some end at or beside such an edge.
+# Rows are cut at multiples of 256. Some here are empty, and some end at or beside such an edge.
 LENGTHS = [0, 1024, 2049, 0, 0, 3, 1025, 1, 2600, 2048, 1023, 0]
 SHAPE = len(LENGTHS), 2600
 RANDOM = np.random.default_rng(5)

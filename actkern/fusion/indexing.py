@@ -14,6 +14,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from .. import dtypes
 from ..calls import checks
+from . import trees
 from .functions import METHODS
 from .library_steps import is_basic
 from .overlap import is_same_view
@@ -32,6 +33,8 @@ def fused_item(array: Symbol, index: Any) -> Symbol:
     if all(part is None or part is ... or _is_whole(part) for part in parts):
         text = "".join("+" if part is None else "*" if part is ... else ":" for part in parts)
         return recorder.record("index", array, parts=text)
+    if is_basic(parts) and not recorder.is_one_tape and _form(array).is_array:
+        return _view(array, parts)
     array, mask = _under_mask(array, parts)
     # Both are copies, so that a later write to either does not reach the selection.
     whole = recorder.derived("astype", recorder.value(array), dtype=None)
@@ -57,7 +60,7 @@ def fuse_assignment(array: Symbol, index: Any, new: Any) -> None:
     if not new.value_.is_pending and not recorder.workspace.has_writes:
         raise NotFused("there is nothing to compute")
     is_all = all(part is ... or _is_whole(part) for part in parts) and len(parts) <= array.ndim
-    view = array if is_all else recorder.library(operator.getitem, array, parts)
+    view = array if is_all else _view(array, parts)
     if not new.value_.is_pending and is_same_view(new.value_.real, view.value_.real):
         return  # as after ``x[1:] += y``, which has written there already
     contents = recorder.value(new)
@@ -134,6 +137,22 @@ def fused_join(recorder: Recorder, function: Any, arrays: Any, axis: Any = 0) ->
     return joined
 
 
+def _view(array: Symbol, parts: tuple[Any, ...]) -> Any:
+    """Takes a view, or one element. An equal view that is still in use serves again."""
+    recorder = array.recorder_
+    parts = trees.mapped(recorder.number, parts)
+    if Symbol in map(type, trees.leaves(parts)) or recorder.workspace.histories:
+        return recorder.library(operator.getitem, array, parts)
+    recorder.realise([array])
+    key = array.value_.slot, repr(parts)
+    if key in recorder.views:
+        return Symbol(recorder, recorder.views[key])
+    view = recorder.library(operator.getitem, array, parts)
+    if view.value_.real.ndim:
+        recorder.views[key] = view.value_
+    return view
+
+
 def _assign(array: Symbol, new: Value, mask: Value | None = None) -> None:
     recorder, source = array.recorder_, form_of(new).sample
     if (
@@ -177,5 +196,5 @@ def _under_mask(array: Symbol, parts: Sequence[Any]) -> tuple[Symbol, Value]:
     if not (is_mask and covers and all(type(part) is int for part in rest)):
         raise NotFused("it is no mask of the whole array")
     if rest:
-        array = recorder.library(operator.getitem, array, (..., *rest))
+        array = _view(array, (..., *rest))
     return array, recorder.derived("astype", recorder.value(mask), dtype=None)

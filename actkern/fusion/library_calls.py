@@ -147,8 +147,10 @@ class LibraryCall:
         has_written &= self.function is not print
         if has_written:
             recorder.keep_in_sight(self.symbols, "this write")
-        for symbol in self.symbols if has_written else ():
-            symbol.value_.form = None  # its shape may have changed
+        if has_written and self.name not in library_steps.WRITERS:  # it may have changed a shape
+            recorder.views.clear()
+            for symbol in self.symbols:
+                symbol.value_.form = None
         is_to_first = self.name in library_steps.WRITERS and _is_array(self.given[0][0], self._real)
         written = arrays[:1] if is_to_first else arrays
         step = self._step(conduct, result)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -93,7 +94,9 @@ class Recorder:
         self._root = sys._getframe(1)
         self._spelling: tuple[str, Sequence[Any], Options] | None = None
         self._outside: dict[int, Value] = {}  # by the id of an array that is no argument
-        self._cuts = Cuts(len(self.arguments))
+        # By an array's slot and an index, so that a kernel is given each view once.
+        self.views: WeakValueDictionary[tuple[int | None, str], Value] = WeakValueDictionary()
+        self._cuts = Cuts(len(self.arguments), self.workspace.backlog)
 
     # Stand-ins
 
@@ -218,7 +221,6 @@ class Recorder:
             form_of(value)
         except MISTAKES as error:
             raise NotFused(*error.args) from error
-        self._cuts.arrays.update(x.slot for x in value.below() if x.slot is not None)
         for history in self.workspace.histories:
             history.note_operation(value)
         return value

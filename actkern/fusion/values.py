@@ -48,7 +48,16 @@ class Form(NamedTuple):
 class Value:
     """It is either *real*, or *pending*: an operation on other values, not yet computed."""
 
-    __slots__ = ("form", "operands", "operation", "real", "serial", "slot", "sources")
+    __slots__ = (
+        "__weakref__",
+        "form",
+        "operands",
+        "operation",
+        "real",
+        "serial",
+        "slot",
+        "sources",
+    )
 
     def __init__(self, real: Any = None, slot: int | None = None) -> None:
         self.real = real

@@ -90,6 +90,10 @@ class Workspace:
                 readers.add(value)
         self.compute([value for value in waiting if value in readers])
 
+    def backlog(self) -> list[Value]:
+        waiting = (value for value in self._in_use() if value.is_pending)
+        return ordered([*waiting, *self._writes.values()], Value.below)
+
     def finish_all(self) -> None:
         self.finish_writes()
         self.compute([*self._in_use()])
