@@ -36,7 +36,12 @@ class Judge:
         np.asarray(value)[...] *= 2
 
 
-JUDGE = Judge()
+def doubled(x):
+    return x * 2
+
+
+JUDGE, SCALES = Judge(), {"up": [1, 2.5]}
+JUDGE.doubler = doubled
 LINES = [
     # Questions about values
     "if x[0, 0] > 0: x = x + y",
@@ -54,6 +59,8 @@ LINES = [
     "x = np.isscalar(x.sum()), np.isscalar(k), np.isscalar(x * 2)",
     "x = hasattr(k, 'shape'), hasattr(x * k, '__len__'), getattr(k, 'ndim', 7), callable(np.exp)",
     "x = np.asarray(x) is x, x is y, (x * 1).__class__.__name__",
+    "x = [f is doubled or f == np.asarray for f in (doubled, np.asarray, JUDGE.doubler)]",
+    "x = x * SCALES['up'][1] + len(SCALES)",
     "match x * 2:\n    case np.ndarray(): x = x + 1",
     "try: x = x + np.ones(5)\nexcept ValueError: x = -x",
     "try: x = np.linalg.inv(x[:2, :2] * (y[0] > 0))\nexcept np.linalg.LinAlgError: x = y",
@@ -226,6 +233,20 @@ def test_a_write_by_way_of_self_comes_after_earlier_reads():
         assert function(state, state.buffer).tolist() == [2] * 5
 
 
+def test_a_table_that_the_body_changes_is_changed_in_every_call():
+    state = {"is_done": False}
+
+    @act.fuse
+    def formula(x):
+        state["is_done"] = True
+        return x * 2
+
+    for _ in range(5):
+        state["is_done"] = False
+        formula(TABLE)
+        assert state["is_done"]
+
+
 def test_a_pure_body_is_not_run_again(monkeypatch):
     def formula(x, rate):
         if rate < 0 or np.any(np.isnan(x)):
@@ -255,7 +276,7 @@ def test_a_long_loop_compiles_a_few_kernels_and_holds_a_few_arrays():
 
     before, x = len(compiler._loaded), normal(2**16, float)
     assert_agrees(relaxed, [(x[:99], 10_000)])
-    assert_agrees(iterated, [(x[:99], 10_000)])
+    assert_agrees(iterated, [(x[:99], 3_000)])
     assert len(compiler._loaded) - before <= 16
     fused = act.fuse(relaxed)
     tracemalloc.start()

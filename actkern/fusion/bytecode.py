@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 # Without substitutes, these would answer for a stand-in and not for its array.
 INSPECTING = {"dir", "getattr", "hasattr", "id", "isinstance", "type", "vars"}
+COMPARISONS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
+LONGEST_COMPARISON = 4  # instructions, from an operand to its comparison
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
 ATTRIBUTE_LOADS = ("LOAD_ATTR", "LOAD_METHOD")
 WRITES = {"STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR"}
@@ -20,7 +22,7 @@ class Read(NamedTuple):
     name: str
     attributes: tuple[str, ...]
     is_global: bool
-    line: int
+    is_compared: bool  # with another object, as in ``f is relu``
 
 
 class Conduct(NamedTuple):
@@ -50,13 +52,16 @@ class Uses(NamedTuple):
 def reads(code: CodeType) -> tuple[Read, ...]:
     found = []
     for body in _bodies(code):
-        for i, (step, line) in enumerate(body):
+        for i, (step, _) in enumerate(body):
             if _is_outside(step, code):
                 is_global = step.opname != "LOAD_DEREF"
                 following = (later for later, _ in body[i + 1 :])
                 loads = takewhile(lambda later: later.opname in ATTRIBUTE_LOADS, following)
-                found.append(Read(step.argval, tuple(a.argval for a in loads), is_global, line))
-    return tuple({read[:3]: read for read in reversed(found)}.values())
+                attributes = tuple(load.argval for load in loads)
+                after = body[i + 1 + len(attributes) :][:LONGEST_COMPARISON]
+                is_compared = any(later.opname in COMPARISONS for later, _ in after)
+                found.append(Read(step.argval, attributes, is_global, is_compared))
+    return tuple(dict.fromkeys(found))
 
 
 @lru_cache(maxsize=256)

@@ -28,6 +28,7 @@ from .stored import to_data
 from .surroundings import Surroundings, cannot_change
 from .tracing import Recording, StandInsFailed, is_tree, trace
 
+MOST_LOOKS = 3
 OP_KEYWORDS = {parameter.name for parameter in (OUT, *UFUNC_KEYWORDS)}
 
 
@@ -171,7 +172,7 @@ class Fused:
     def is_repeatable(self, values: Sequence[Any]) -> bool:
         """Can the body run once more, with no effect? It may read what can change."""
         settings = [x for x in values if self.is_setting(x) and not cannot_change(x)]
-        if self.surroundings.sees_all and not settings:
+        if self.surroundings.sees_all and not (settings or self.surroundings.has_watched_items):
             return True
         may_act = self.surroundings.may_act or self._calls_unseen_code or self._stores_values
         return not (may_act or any(map(callable, settings)))
@@ -204,6 +205,8 @@ class Fused:
         finally:
             self._calls_unseen_code |= not questions.entered <= self.surroundings.known
             questions.entered.clear()
+        if self.surroundings.has_watched_items and not self.surroundings.are_unchanged():
+            recording.script.give_up("it changes a list or a dict")
         self._stores_values |= recording.has_stored_values
         return recording
 
@@ -279,7 +282,8 @@ class Fused:
             self._plain_arguments = tuple(map(_without_object, self.arguments))
             self._keywords = [own.name for own in self.arguments if own.is_keyword]
             self._entry = Entry(self)
-        self.surroundings = Surroundings(formula, _opened)
+        # Where a dict or a list keeps changing, recording each call is cheaper than looking again.
+        self.surroundings = Surroundings(formula, _opened, watches_items=self.epoch < MOST_LOOKS)
         self.epoch += 1
 
 

@@ -134,7 +134,7 @@ class LibraryCall:
 
     def _recorded(self, conduct: Conduct, arrays: list[Any], result: Any) -> Any:
         recorder, script, made = self.recorder, self.recorder.script, trees.leaves(result)
-        if not all(_is_fixed(y) or is_data(y) or isinstance(y, ModuleType) for y in made):
+        if not all(_is_fixed(y) or is_data(y) for y in made):
             reason = f"{self.name} gives an object that may change, at line {self.line}"
             recorder.keep_in_sight(self.symbols, self.name)
             recorder.lose_sight_of(arrays, reason)
@@ -143,7 +143,9 @@ class LibraryCall:
         if any(map(has_own_rules, [*made, *arrays])):
             script.give_up(f"{self.name} works on a container, at line {self.line}")
         given = {id(x.value_.real): x for x in self.symbols if not is_scalar(x.value_.real)}
-        has_written = conduct.writes or (conduct.may_write and any(id(y) in given for y in made))
+        # A function that gives back a later argument has most likely taken that for its `out`.
+        is_out = id(result) in given and result is not arrays[0]
+        has_written = conduct.writes or (conduct.may_write and is_out)
         has_written &= self.function is not print
         if has_written:
             recorder.keep_in_sight(self.symbols, "this write")
@@ -180,7 +182,7 @@ def _is_array(value: Any, real_of: Callable[[Symbol], Any] | None = None) -> boo
 
 
 def _is_fixed(value: Any) -> bool:
-    return value is ... or isinstance(value, complex | range) or cannot_change(value)
+    return value is ... or isinstance(value, complex | range | ModuleType) or cannot_change(value)
 
 
 def _decides_no_shape(symbol: Symbol) -> bool:

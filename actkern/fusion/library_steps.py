@@ -167,6 +167,8 @@ def conduct_of(function: Any, arguments: Sequence[Any], keywords: Mapping[str, A
             return (
                 WRITE if isinstance(function, np.ufunc) else WRITE._replace(has_fixed_shape=False)
             )
+    if name == "nan_to_num" and (len(arguments) > 1 or not keywords.get("copy", True)):
+        return WRITE
     if name == "getitem":
         return _of_index(arguments[1])
     if name in VIEWS:

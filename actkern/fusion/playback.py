@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import cache, partial
 from inspect import Parameter, Signature
 from pkgutil import resolve_name
 from typing import Any
@@ -38,6 +39,7 @@ OPERATORS = {
     "equal": "eq",
     "not_equal": "ne",
 }
+_named = cache(resolve_name)
 # What a mask or an assignment is recorded as.
 UNSPELLED: dict[str, Callable[..., Any]] = {
     "where": np.where,
@@ -95,11 +97,20 @@ def play(tape: Tape, numbers: Sequence[Any], arguments: Sequence[Any]) -> Any:
     return results if tape.gives_tuple else results[0]
 
 
+def function_for(operation: Operation) -> Callable[..., Any]:
+    """Gives what does that operation on its operands, as directly as can be."""
+    if operation.is_operator:
+        return getattr(operator, f"__{OPERATORS[operation.name]}__")
+    if type(operation.function) is np.ufunc and not operation.spelling:
+        return operation.function
+    return partial(performed, operation)
+
+
 def performed(operation: Operation, *operands: Any) -> Any:
     """Does one operation as it was written."""
     function, options = operation.function, dict(operation.options)
     if operation.is_operator:
-        return getattr(operator, f"__{OPERATORS[operation.name]}__")(*operands)
+        return function_for(operation)(*operands)
     if type(function) is np.ufunc:
         return function(*operands)
     if operation.spelling:
@@ -142,9 +153,9 @@ def _as_spelled(spelling: Spelling, operands: Sequence[Any]) -> Any:
     function: Callable[..., Any]
     recorders = [x.recorder_ for x in operands if hasattr(type(x), "recorder_")]
     if name in UNANNOUNCED and recorders:
-        function = recorders[0].substitute(resolve_name(name), is_called=True)
+        function = recorders[0].substitute(_named(name), is_called=True)
     elif name in SPELLINGS:
-        function = resolve_name(name)
+        function = _named(name)
     elif name.removeprefix(".") in METHODS:
         function = getattr(arguments.pop(0), name.removeprefix("."))
     else:

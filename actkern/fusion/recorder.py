@@ -75,7 +75,8 @@ class Recorder:
         self.line_outside_body = 0  # that a backward pass is working on
         self.extents: dict[int, Any] = {}  # what a shape shows for each size that may change
         self.symbols = Living()
-        self.substitute = Substitutes(self, subject.code, subject.surroundings.compares_identities)
+        compared = {*subject.surroundings.compared, *map(id, values or ())}
+        self.substitute = Substitutes(self, subject.code, compared)
         # With its line, if that is known. It stands even if the formula has caught it.
         self.refusal: tuple[Exception, int | None] | None = None
         self.exposed: list[Any] = []  # arrays that the body can change without a stand-in
@@ -164,7 +165,7 @@ class Recorder:
         """Gives the class that the undecorated function would see."""
         if self.values is not None and not symbol.value_.is_pending and not symbol.mask_:
             return type(symbol.value_.real)
-        form = self.form(symbol)
+        form = form_of(symbol.value_) if symbol.mask_ else self.form(symbol)
         return form.kind if form and form.kind else type(self.real(symbol))
 
     def dtype_of(self, symbol: Symbol) -> Any:

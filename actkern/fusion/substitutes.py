@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import builtins
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -87,15 +87,12 @@ def original(value: Any) -> Any:
 
 
 class Substitutes:
-    def __init__(
-        self,
-        recorder: Recorder | None,
-        formula: CodeType | None = None,
-        keeps_identities: bool = False,
-    ) -> None:
-        """If the body asks ``f is g``, a function is replaced only where it is called."""
-        self._recorder, self._formula, self._keeps_identities = recorder, formula, keeps_identities
+    def __init__(self, recorder: Recorder, formula: CodeType, compared: Collection[int]) -> None:
+        """What may be `compared`, as in ``f is relu``, is replaced only where it is called."""
+        self._recorder: Recorder | None = recorder
+        self._formula, self._compared = formula, compared
         self._copies: dict[FunctionType, FunctionType] = {}
+        self.count = 0  # of the names that it has looked into
         self._namespaces: list[Globals] = []
         self._cells: list[tuple[CellType, CellType]] = []
 
@@ -104,12 +101,15 @@ class Substitutes:
         recorder = self._recorder
         if recorder is None or not recorder.is_open:
             return value
+        if type(value) in (int, float, str, np.ufunc):
+            return value
+        self.count += 1
         if is_array(value):
             return recorder.outside(value)
         if type(value) is tuple:
             items = [*map(self, value)]
             return value if all(map(_is_same, items, value)) else tuple(items)
-        may_replace = is_called or not self._keeps_identities
+        may_replace = is_called or id(value) not in self._compared
         if isinstance(value, ModuleType):
             return Module(value, self) if may_replace or has_attribute else value
         if id(value) in TYPE_QUESTIONS:
@@ -143,7 +143,7 @@ class Substitutes:
     def write_back(self) -> None:
         """Moves what the copies have assigned to globals into the real modules."""
         for namespace in self._namespaces:
-            for name in namespace.keys() - COPIED:
+            for name in namespace.keys() - COPIED if len(namespace) > namespace.copied else ():
                 namespace.real[name] = namespace.pop(name)
 
     def close(self) -> None:
@@ -185,6 +185,7 @@ class Globals(dict):
     def __init__(self, function: FunctionType, substitute: Substitutes) -> None:
         real = function.__globals__
         super().__init__({name: real[name] for name in COPIED if name in real})
+        self.copied = len(self)
         self.function, self.real, self.substitute = function, real, substitute
 
     def original_of(self, function: FunctionType) -> FunctionType:

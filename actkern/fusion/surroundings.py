@@ -46,13 +46,17 @@ PURE = {
 PLAIN_MODULES = ("builtins", "numbers", "collections", "collections.abc", "itertools", "contextlib")
 READING_METHODS = {*METHODS, *library_steps.VIEWS, *library_steps.RESHAPES}  # of stand-ins
 READING_METHODS |= {"get", "items", "keys", "values"}  # of dicts
+TABLES = (dict, list, tuple, set, frozenset)
+MOST_ITEMS = 64  # of a dict or a list that is watched
 KEPT = "_actkern_fused"  # the attribute in which `act.bwd` keeps a plain function's fused form
 
 
 class Surroundings:
     """It follows the functions that the formula calls. `opened` finds the one inside a fused op."""
 
-    def __init__(self, formula: FunctionType, opened: Callable[[Any], Any]) -> None:
+    def __init__(
+        self, formula: FunctionType, opened: Callable[[Any], Any], watches_items: bool = True
+    ) -> None:
         self.known: set[CodeType] = set()  # the functions, and those that are defined in them
         self.unseen: str | None = None  # what could change though no watched name is bound anew
         self.writes = False  # it assigns to a global, a nonlocal or an attribute
@@ -60,12 +64,16 @@ class Surroundings:
         self.grows_lists = False
         self.works_in_place = self.catches = self.compares_identities = False
         self.needs_watching = False  # it names arrays, or functions that have a state
+        self.has_watched_items = False  # of a dict or a list, which the body itself might change
+        self._watches_items = watches_items
+        self.compared: set[int] = set()  # the ids of what it compares by name
         self._code = formula.__code__
         self._opened, self._followed = opened, set[FunctionType]()
         self._watched: list[tuple[Callable[[], Any], Any]] = []
         self._follow(formula)
         if not self.sees_all:  # then each call reads the numbers anew
             self._watched = [pair for pair in self._watched if type(pair[1]) not in (int, float)]
+        self._looks, self._seen = [look for look, _ in self._watched], self.objects()
 
     @property
     def sees_all(self) -> bool:
@@ -77,12 +85,9 @@ class Surroundings:
 
     def are_unchanged(self) -> bool:
         try:
-            for look, seen in self._watched:
-                if look() is not seen:
-                    return False
+            return all(map(operator.is_, map(operator.call, self._looks), self._seen))
         except ValueError:  # a variable of a closure has been deleted
             return False
-        return True
 
     def objects(self) -> list[Any]:
         """Gives what the watched names were bound to."""
@@ -114,6 +119,8 @@ class Surroundings:
             self._examine(self._watch(look), f"a default of {function.__name__}")
         for read in bytecode.reads(code):
             value, is_substituted = self._watch_read(function, read)
+            if read.is_compared:
+                self.compared.add(id(value))
             self._examine(value, ".".join([read.name, *read.attributes]), is_substituted)
 
     def _watch(self, look: Callable[[], Any]) -> Any:
@@ -147,6 +154,14 @@ class Surroundings:
             value = self._watch(partial(getattr, value, attribute, UNBOUND))
         return value, is_substituted
 
+    def _watch_items(self, table: Any) -> None:
+        if type(table) in (dict, list, set):
+            self.has_watched_items = True
+            self._watch(partial(_has_items, table, [*table], [*_items(table)]))
+        for item in _items(table):
+            if type(item) in TABLES:
+                self._watch_items(item)
+
     def _examine(self, value: Any, name: str, is_substituted: bool = True) -> None:
         """What `is_substituted` is seen by the recorder whenever the body uses it."""
         value = self._opened(value)
@@ -164,11 +179,31 @@ class Surroundings:
             return
         elif is_substituted and (is_array(value) or is_watched_call(value, self._code)):
             self.needs_watching = True
+        elif self._watches_items and _is_table(value):
+            self._watch_items(value)
         else:
             self.unseen = self.unseen or f"it reads {name}, which can change unseen"
             self.may_act |= callable(value)
             if isinstance(value, MethodType):
                 self._examine(value.__func__, name)
+
+
+def _items(table: Any) -> Any:
+    return table.values() if type(table) is dict else table
+
+
+def _is_table(value: Any, depth: int = 3) -> bool:
+    """Tells if it is a small collection of constants, or of such tables."""
+    if type(value) not in TABLES or len(value) > MOST_ITEMS or not depth:
+        return False
+    has_plain_keys = type(value) is not dict or all(map(cannot_change, value))
+    items = _items(value)
+    return has_plain_keys and all(cannot_change(x) or _is_table(x, depth - 1) for x in items)
+
+
+def _has_items(table: Any, keys: list[Any], items: list[Any]) -> bool:
+    is_same = len(table) == len(keys) and all(map(operator.is_, table, keys))
+    return is_same and all(map(operator.is_, _items(table), items))
 
 
 def is_ours(namespace: dict[str, Any]) -> bool:
@@ -204,9 +239,9 @@ def is_watched_call(value: Any, formula: CodeType | None) -> bool:
     """Tells if it is a library's function or class, which has no state of the user's."""
     if value is print or value is warnings.warn:
         return True
-    if isinstance(value, np.ufunc | Op) or is_followed(value, formula):
+    if not callable(value) or isinstance(value, np.ufunc | Op) or is_followed(value, formula):
         return False
-    owner = getattr(value, "__self__", None) if inspect.isroutine(value) else value
+    owner = getattr(value, "__self__", None)
     is_function = inspect.isroutine(value) and isinstance(owner, ModuleType | None)
     if not (is_function or isinstance(value, type) or library_steps.announces(value)):
         return False

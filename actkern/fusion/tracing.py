@@ -36,7 +36,7 @@ class Recording(NamedTuple):
     tape: Tape | None
     numbers: list[Any]
     result: Any = None
-    # That kernels compute. It is infinite unless NumPy would compute the same, but for rounding.
+    # That kernels save. It is infinite unless NumPy would compute the same, but for rounding.
     elements_for_each_step: float = inf
     has_stored_values: bool = False
 
@@ -97,7 +97,7 @@ def _run(recorder: Recorder) -> Recording:
         )
         if recorder.is_one_tape or not recorder.script.runs_again:
             return Recording(recorder.script, tape, numbers)
-        workspace.count_work(recorded)
+        workspace.count_work(recorded, values)
         return Recording(recorder.script, tape, numbers, None, _work_for_each_step(recorder))
     return _finished(recorder, y)
 
@@ -211,8 +211,11 @@ def _finished(recorder: Recorder, y: Any) -> Recording:
 
 
 def _work_for_each_step(recorder: Recorder) -> float:
-    steps, workspace = max(recorder.count + len(recorder.script.steps), 1), recorder.workspace
-    return workspace.fused_elements / steps if workspace.is_as_numpy else inf
+    steps, workspace = (
+        max(recorder.count + len(recorder.script.steps) + recorder.substitute.count // 2, 1),
+        recorder.workspace,
+    )
+    return workspace.saved_elements / steps if workspace.is_as_numpy else inf
 
 
 def _expect_no_aliases(recorder: Recorder) -> None:

@@ -7,7 +7,6 @@ a write comes after all pending work that reads its memory, and before any later
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from math import prod
 from typing import Any
 
@@ -21,7 +20,7 @@ from .graph import ordered
 from .history import History
 from .library_steps import FIXED, Conduct
 from .overlap import may_overlap
-from .playback import performed
+from .playback import function_for, performed
 from .script import Check, Kind, Script, Segment, Step
 from .tape import Operation, Tape
 from .tensors import Held
@@ -40,7 +39,7 @@ class Workspace:
         self.outside: dict[int, Any] = {}  # by slot, the arrays that the caller can reach
         self.written: set[int] = set()  # of those slots
         self.known_numbers: set[int] = set()  # the positions of the arguments that are compiled in
-        self.fused_elements = 0  # for each operation that a kernel has done, its result's
+        self.saved_elements = 0  # of the temporaries that kernels have done without
         self.histories: list[History] = []  # of the gradients whose bodies are running
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
         self._blank, self._plan, self._in_use = blank, plan, in_use
@@ -117,7 +116,7 @@ class Workspace:
         assert operation is not None
         real = performed(operation, *[operand.real for operand in operands])
         slot, is_tree = self.script.new_slot(), trees.items_of(real) is not None
-        function, slots = partial(performed, operation), self.slots(operands)
+        function, slots = function_for(operation), self.slots(operands)
         kind = Kind.LIBRARY if is_tree and not conduct.is_view else Kind.VIEW
         self.add(Step(kind, operation.name, operation.line, function, slots, (slot,)))
         for history in self.histories:
@@ -148,9 +147,10 @@ class Workspace:
         )
         return answer
 
-    def count_work(self, values: Sequence[Value]) -> None:
+    def count_work(self, values: Sequence[Value], results: Collection[Value]) -> None:
         for value in values:
-            self.fused_elements += prod(form_of(value).shape) if value.is_pending else 0
+            if value.is_pending and value not in results:
+                self.saved_elements += prod(form_of(value).shape)
             self.is_as_numpy &= _is_as_numpy(value)
 
     def slots(self, values: Iterable[Value]) -> tuple[int, ...]:
@@ -210,7 +210,7 @@ class Workspace:
             results=result_slots,
             gives_tuple=len(results) > 1,
         )
-        self.count_work(values)
+        self.count_work(values, results)
         samples = tuple([form_of(leaf).sample for leaf in leaves])
         segment, written = Segment(tape, numbers, samples, bool(outs)), [out.real for out in outs]
         given = (*[leaf.real for leaf in leaves], True, tuple(written) or None)
