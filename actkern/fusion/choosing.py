@@ -275,7 +275,7 @@ class Chooser:
     def _is_left_to_numpy(self, recording: Recording, values: Values) -> bool:
         """Tells if a body that must run in each call has too little work to repay recording it."""
         fused, (arguments, out, options) = self._fused, self._spelled_out(values)
-        is_small = 0 <= recording.elements_for_each_step < WORTH_RECORDING
+        is_small = recording.elements_for_each_step < WORTH_RECORDING
         is_plain = out is None and not options and all(map(fused.is_for_numpy, arguments))
         return is_small and is_plain and fused.has_function and not fused.is_strict
 

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import prod
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
