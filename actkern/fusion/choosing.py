@@ -141,7 +141,9 @@ class Chooser:
         for position in self._typed:
             sample = Sample.of(values[position])
             answers += sample.dtype, sample.shape if self._questions.sizes else len(sample.shape)
-        if self._minds_modes:
+        if self._questions.places:
+            answers += [(x.device, x.requires_grad) for x in values if is_tensor(x)]
+        if self._minds_modes or self._questions.places:
             answers.append(tensors.modes())
         if self._minds_identities:
             identities = [id(x) if is_array(x) else 0 for x in values[: self._count]]
@@ -170,6 +172,7 @@ class Chooser:
             ]
         self._minds_identities = fused.surroundings.compares_identities
         others = self._varying or self._typed or self._laid_out or self._minds_identities
+        others = others or self._questions.places
         self._ask = self._tensors.facts if self._tensors and not others else self._answers
 
     def _record(self, values: Values, paths: list[Any] | None = None) -> Any:

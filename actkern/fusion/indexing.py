@@ -6,6 +6,7 @@ Each function raises `NotFused` for a call that it leaves to the arrays' library
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import dtypes
+from ..arrays.tensors import torch_type
 from ..calls import checks
 from . import trees
 from .functions import METHODS
@@ -112,13 +114,18 @@ def fused_method(
     return recorder.spelled(f".{name}", METHODS[name], (array, *arguments), keywords)
 
 
-def fused_join(recorder: Recorder, function: Any, arrays: Any, axis: Any = 0) -> Symbol:
-    """Has a kernel write each part of a `stack` or a `concatenate` straight to its place."""
+def fused_join(
+    recorder: Recorder, function: Any, arrays: Any, axis: Any = 0, *, device_: Any = None
+) -> Symbol:
+    """Has a kernel write each part of a `stack` or a `concatenate` straight to its place.
+
+    With a `device_`, the arrays are tensors of one type.
+    """
     if recorder.is_one_tape or recorder.workspace.histories or type(arrays) not in (list, tuple):
         raise NotFused(f"np.{function.__name__} cannot be fused")
     forms = [*map(_form, arrays)]
-    if not all(form.kind is np.ndarray and form.shape for form in forms):
-        raise NotFused("only NumPy's arrays are joined by a kernel")
+    if not all((device_ or form.kind is np.ndarray) and form.shape for form in forms):
+        raise NotFused("only NumPy's arrays and tensors are joined by a kernel")
     if not any(array.value_.is_pending for array in arrays):
         raise NotFused("there is nothing to compute")
     shapes, is_stack = [form.shape for form in forms], function is np.stack
@@ -129,9 +136,12 @@ def fused_join(recorder: Recorder, function: Any, arrays: Any, axis: Any = 0) ->
         raise NotFused("the shapes differ")
     ends = np.cumsum([0, *(shape[axis] for shape in shapes)]).tolist()
     dtype = np.result_type(*(form.sample.dtype for form in forms))
-    joined = recorder.library(
-        np.empty, (*shapes[0][:axis], ends[-1], *shapes[0][axis + 1 :]), dtype
-    )
+    shape = (*shapes[0][:axis], ends[-1], *shapes[0][axis + 1 :])
+    if device_ is None:
+        joined = recorder.library(np.empty, shape, dtype)
+    else:
+        empty = sys.modules["torch"].empty
+        joined = recorder.library(empty, shape, dtype=torch_type(dtype), device=device_)
     for array, start, stop in zip(arrays, ends, ends[1:], strict=False):
         joined[(*[slice(None)] * axis, start if is_stack else slice(start, stop))] = array
     return joined

@@ -126,6 +126,10 @@ class LibraryCall:
             recorder.workspace.finish_writes()
         if conduct.may_write:
             recorder.workspace.finish_readers(arrays)
+        if conduct.writes and (conduct.is_repeatable or self.name.endswith("_")):
+            written = self.keywords.get("out") if "out" in self.keywords else self.arguments[:1]
+            symbols = [x for x in trees.leaves(written) if type(x) is Symbol]
+            recorder.workspace.keep_saved([symbol.value_ for symbol in symbols])
         if not conduct.is_repeatable:
             script.give_up(f"it calls {self.name} at line {self.line}")
             script.has_acted = True

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..arrays.overlap import overlaps_itself
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_tensor, needs_grad
 
 WITHOUT_STATE = {"actkern", "numpy", "scipy", "torch", "cupy", "cupyx"}
 LIBRARIES = {*WITHOUT_STATE, "dask", "jax", "pandas", "polars", "xarray"}
@@ -138,7 +138,7 @@ def can_take_kernel_writes(array: Any) -> bool:
     """Otherwise its library has an error to raise, or an order to keep."""
     if isinstance(array, np.ndarray):
         return array.flags.writeable and not overlaps_itself(array)
-    return not is_tensor(array) or not (array.requires_grad or 0 in array.stride())
+    return not is_tensor(array) or not (needs_grad(array) or 0 in array.stride())
 
 
 def copied(array: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_tensor, numpy_type, torch_type
 from ..definition import Argument
 from ..jit.numbers import define
 from .functions import FUNCTIONS, METHODS, UNANNOUNCED
@@ -46,9 +46,22 @@ UNSPELLED: dict[str, Callable[..., Any]] = {
     "full_like": np.full_like,
     "astype": np.copy,
 }
+# For each of PyTorch's functions that computes what a ufunc does, that ufunc.
+TORCH_UFUNCS = {
+    name: f"numpy.{name}"
+    for name in (
+        *("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "sqrt", "reciprocal"),
+        *("sin", "cos", "tan", "sinh", "cosh", "tanh", "asin", "acos", "atan", "atan2"),
+        *("asinh", "acosh", "atanh", "floor", "ceil", "trunc", "hypot", "logaddexp"),
+        *("maximum", "minimum", "isnan", "isinf", "isfinite"),
+        *("logical_and", "logical_or", "logical_xor", "logical_not"),
+    )
+} | {"round": "numpy.rint"}
+TORCH_OTHERS = ("sign", "where", "full_like", "amax", "amin", "logsumexp", "softmax")
 # Stored data may name no other function.
 SPELLINGS = {
     *UNANNOUNCED,
+    *(f"torch.{name}" for name in (*TORCH_UFUNCS, *TORCH_OTHERS, "linalg.vector_norm")),
     *(f"{function.__module__}.{function.__name__}" for function in FUNCTIONS),
 }
 
@@ -88,7 +101,10 @@ def play(tape: Tape, numbers: Sequence[Any], arguments: Sequence[Any]) -> Any:
             source = operations[operation.slots[1]]
             array, given = operands[0], [values[x] for x in source.operands]
             if ("is_new", True) in operation.options:
-                array = array.clone() if is_tensor(array) else array.copy()
+                if is_tensor(array):
+                    values[slot] = array.clone().copy_(operands[1])
+                    continue
+                array = array.copy()
                 given[0] = array if source.is_operator else given[0]
             values[slot] = _in_place(source, array, given)
         else:
@@ -111,10 +127,10 @@ def performed(operation: Operation, *operands: Any) -> Any:
     function, options = operation.function, dict(operation.options)
     if operation.is_operator:
         return function_for(operation)(*operands)
-    if type(function) is np.ufunc:
-        return function(*operands)
     if operation.spelling:
         return _as_spelled(operation.spelling, operands)
+    if type(function) is np.ufunc:
+        return function(*operands)
     if type(function) is not str:
         *arguments, mask = operands
         position = options.pop("result")
@@ -124,6 +140,8 @@ def performed(operation: Operation, *operands: Any) -> Any:
             tuple(arguments), None, options | ({} if mask is None else {"where": mask})
         )
         return y[position] if type(y) is tuple else y
+    if function == "detach":
+        return operands[0].detach()
     if function == "index":
         parts = {"+": None, "*": ..., ":": slice(None)}
         return operands[0][tuple(parts[part] for part in options["parts"])]
@@ -154,6 +172,9 @@ def _as_spelled(spelling: Spelling, operands: Sequence[Any]) -> Any:
     recorders = [x.recorder_ for x in operands if hasattr(type(x), "recorder_")]
     if name in UNANNOUNCED and recorders:
         function = recorders[0].substitute(_named(name), is_called=True)
+    elif name == "torch.Tensor.to":  # a stored type is NumPy's
+        function = arguments.pop(0).to
+        arguments = [torch_type(numpy_type("fuse", dtype)) for dtype in arguments]
     elif name in SPELLINGS:
         function = _named(name)
     elif name.removeprefix(".") in METHODS:

@@ -16,7 +16,7 @@ import numpy as np
 
 from .. import dtypes
 from ..arrays.kinds import is_instance, is_scalar
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_tensor, needs_grad
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
 from . import library_steps, replay, trees
@@ -47,6 +47,7 @@ class Questions:
     types: bool = False
     sizes: bool = False
     dtypes: bool = False
+    places: bool = False  # a tensor's device, or whether it requires grad
     entered: set[CodeType] = field(default_factory=set)  # the functions that it was seen to call
 
 
@@ -170,7 +171,7 @@ class Recorder:
         return form.kind if form and form.kind else type(self.real(symbol))
 
     def dtype_of(self, symbol: Symbol) -> Any:
-        """A tensor's is NumPy's, unless the code that asks speaks of PyTorch."""
+        """A tensor's is NumPy's, if the code that asks speaks of NumPy and not of PyTorch."""
         form, real = self.form(symbol), symbol.value_.real
         if form is None:
             return self.real(symbol).dtype
@@ -178,7 +179,9 @@ class Recorder:
             return real.dtype
         if type(real) is np.ndarray:
             return real.dtype  # in its own byte order
-        if form.held is not Held.BY_NUMPY and "torch" in sys._getframe(2).f_code.co_names:
+        names = sys._getframe(2).f_code.co_names
+        is_pytorchs = "torch" in names or _NUMPYS_WORDS.isdisjoint(names)
+        if form.held is not Held.BY_NUMPY and is_pytorchs:
             return getattr(sys.modules["torch"], form.sample.dtype.name)
         self.questions.dtypes = True
         return form.sample.dtype
@@ -527,7 +530,7 @@ class Recorder:
     def _is_view(self, value: Value) -> bool:
         """Tells if the library would give the same memory, so that a write reaches both."""
         assert value.operation is not None
-        if value.operation.function not in ("index", "asarray"):
+        if value.operation.function not in ("index", "asarray", "detach"):
             return False
         source = form_of(value.below()[0])
         is_array = source.kind is None or not issubclass(source.kind, _NEVER_VIEWED)
@@ -566,6 +569,7 @@ class Recorder:
 
 
 _ARRAY = Form(replay.Sample(dtypes.FLOAT64), np.ndarray)
+_NUMPYS_WORDS = {"np", "numpy", "astype", "kind", "type", "name", "char"}
 _NEVER_VIEWED = (np.generic, int, float, list, tuple, range)
 
 
@@ -582,7 +586,7 @@ def _in_use(symbols: Living) -> Iterator[Value]:
 
 
 def _needs_grad(value: Value) -> bool:
-    return is_tensor(value.real) and value.real.requires_grad
+    return needs_grad(value.real)
 
 
 def _spelling(name: str, arguments: Sequence[Any], keywords: Options, operands: Any) -> Spelling:

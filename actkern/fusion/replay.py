@@ -194,6 +194,10 @@ def _yielded(x: Node, *others: Node) -> Node:
     return cast(x, elementwise.common_type(arrays))
 
 
+def _detached(x: Node) -> Node:
+    return reshaped(x, x.shape, reductions.CONSTANT)
+
+
 def _variable(x: Node, mark: int) -> Node:
     """An input of a gradient. It is told from any other use of the same value."""
     y = x if x.is_float else cast(x, dtypes.as_float(x.dtype))
@@ -226,6 +230,7 @@ ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "full_like": elementwise.full_like,
     "yielded": _yielded,
     "result": Node.as_array,
+    "detach": _detached,
     "variable": _variable,
 }
 DECISIONS = {

@@ -6,11 +6,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
+from operator import methodcaller
 from types import CodeType
 from typing import Any
 
 from ..arrays.kinds import is_plain, is_sparse
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_tensor, needs_grad
 from ..calls import checks, plans
 from ..calls.jobs import as_result, as_tuple, is_huge
 from ..containers.bound import Arguments, Options
@@ -110,8 +111,11 @@ class Routes:
         run = self._of_version(*version_for(self.code, chosen.tape, chosen.numbers), exact)
         if not self.has_function:
             return run
+        constant = tensors.constant_results(tape, {i for i in tape.read() if needs_grad(values[i])})
+        if constant:
+            run = partial(_converting, methodcaller("detach"), run, constant)
         if chosen.as_arrays and values[-1] is None:
-            run = partial(_with_arrays, run, chosen.as_arrays)
+            run = partial(_converting, _as_array, run, chosen.as_arrays)
         # A stand-in's dtype may be NumPy's, where the undecorated function would see PyTorch's.
         is_misinformed = chosen.follows_pytorch and self.has_seen_numpy_types
         if translation is None or (is_misinformed and self.repeat):
@@ -205,11 +209,17 @@ def _is_same(a: Any, b: Any) -> bool:
     return a is b or (type(a) is type(b) and repr(a) == repr(b))
 
 
-def _with_arrays(run: Plan, positions: Sequence[int], values: Values) -> Any:
+def _as_array(tensor: Any) -> Any:
+    return as_result(to_numpy("fuse", tensor))
+
+
+def _converting(
+    convert: Callable[[Any], Any], run: Plan, positions: Sequence[int], values: Values
+) -> Any:
     y = run(values)
     results = [*as_tuple(y)]
     for i in positions:
-        results[i] = as_result(to_numpy("fuse", results[i]))
+        results[i] = convert(results[i])
     return tuple(results) if type(y) is tuple else results[0]
 
 

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from . import bytecode, library_steps, trees
+from . import bytecode, library_steps, torch_spellings, trees
 from .functions import UNANNOUNCED
 from .script import Kind
 from .surroundings import is_array, is_followed, is_watched_call, unannounced
@@ -234,6 +234,8 @@ class Watched:
         if symbols and library_steps.announces(real):
             return real(*arguments, **keywords)
         name = unannounced(real) if symbols else None
+        if symbols and library_steps.module_of(real).startswith("torch"):
+            return torch_spellings.call(recorder, real, arguments, keywords)
         if name is None:
             return recorder.library(real, *arguments, **keywords)
         fuse = partial(recorder.spelled, name, UNANNOUNCED[name], arguments, keywords)

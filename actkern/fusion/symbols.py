@@ -217,9 +217,17 @@ class Symbol:
         self.recorder_.either(fuse, operator.setitem, (self, index, new), {})
 
     def __getattr__(self, name: str) -> Any:
+        from . import torch_spellings
+
         recorder = self.recorder_
         if name.startswith("_"):  # a library is looking for a protocol
             raise AttributeError(name)
+        if torch_spellings.is_tensors(self):
+            if name in torch_spellings.ATTRIBUTES:
+                return torch_spellings.attribute(self, name)
+            is_method = hasattr(sys.modules["torch"].Tensor, name)
+            if is_method and name not in METHODS and torch_spellings.handler_for(f".{name}"):
+                return partial(self._call_tensors_method, name)
         if name in METHODS:
             self._check_has(name)
             return partial(self._call_method, name)
@@ -274,9 +282,10 @@ class Symbol:
     def __torch_function__(
         cls, function: Any, types: Any, arguments: Any = (), keywords: Any = None
     ) -> Any:
-        return _recorder_of(*leaves((arguments, keywords))).library(
-            function, *arguments, **keywords or {}
-        )
+        from .torch_spellings import call
+
+        recorder = _recorder_of(*leaves((arguments, keywords)))
+        return call(recorder, function, arguments, keywords or {})
 
     def __actkern_call__(self, op: Any, values: Any, settings: Any) -> Any:
         arguments, out, options = op.spelled_out(values, settings)
@@ -295,9 +304,17 @@ class Symbol:
 
     def _call_method(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
         from .indexing import fused_method
+        from .torch_spellings import is_pytorchs_call
 
+        if is_pytorchs_call(self, name, arguments, keywords):
+            return self._call_tensors_method(name, *arguments, **keywords)
         fuse = partial(fused_method, self, name, arguments, keywords)
         return self.recorder_.either(fuse, Method(name), (self, *arguments), keywords)
+
+    def _call_tensors_method(self, name: str, /, *arguments: Any, **keywords: Any) -> Any:
+        from .torch_spellings import call
+
+        return call(_recorder_of(self, *arguments), Method(name), (self, *arguments), keywords)
 
     def _check_has(self, name: str, always: bool = False) -> None:
         """A number or a list is read as an array, unless the body might be asking which it is."""
@@ -346,4 +363,6 @@ def shape_of(symbol: Symbol) -> tuple[int, ...]:
     form = recorder.form(symbol, with_sizes=True)
     if form is None:
         return np.shape(recorder.real(symbol, reads=False))
+    if form.held is not Held.BY_NUMPY and not recorder.extents:
+        return sys.modules["torch"].Size(form.shape)
     return tuple([recorder.extents.get(extent, extent) for extent in form_of(symbol.value_).shape])

@@ -5,7 +5,7 @@ function could not take the tensors at all, the tape keeps NumPy's meaning.
 """
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from enum import Enum, auto
 from functools import lru_cache, reduce
 from typing import Any, NamedTuple
@@ -71,7 +71,7 @@ class Describer:
 
     def __init__(self, positions: Sequence[int]) -> None:
         self._positions = positions
-        self._is_read_by_numpy = self._obeys_autocast = False
+        self._is_read_by_numpy = self._obeys_autocast = self._minds_gradients = False
         self.facts: Callable[[Sequence[Any]], tuple[Any, ...]] = lambda values: ()
 
     def note(self, tape: Tape, values: Sequence[Any]) -> None:
@@ -80,9 +80,13 @@ class Describer:
         self._is_read_by_numpy |= has_arrays or any(map(_is_numpys, tape.operations))
         names = {operation.name for operation in tape.operations}
         self._obeys_autocast |= not names.isdisjoint({*autocast.AFFECTED, "power", "sum"})
+        self._obeys_autocast |= any(map(_is_pytorchs, tape.operations))
+        self._minds_gradients |= may_have_constants(tape, values)
         attributes, facts = ["dtype", "ndim"], ["default_float()"]
         if self._is_read_by_numpy:
-            attributes += "is_cpu", "layout", "requires_grad"
+            attributes += "is_cpu", "layout"
+        if self._is_read_by_numpy or self._minds_gradients:
+            attributes.append("requires_grad")
             facts.append("is_grad_on()")
         if self._obeys_autocast:
             facts.append(f"is_autocast_on() and in_force(values[{self._positions[0]}])")
@@ -99,9 +103,13 @@ class Describer:
         )
 
 
+def _is_pytorchs(operation: Operation) -> bool:
+    return operation.spelling is not None and operation.spelling.name.startswith("torch.")
+
+
 def _is_numpys(operation: Operation) -> bool:
     if operation.spelling:
-        return not operation.spelling.name.startswith(".")
+        return not operation.spelling.name.startswith((".", "torch."))
     return type(operation.function) is np.ufunc and not operation.is_operator
 
 
@@ -130,6 +138,36 @@ def translation_in(tape: Tape, circumstances: Circumstances) -> Translation | No
             return Translator(tape, circumstances, follows_pytorch=False).run()
     except (NotFusedError, TypeError, ValueError, OverflowError):
         return None
+
+
+def may_have_constants(tape: Tape, values: Sequence[Any]) -> bool:
+    return any(constant_results(tape, {i}) for i in tape.read() if is_tensor(values[i]))
+
+
+def constant_results(tape: Tape, with_grad: Set[int]) -> list[int]:
+    """Lists the results that do not require grad, though the arguments at these positions do."""
+    moving = {*with_grad}
+    for slot, operation in tape.by_slot():
+        is_cut = operation.name == "detach" or operation.name in COMPARISONS
+        if not is_cut and moving.intersection(operation.slots):
+            moving.add(slot)
+    return [i for i, slot in enumerate(tape.results) if moving and slot not in moving]
+
+
+def saved_of(written: Any, node: Any) -> list[Any]:
+    """Lists what a node of autograd's has saved of that tensor's memory."""
+    if not is_tensor(written):
+        return []
+    address = written.untyped_storage().data_ptr()
+    saved = getattr(node, "_raw_saved_tensors", ())
+    plain = [x for x in saved if x.unpack_hook is None and is_tensor(x.data)]
+    return [x for x in plain if x.data.untyped_storage().data_ptr() == address]
+
+
+def copy_saved(written: Any, *nodes: Any) -> None:
+    for node in nodes:
+        for saved in saved_of(written, node):
+            saved.register_hooks(lambda tensor: tensor.clone(), lambda copy: copy)
 
 
 def default_float() -> np.dtype:
@@ -197,6 +235,8 @@ class Translator:
             return self._add(operation)
         if type(operation.function) not in (str, np.ufunc):
             return self._add(self._under_autocast(operation, operation.name))
+        if _is_pytorchs(operation):
+            return self._of_pytorch(operation)
         if not self._follows_pytorch:
             return self._add(operation)
         if operation.is_operator:
@@ -256,6 +296,20 @@ class Translator:
         if name in (".max", ".min") and options["axis"] is not None:
             self._pairs.add(slot)
         return slot
+
+    def _of_pytorch(self, operation: Operation) -> int:
+        assert operation.spelling
+        name = operation.spelling.name.removeprefix("torch.")
+        operation = self._under_autocast(operation, "exp" if name == "reciprocal" else name)
+        if name == "where":
+            condition, *others = operation.operands
+            branches = operation._replace(operands=tuple(others))
+            dtype = self._promoted(branches)
+            chosen = (self._cast(slot, dtype, operation.line) for slot in branches.slots)
+            return self._add(operation._replace(operands=(condition, *chosen)))
+        if type(operation.function) is np.ufunc:
+            operation = self._converted(operation, self._promoted(operation))
+        return self._add(operation)
 
     def _of_numpy(self, operation: Operation) -> int:
         """One of NumPy's or SciPy's functions reads the tensors as arrays."""

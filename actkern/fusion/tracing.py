@@ -266,7 +266,8 @@ def _change_modes(recorder: Recorder) -> None:
     recorder.admit(Kind.VIEW, "a change to PyTorch's modes")
     recorder.script.give_up("it changes PyTorch's modes")
     recorder.script.is_empty = False
-    recorder.workspace.finish_all()
+    recorder.realise(recorder.symbols.all())
+    recorder.workspace.finish_writes()
 
 
 def _make_real(recorder: Recorder, frame: FrameType) -> None:

@@ -8,14 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from math import prod
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from .. import dtypes
+from ..arrays.tensors import needs_grad
 from ..calls.jobs import as_tuple
 from ..definition import Argument, Role
-from . import trees
+from . import tensors, trees
 from .graph import ordered
 from .history import History
 from .library_steps import FIXED, Conduct
@@ -44,6 +46,7 @@ class Workspace:
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
         self._blank, self._plan, self._in_use = blank, plan, in_use
         self._writes: dict[Value, Value] = {}  # for a real array, what it is to hold
+        self._followed: list[Value] = []  # autograd's node for each kernel that it follows
         self._errors = np.geterr()
 
     @property
@@ -74,7 +77,20 @@ class Workspace:
         writes, self._writes = self._writes, {}
         if writes:
             self.finish_readers([array.real for array in writes], except_through=writes.values())
+            self.keep_saved([*writes])
             self._launch([*writes.values()], [*writes])
+
+    def keep_saved(self, arrays: Sequence[Value]) -> None:
+        """Has autograd copy what our backward passes need of tensors that are about to change.
+
+        Those passes read a kernel's inputs, where PyTorch's own might have read something else.
+        """
+        for array in arrays if self._followed else ():
+            readers = [y for y in self._followed if tensors.saved_of(array.real, y.real)]
+            if readers:
+                tensors.copy_saved(array.real, *[y.real for y in readers])
+                slots = self.slots([array, *readers])
+                self.add(Step(Kind.LIBRARY, "copy for autograd", 0, tensors.copy_saved, slots))
 
     def finish_readers(self, arrays: Sequence[Any], except_through: Collection[Value] = ()) -> None:
         """Computes the pending values that read this memory, which is about to change."""
@@ -226,6 +242,11 @@ class Workspace:
             history.note_computation(results)
         for value, real, slot in zip(results, written or made, slots, strict=True):
             value.become(real, slot)
+        followed = next((y for y in results if needs_grad(y.real)), None)
+        if followed and not outs:  # a later write would give the result another `grad_fn`
+            node, slot = attrgetter("grad_fn"), self.script.new_slot()
+            self.add(Step(Kind.VIEW, "grad_fn", line, node, self.slots([followed]), (slot,)))
+            self._followed.append(Value(node(followed.real), slot))
 
 
 def _is_as_numpy(value: Value) -> bool:
