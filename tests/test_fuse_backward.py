@@ -13,6 +13,7 @@ from scipy import special
 
 import actkern as act
 from actkern.fusion import trees
+from actkern.fusion.routes import Routes
 from tests.optional import torch
 
 TABLE = np.linspace(1, 2, 4)
@@ -65,6 +66,7 @@ REFUSED = [
     "y = np.zeros(4)\nnp.add.at(y, i, v[i])",
     "y = x @ c.T\nc *= 2",
     "y = (x * c).T\nnp.copyto(c, 1)",
+    "y = x * 2\nnp.cumsum(y, 0, None, y)",
     "y = v[i]\ni[0] = 3 - i[0]",
     "y = x @ c.T\nHOLDER.matrix.dot(np.eye(4), out=c.__array__())",
 ]
@@ -167,6 +169,7 @@ def test_any_callable():
         model.loss,
         model,
         functools.partial(model.loss, scale=3),
+        lambda w, xp=np: (xp.stack([w, w**2]) @ data.T).sum(),
         lambda *parts: np.cos(data @ parts[0]).sum(),
     ):
         gradient = act.value_and_grad(function)
@@ -238,3 +241,32 @@ def test_pytorch_differentiates_the_steps_on_tensors():
         x, w = (torch.tensor(array) for array in drawn(seed)[:2])
         expected = torch.func.grad(formula, (0, 1))(x, w)
         torch.testing.assert_close(act.value_and_grad(formula, (0, 1))(x, w)[1], expected)
+
+    def held_constant(x):
+        with torch.no_grad():
+            y = x * 2
+        return x * y
+
+    torch.testing.assert_close(act.bwd(lambda x: x * float(x.detach()[0]))(1, w), w[0].expand(4))
+    for refused in (held_constant, lambda x: x * x[0].item(), lambda x: x.numpy()):
+        with pytest.raises(TypeError, match=r"line .*gradient"):
+            act.bwd(refused)(1, w)
+
+
+@pytest.mark.cpu_only
+def test_a_long_loop_compiles_few_kernels(monkeypatch):
+    def decayed(rate, x, count):
+        for _ in range(count):
+            x = x * rate + 0.0
+        return x.sum()
+
+    tapes, plan = set(), Routes.for_segment
+
+    def noting(routes, segment, values):
+        tapes.add(segment.tape)
+        return plan(routes, segment, values)
+
+    monkeypatch.setattr(Routes, "for_segment", noting)
+    _, slope = act.value_and_grad(decayed)(0.999, np.ones(5), 1500)
+    assert slope == pytest.approx(5 * 1500 * 0.999**1499)
+    assert len(tapes) <= 8

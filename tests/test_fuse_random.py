@@ -1,7 +1,10 @@
 """Random formulas on random shapes, layouts and types, against NumPy and PyTorch."""
 
+import copy
 import os
 import random
+import re
+from types import SimpleNamespace
 
 import ml_dtypes
 import numpy as np
@@ -9,6 +12,8 @@ import pytest
 from scipy import special
 
 import actkern as act
+from actkern.fusion import choosing
+from tests import random_programs as programs
 from tests.harness import assert_same_bits
 from tests.optional import torch
 from tests.same_result import KINDS, assert_same_result, outcome
@@ -208,3 +213,85 @@ def test_a_result_that_is_not_used_adds_nothing(seed):
     direct = act.bwd(fused, (0, 1))((None, dy), *arguments)
     followed = torch.autograd.grad(fused(*leaves)[1], leaves, torch.tensor(dy))
     np.testing.assert_allclose([direct, followed], [expected] * 2, 1e-9, 1e-10, err_msg=source)
+
+
+def surroundings(size, convert=np.asarray):
+    table = np.linspace(0.5, 1, size * size).reshape(size, size)
+    holder = SimpleNamespace(array=table[::-1].copy())
+    return {"np": np, "act": act, "TABLE": convert(table), "HOLDER": holder}
+
+
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
+def test_programs(seed, monkeypatch):
+    """Their results, what they write, and which results share memory with an argument."""
+    monkeypatch.setattr(choosing, "WORTH_RECORDING", 0)
+    draw = random.Random(seed)
+    kinds = (*programs.SHARED, programs.OF_NUMPY, programs.OF_NUMPY)
+    source, size = programs.source_of(draw, kinds, draw.randint(3, 10)), draw.choice((3, 4, 19))
+    plain, own = surroundings(size), surroundings(size)
+    formula, fused = defined(source, plain), act.fuse(defined(source, own))
+
+    def observed(function, known, arguments):
+        results = function(*arguments)
+        arrays = [*arguments[:3], known["TABLE"], known["HOLDER"].array]
+        shared = [np.shares_memory(y, x) for y in results for x in arrays]
+        return [*results, *arrays, np.array(shared)]
+
+    usual = draw.choice(programs.ALIASES)
+    for call, aliases in enumerate([usual, usual, draw.choice(programs.ALIASES), usual]):
+        message, given = f"call {call} on {aliases}\n{source}", ([seed, call], size, aliases)
+        expected = outcome(observed, formula, plain, programs.arguments_of(*given))
+        if expected is None:  # as for a write to a diagonal
+            with pytest.raises(ValueError, match="read-only"):
+                fused(*programs.arguments_of(*given))
+            return
+        found = observed(fused, own, programs.arguments_of(*given))
+        for y, want in zip(found, expected, strict=True):
+            assert type(y) is type(want), message
+            np.testing.assert_allclose(y, want, 1e-9, 1e-9, err_msg=message, strict=True)
+
+
+def gradients_by_pytorch(source, arguments, dys):
+    """Gives None where the two libraries read the program differently. Variables act as copies."""
+    size = len(arguments[0])
+    leaves = [torch.tensor(np.array(x), requires_grad=True) for x in arguments[:4]]
+    twin = source.replace("xp.asarray", "torch.as_tensor")
+    twin = defined(twin, {"torch": torch, **surroundings(size, torch.tensor)}, torch, torch.special)
+    try:
+        expected = defined(source, surroundings(size))(*map(copy.copy, arguments))
+        with torch.autograd.graph.saved_tensors_hooks(torch.clone, lambda saved: saved):
+            ys = twin(*(leaf.clone() for leaf in leaves), torch.tensor(arguments[4]))
+            total = sum(
+                (y * torch.tensor(np.array(dy))).sum() for y, dy in zip(ys, dys, strict=True)
+            )
+            slopes = torch.autograd.grad(total, leaves, materialize_grads=True)
+    except (RuntimeError, ValueError):  # PyTorch refuses most writes that overlap their source
+        return None
+    agree = all(np.allclose(y.detach().numpy(), want) for y, want in zip(ys, expected, strict=True))
+    return [slope.numpy() for slope in slopes] if agree else None
+
+
+@pytest.mark.filterwarnings("ignore:Converting a tensor")
+@pytest.mark.parametrize("seed", SEEDS[: COUNT // 4])
+def test_gradients_of_programs(seed):
+    """A gradient is right, or else refused for a cause that the manual names."""
+    draw, rng, checked = random.Random(seed), np.random.default_rng(seed), 0
+    while not checked:
+        source = programs.source_of(draw, programs.SHARED, draw.randint(3, 8))
+        size, aliases = draw.choice((3, 4, 19)), draw.choice(programs.ALIASES)
+        backward = act.bwd(defined(source, surroundings(size)), (0, 1, 2, 3))
+        for call in range(3):
+            arguments = programs.arguments_of([seed, call], size, aliases)
+            dys = *rng.normal(size=(2, size, size)), rng.normal(size=size), rng.normal()
+            expected = gradients_by_pytorch(source, arguments, dys)
+            if expected is None:
+                break
+            try:
+                found = backward(dys, *arguments)
+            except TypeError as refusal:
+                causes = "this write|Python number|cumsum has no|still needs"
+                assert re.search(f"line .*({causes})", str(refusal)), source
+                break
+            for slope, want in zip(found, expected, strict=True):
+                np.testing.assert_allclose(slope, want, 1e-8, 1e-9, err_msg=source, strict=True)
+            checked += 1

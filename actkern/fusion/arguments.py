@@ -2,6 +2,7 @@
 
 import weakref
 from functools import lru_cache
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ def is_setting(value: Any) -> bool:
     is_data = _has_protocol(weakref.ref(type(value))) or not PROTOCOLS.isdisjoint(
         _attributes_of(value)
     )
-    return isinstance(value, str | np.dtype) or not is_data
+    return isinstance(value, str | np.dtype | ModuleType) or not is_data
 
 
 @lru_cache(maxsize=256)

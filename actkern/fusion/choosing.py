@@ -266,14 +266,9 @@ class Chooser:
         if out is None and not options:
             self._keep(recording, replay, values)
         else:
-            plain = self._fused.as_op().gathered((), None, {"target": target})
-            self._keep(
-                recording,
-                routes.with_keywords(
-                    fused.__name__, lambda given: self._replayed(paths, given, plain)
-                ),
-                values,
-            )
+            replayed, again = partial(_replayed, paths), partial(self._record, paths=paths)
+            run = routes.with_keywords(fused.__name__, replayed, again, Missed)
+            self._keep(recording, run, values)
 
     def _is_left_to_numpy(self, recording: Recording, values: Values) -> bool:
         """Tells if a body that must run in each call has too little work to repay recording it."""
@@ -287,15 +282,6 @@ class Chooser:
         function = _quietly(lambda arguments: fused.undecorated(arguments))
         return lambda values: function(values[:count])
 
-    def _replayed(self, paths: list[Any], arguments: Arguments, plain: Any) -> Any:
-        """Serves a call with an op's keywords, which are applied to its results afterwards."""
-        for path in paths:
-            result = path(arguments)
-            if result is not MISSED:
-                return result
-        rest, settings = plain
-        return self._fused.as_op().run((*arguments, *rest), settings)
-
     def _keep(self, recording: Recording, run: Plan, values: Values) -> tuple[Any, ...]:
         if len(self._runs) >= MOST_VERSIONS:
             self._runs.clear()
@@ -308,6 +294,19 @@ class Chooser:
 def _quietly(function: Callable[[Arguments], Any]) -> Callable[[Arguments], Any]:
     """Has NumPy warn of no overflow or the like, as no kernel does."""
     return np.errstate(all="ignore")(function)
+
+
+def _replayed(paths: list[Any], arguments: Arguments) -> Any:
+    """Serves a call with an op's keywords, which are applied to its results afterwards."""
+    for path in paths:
+        result = path(arguments)
+        if result is not MISSED:
+            return result
+    raise Missed
+
+
+class Missed(Exception):
+    """The call goes a way that has not been recorded."""
 
 
 class OneTape(Exception):

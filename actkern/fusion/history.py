@@ -19,8 +19,8 @@ from .playback import performed
 from .tape import Operation
 from .values import Value, form_of
 
-# These read only the type and the shape of their first argument.
-OF_LAYOUT = {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros"}
+# These read only the type and the shape of their first argument, or hold it constant.
+STOPS = {"empty_like", "zeros_like", "ones_like", "full_like", "new_empty", "new_zeros", "detach"}
 
 
 class Recipe(NamedTuple):
@@ -91,7 +91,7 @@ class History:
 
     def carriers(self, name: str, operands: Sequence[Value | None]) -> list[Value]:
         """Lists the operands through which the result of a function moves."""
-        read = operands[1:] if name in OF_LAYOUT else operands
+        read = operands[1:] if name in STOPS else operands
         return [operand for operand in read if operand is not None and operand in self.moving]
 
     def computation(self, results: Sequence[Value]) -> Computation:

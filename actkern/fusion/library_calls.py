@@ -148,7 +148,7 @@ class LibraryCall:
             script.give_up(f"{self.name} works on a container, at line {self.line}")
         given = {id(x.value_.real): x for x in self.symbols if not is_scalar(x.value_.real)}
         # A function that gives back a later argument has most likely taken that for its `out`.
-        is_out = id(result) in given and result is not arrays[0]
+        is_out = id(result) in given and any(result is array for array in arrays[1:])
         has_written = conduct.writes or (conduct.may_write and is_out)
         has_written &= self.function is not print
         if has_written:

@@ -7,7 +7,6 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import prod
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
@@ -16,7 +15,7 @@ import numpy as np
 
 from .. import dtypes
 from ..arrays.kinds import is_instance, is_scalar
-from ..arrays.tensors import is_tensor, needs_grad
+from ..arrays.tensors import needs_grad
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
 from . import library_steps, replay, trees

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import accumulate
-from math import prod
+from math import isfinite, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +49,9 @@ def pullbacks(
     if not has_no_state(call.function) or any(has_own_rules(x) or is_sparse(x) for x in reals):
         return None
     if all(is_tensor(x.real) for x in targets):
-        return [_by_repeating(_by_autograd, call, dys, targets)]
+        used = [y.real for y, dy in zip(call.results, dys, strict=True) if y and dy]
+        is_followed = all(map(is_tensor, used))
+        return [_by_repeating(_by_autograd, call, dys, targets)] if is_followed else None
     if (
         not call.arguments
         or any(map(is_tensor, reals))
@@ -165,7 +167,13 @@ def _of_product(name: str, a: Any, b: Any, dy: Value) -> list[Pullback] | None:
         terms = _unless_idle(_transpose_times, dy.reshape(product), _in_shape(a, rows))
         return _summed_to(terms, columns).reshape(right)
 
-    return [Pullback([a], for_left, [dy, b]), Pullback([b], for_right, [dy, a])]
+    to_left, to_right = Pullback([a], for_left, [dy, b]), Pullback([b], for_right, [dy, a])
+    if max(len(left), len(right)) == 2:  # a small product would feel the cost of the reshaping
+        if getattr(b.real, "ndim", 0) == 2:
+            to_left = to_left._replace(function=partial(_unless_idle, _times_transpose))
+        if getattr(a.real, "ndim", 0) == 2:
+            to_right = to_right._replace(function=partial(_unless_idle, _transpose_times))
+    return [to_left, to_right]
 
 
 def _in_shape(factor: Any, shape: tuple[int, ...]) -> Any:
@@ -184,7 +192,7 @@ def _unless_idle(multiply: Callable[[Any, Any], Any], dy: Any, factor: Any) -> A
     """Where dy is 0 the product was not used, so a factor that is not finite adds nothing."""
     terms = multiply(dy, factor)
     smaller = factor if factor.size < terms.size else terms
-    if abs(np.vdot(smaller, smaller)) < np.inf:
+    if isfinite(np.vdot(smaller, smaller)):
         return terms
     is_finite = np.isfinite(factor)
     is_met = multiply((dy != 0).astype(np.float32), (~is_finite).astype(np.float32)) > 0

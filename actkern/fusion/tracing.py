@@ -251,7 +251,9 @@ def _watching_calls(recorder: Recorder) -> Iterator[None]:
             recorder.questions.entered.add(code)
             if code not in surroundings.known or surroundings.needs_watching:
                 recorder.script.give_up(f"it calls {code.co_qualname}")
-        if bytecode.inspects(code) and not module.startswith("torch"):
+        # NumPy's dispatchers only look for the arrays to hand the call to.
+        is_dispatching = module.startswith("numpy") and code.co_name.endswith("_dispatcher")
+        if bytecode.inspects(code) and not (is_dispatching or module.startswith("torch")):
             _make_real(recorder, frame)
 
     before = sys.gettrace()
@@ -264,6 +266,8 @@ def _watching_calls(recorder: Recorder) -> Iterator[None]:
 
 def _change_modes(recorder: Recorder) -> None:
     recorder.admit(Kind.VIEW, "a change to PyTorch's modes")
+    if recorder.workspace.histories:
+        recorder.refuse("this gradient does not follow PyTorch's modes; use detach(), or autograd")
     recorder.script.give_up("it changes PyTorch's modes")
     recorder.script.is_empty = False
     recorder.realise(recorder.symbols.all())
