@@ -27,6 +27,8 @@ FOLLOWED = [
     "y = np.tanh(x).T * x.mT + np.moveaxis(x[None] * v, 0, 2).transpose(1, 0, 2)[..., 0]",
     "y = (x * v).reshape(2, -1) * x.T.ravel()[:6] + x.reshape(6, 2, order='F').sum(axis=1)",
     "y = x.T",
+    "z = x[None]; x[c[:, 0] > -9] = c * v; y = z * k",
+    "z = np.asarray(x[:]); x *= v; y = z @ v; print(y)",
     # Products
     "y = np.tanh(x @ v) @ x + np.dot(v, v) * v.dot(x.T @ c)",
     "z = x.reshape(3, 2, 2); y = z @ z[0] + np.matmul(z[:1], z) + z[1] @ z + (z @ v[:2])[2]",
@@ -56,6 +58,7 @@ REFUSED = [
     "y = x * 2\ny = np.sort(y) + x",
     "y = x * float(v[0])",
     "y = x * math.exp(k)",
+    "y = x.T.ravel('K')",
     "y = x * HOLDER.matrix.dot(v).sum()",
     "y = x * sum(v.tolist())",
     "y = abs(np.exp(x) * 1j)",

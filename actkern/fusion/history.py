@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from typing import Any, NamedTuple, NoReturn
 
 from .. import dtypes
-from ..arrays.kinds import is_scalar
 from ..arrays.tensors import is_tensor
 from . import trees
 from .graph import ordered
@@ -177,10 +176,9 @@ def may_move(real: Any) -> bool:
     """Integers, truth values and text stay as they are under a small change."""
     if is_tensor(real):
         return real.is_floating_point() or real.is_complex()
-    if is_scalar(real) or hasattr(real, "dtype"):
-        kind = getattr(getattr(real, "dtype", None), "kind", "f")
-        return not isinstance(real, int | str) and kind not in "biuSU"
-    return isinstance(real, complex | tuple)
+    if hasattr(real, "dtype"):
+        return getattr(real.dtype, "kind", "f") not in "biuSU"
+    return isinstance(real, float | complex | tuple)
 
 
 def _meets(array: Any, values: Iterable[Value]) -> bool:

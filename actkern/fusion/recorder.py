@@ -145,7 +145,7 @@ class Recorder:
             assert operand.value_.operation is not None
             base = self.value(operand.base_)
             if base is not operand.value_.operands[0]:
-                operand.value_ = Value.pending(operand.value_.operation, (base,))
+                operand.value_ = self.workspace.pending(operand.value_.operation, (base,))
         return self._guarded(self.workspace.current(operand.value_))
 
     def form(self, symbol: Symbol, with_sizes: bool = False) -> Form | None:
@@ -214,19 +214,17 @@ class Recorder:
         return symbol
 
     def pending(self, operation: Operation, operands: Sequence[Value | None]) -> Value:
-        value = Value.pending(operation, tuple(operands))
         self.count += 1
         if self.is_one_tape:
             if self.count > LONGEST:
                 self.refuse(f"one kernel has at most {LONGEST} operations", ValueError)
-            self.everything.append(value)
-            return value
+            self.everything.append(Value.pending(operation, tuple(operands)))
+            return self.everything[-1]
         try:
+            value = self.workspace.pending(operation, tuple(operands))
             form_of(value)
         except MISTAKES as error:
             raise NotFused(*error.args) from error
-        for history in self.workspace.histories:
-            history.note_operation(value)
         return value
 
     def derived(self, rule: str, *operands: Value, **options: Any) -> Value:
@@ -303,7 +301,13 @@ class Recorder:
             return False
         others = [x.value_ for x in self.symbols.all() if x is not array]
         if workspace.moves(array.value_):
-            seen = [value.real for value in others if workspace.moves(value)]
+            sources = [x for history in workspace.histories for x in history.sources.values()]
+            seen = [
+                value.real
+                for value in others
+                if workspace.moves(value)
+                or not (value in sources or value.slot in workspace.outside)
+            ]
         else:
             seen = [*(value.real for value in others), *workspace.outside.values(), *self.exposed]
         return not any(may_overlap(real, other) for other in seen if other is not None)
@@ -409,7 +413,8 @@ class Recorder:
             if symbol.base_ is not None:
                 self.realise([symbol.base_])
                 assert symbol.value_.operation is not None
-                symbol.value_ = Value.pending(symbol.value_.operation, (symbol.base_.value_,))
+                base = symbol.base_.value_
+                symbol.value_ = self.workspace.pending(symbol.value_.operation, (base,))
                 self.workspace.perform(symbol.value_, VIEW)
                 symbol.base_ = None
             elif symbol.mask_ is not None:

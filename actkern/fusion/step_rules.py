@@ -58,6 +58,8 @@ def pullbacks(
         or any(trees.items_of(x.real) for x in targets)
     ):
         return None
+    if call.name in ("reshape", "ravel", "flatten") and _order_of(call) not in "CF":
+        return None  # the order depends on the layout, which labels would not have
     found = _of_one_result(call, dys[0]) if len(dys) == 1 and dys[0] else None
     if found is not None:
         return [pullback for pullback in found if pullback.targets[0] in moving]
@@ -93,6 +95,11 @@ def scattered(array: Value, parts: Sequence[tuple[Any, Value]]) -> Pullback:
     return Pullback([array], scatter, [*(dy for _, dy in parts), *changing])
 
 
+def _order_of(call: Call) -> str:
+    given = (*call.arguments, *call.keywords.values())
+    return next((x.upper() for x in given if isinstance(x, str)), "C")
+
+
 def _may_repeat(index: Any) -> bool:
     parts = index if type(index) is tuple else (index,)
     return not all(is_basic(part) or np.asarray(part).dtype == bool for part in parts)
@@ -118,8 +125,7 @@ def _of_one_result(call: Call, dy: Value) -> list[Pullback] | None:
         order = call.function(probe, *_with_reals(others), **_with_reals(keywords)).shape
         back = np.argsort(order).tolist()
         return [Pullback([first], lambda dy: dy.transpose(back), [dy], is_view=True)]
-    has_order = any(isinstance(x, str) and x != "C" for x in (*others, *keywords.values()))
-    if name in RESHAPES and not has_order and np.size(dy.real) == prod(shape):
+    if name in RESHAPES and _order_of(call) == "C" and np.size(dy.real) == prod(shape):
         return [Pullback([first], lambda dy: dy.reshape(shape), [dy], is_view=True)]
     return None
 

@@ -53,6 +53,13 @@ class Workspace:
     def has_writes(self) -> bool:
         return bool(self._writes)
 
+    def pending(self, operation: Operation, operands: tuple[Value | None, ...]) -> Value:
+        """Makes a value, of which each gradient that is being taken must know."""
+        value = Value.pending(operation, operands)
+        for history in self.histories:
+            history.note_operation(value)
+        return value
+
     def moves(self, value: Value) -> bool:
         """Tells if it comes of the variable of a gradient."""
         return any(value in history.moving for history in self.histories)
