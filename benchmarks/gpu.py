@@ -26,10 +26,11 @@ import torch
 from torch import Tensor
 
 from benchmarks.emulated_h100 import EmulatedTensors, emulated_h100
-from benchmarks.gpu_cases import DENSE, SMALL, SPARSE, Case, Tensors, Work, chosen
+from benchmarks.gpu_cases import BY_LENGTH, DENSE, SMALL, SPARSE, Case, Tensors, Work, chosen
 from benchmarks.regression.timing import Call, print_header, print_row
 from tests.gpu_emulation import has_real_driver
 
+CASES = DENSE | SMALL | SPARSE | BY_LENGTH
 IS_REAL = has_real_driver()
 TENSORS = Tensors() if IS_REAL else EmulatedTensors(most=2**10)
 WORKERS = 10 if IS_REAL else 1  # that compile
@@ -55,6 +56,8 @@ def calls_of(work: Work) -> dict[str, Call]:
     compiled = torch.compile(theirs, dynamic=False) if IS_REAL and work.compiles else theirs
     functions = zip(CONTENDERS, (work.ours, work.theirs, compiled), strict=True)
     calls = {name: work.call_of(function) for name, function in functions}
+    if not work.compiles:
+        del calls["compiled"]
     for call in calls.values():
         call()
         call()
@@ -123,6 +126,7 @@ def measure(case: Case, rate: float) -> Figures:
     work = case(TENSORS)
     figures: Figures = {"differs": difference(work), "copy": work.moved * work.main.nbytes / rate}
     figures |= {name: times_of(call) for name, call in calls_of(work).items()}
+    figures.setdefault("compiled", figures["eager"])
     ours, *peers = (figures[name]["gpu"] for name in CONTENDERS)
     return figures | {"lead": min(peers) / ours}
 
@@ -203,9 +207,9 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the figures there")
     parser.add_argument("--worker", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()
-    cases = chosen(DENSE | SMALL | SPARSE, options.phrases)
+    cases = chosen(CASES, options.phrases)
     if not cases:
-        parser.error(f"no case has those words; the cases are {', '.join(DENSE | SMALL | SPARSE)}")
+        parser.error(f"no case has those words; the cases are {', '.join(CASES)}")
     if IS_REAL and not torch.cuda.is_available():
         parser.error("this needs a PyTorch that was built with CUDA")
     with nullcontext() if IS_REAL else emulated_h100():

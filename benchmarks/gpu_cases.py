@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -367,6 +367,25 @@ def _dense_cases() -> Iterable[tuple[str, Case]]:
 
 
 DENSE = dict(_dense_cases())
+
+
+def _by_length() -> Iterable[tuple[str, Case]]:
+    """These are beside eager PyTorch alone."""
+
+    def uncompiled(case: Case) -> Case:
+        return lambda make: replace(case(make), compiles=False)
+
+    for length in (3, 24, 77, 320, 1001, 2560, 5120, 12288, 32000, 50257, 151936, 2**20):
+        shape = rows_of(length)
+        yield f"rows softmax bf16 {length}", uncompiled(softmax(shape, bfloat16))
+        yield f"rows layer_norm bf16 {length}", uncompiled(layer_norm(shape, bfloat16))
+        both_passes = trained(layer_norm(shape, bfloat16), 3)
+        yield f"rows layer_norm train bf16 {length}", uncompiled(both_passes)
+        both_passes = trained(cross_entropy(shape, bfloat16), 2, scalar)
+        yield f"rows cross_entropy train bf16 {length}", uncompiled(both_passes)
+
+
+BY_LENGTH = dict(_by_length())
 
 # These take the host longer than the GPU, but for the one long row.
 SMALL = {

@@ -71,11 +71,11 @@ def test_an_addition_is_counted_as_one_instruction(h100):
 # The kernels. Each case is a compilation, so they are sampled.
 
 
-def assert_is_lean(counted, launches, sectors=1.25, spilled_bytes=0):
+def assert_is_lean(counted, launches, sectors=1.25):
     assert counted.launches <= launches and counted.clearings == 0
     assert counted.threads >= 65536
     assert counted.sectors <= sectors
-    assert counted.spilled_bytes <= spilled_bytes
+    assert counted.spilled_bytes == 0
 
 
 @pytest.mark.one_in(5)
@@ -102,9 +102,7 @@ def test_a_longer_row_is_read_twice(cost, name, rows):
 @pytest.mark.parametrize("rows", ["f32 10", "bf16 4096", "bf16 8192"])
 def test_a_gradient_keeps_its_column_sums_in_registers(cost, name, rows):
     counted = cost(f"{name} {rows}")
-    # On an H100 each of these saves time: folding very many copies, and fewer registers.
-    launches, spilled_bytes = 3 if rows == "f32 10" else 2, 128 if name == "softmax_bwd" else 0
-    assert_is_lean(counted, launches, spilled_bytes=spilled_bytes)
+    assert_is_lean(counted, launches=3 if rows == "f32 10" else 2)  # very many copies are folded
     assert counted.bytes <= (1.1 if name == "softmax_bwd" else 1.3)
 
 

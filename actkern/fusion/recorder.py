@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from math import prod
 from types import CodeType, ModuleType
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
@@ -524,6 +525,7 @@ class Recorder:
         if self.workspace.moves(value):  # its history watches it
             return value
         self.script.is_empty = False
+        self.workspace.saved_elements -= 2 * prod(np.shape(real))
         return Value(library_steps.copied(real), self.script.new_slot())
 
     def _must_raise(self) -> bool:

@@ -38,8 +38,8 @@ BLOCK_BOUNDS = (256, 512)  # a kernel is compiled for blocks of up to one of the
 CLUSTER = 8  # the most blocks that can share a row
 CACHED_BYTES = 200  # of a row, for each thread, so that a second pass finds them in the L2 cache
 SM_REGISTERS = 2**16
-FEW_REGISTERS, MOST_REGISTERS = 64, 128  # of a thread: an SM then has 1,024 threads, or 512
-FOR_WORK = 32  # of those registers; the others can hold a row
+FEW_REGISTERS, SOME_REGISTERS, MOST_REGISTERS = 64, 80, 128  # for 1,024, 768 or 512 threads an SM
+FOR_WORK = 32  # of a thread's registers; the others can hold a row
 FOR_TURNS = 16  # more, for a thread that keeps column sums from row to row
 MOST_LIGHT_STEPS = 6  # for a thread to do with few registers
 COLUMN_BYTES = 128  # of a thread's column sums, while its block has room for more threads
@@ -90,6 +90,11 @@ class Work(NamedTuple):
         )
         can_loop = are_many and not (self.column_sums or self.is_separable)
         return self.are_side_by_side and (not self.has_sums or self.length <= WARP or can_loop)
+
+    @property
+    def is_light(self) -> bool:
+        """Wide numbers would be spilled from few registers, and so might a formula's."""
+        return self.computed_size <= 4 and 0 < self.input_size <= 2 * self.itemsize
 
     @property
     def habit(self) -> Habit:
@@ -186,26 +191,43 @@ def _held(work: Work, accesses: Division, segment: int, blocks: int) -> Cut:
     vectors = max(divided_up(segment + lead, vector), 1)
     column_bytes = max(work.column_sums * work.computed_size * vector, 1)
     usual_steps = max(min(habit.steps, COLUMN_BYTES // column_bytes), 1)
-    wanted = divided_up(vectors, usual_steps * blocks)
     is_in_warp = vectors <= WARP * (3 if work.column_sums else habit.steps)
+
+    def block_for(steps: int) -> int:
+        return min(WARP * divided_up(vectors, steps * blocks * WARP), BLOCK_BOUNDS[-1])
+
+    block = block_for(usual_steps)
     if is_in_warp:  # a team's access should fill a sector
-        fewest = 1 if work.is_pairwise and work.only_reduces else SECTOR_BYTES
-        fewest = min(divided_up(fewest, accesses.width * work.itemsize), vectors)
-        block = min(power_of_two(max(wanted, fewest)), WARP)
-    else:
-        block = min(WARP * divided_up(wanted, WARP), BLOCK_BOUNDS[-1])
-    registers = 0
-    if habit is SOFTMAX_16 and BLOCK_BOUNDS[0] < wanted <= BLOCK_BOUNDS[-1]:
-        block, registers = BLOCK_BOUNDS[0], 80  # so that an SM has three rows under way, not two
+        run = 1 if work.is_pairwise and work.only_reduces else SECTOR_BYTES
+        fewest = min(divided_up(run, accesses.width * work.itemsize), vectors)
+        block = min(power_of_two(max(divided_up(vectors, usual_steps), fewest)), WARP)
+    elif habit is WITH_COLUMNS and usual_steps == 2 and accesses.order is Order.ADJACENT:
+        # A third step may let an SM take one more row.
+        if habit.threads_per_sm // block_for(3) > habit.threads_per_sm // block:
+            block = block_for(3)
+    elif habit is SOFTMAX_16 and block_for(2 * usual_steps) <= BLOCK_BOUNDS[0]:
+        block = min(block, BLOCK_BOUNDS[0])  # so that an SM has three rows under way, not two
     steps = divided_up(vectors, block * blocks)
-    if habit is WITH_COLUMNS:
-        registers = MOST_REGISTERS
-    elif habit is READ_ONCE or not (is_in_warp or work.has_sums or steps > MOST_LIGHT_STEPS):
-        registers = registers or _few_registers(work)
     division = accesses._replace(
-        steps=steps, is_in_warp=is_in_warp, bound=_bound(block), registers=registers, blocks=blocks
+        steps=steps, is_in_warp=is_in_warp, bound=_bound(block), blocks=blocks
     )
+    division = division._replace(registers=_registers_to_hold(work, division))
     return Cut(division, block * blocks, segment)
+
+
+def _registers_to_hold(work: Work, division: Division) -> int:
+    """Left to itself, the assembler takes so many that an SM has too few rows under way."""
+    if work.habit is WITH_COLUMNS:
+        return MOST_REGISTERS
+    if not work.is_light:
+        return 0
+    if work.habit is READ_ONCE:
+        return FEW_REGISTERS if division.is_in_warp else SOME_REGISTERS
+    if division.is_in_warp or work.has_sums or work.itemsize > 2:
+        return 0
+    if division.bound == BLOCK_BOUNDS[0]:
+        return SOME_REGISTERS
+    return FEW_REGISTERS if division.steps <= MOST_LIGHT_STEPS else 0
 
 
 def _looped(work: Work, accesses: Division) -> Cut:
@@ -222,7 +244,7 @@ def _looped(work: Work, accesses: Division) -> Cut:
         if wanted > block and work.most_blocks > 1:
             blocks = min(wanted // BLOCK_BOUNDS[0], work.most_blocks)
             block = min(wanted // blocks, BLOCK_BOUNDS[-1])
-    registers = MOST_REGISTERS if habit is WITH_COLUMNS else _few_registers(work)
+    registers = MOST_REGISTERS if habit is WITH_COLUMNS else FEW_REGISTERS if work.is_light else 0
     division = accesses._replace(
         steps=habit.loop_steps,
         loop_threads=block * blocks,
@@ -231,12 +253,6 @@ def _looped(work: Work, accesses: Division) -> Cut:
         blocks=blocks,
     )
     return Cut(division, block * blocks, segment)
-
-
-def _few_registers(work: Work) -> int:
-    """Wide numbers would be spilled from so few, and so might a formula's, or many inputs."""
-    is_light = work.computed_size <= 4 and 0 < work.input_size <= 2 * work.itemsize
-    return FEW_REGISTERS if is_light else 0
 
 
 def cut_for_sparse(length: int, vector: int, width: int) -> Cut:

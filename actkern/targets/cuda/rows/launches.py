@@ -89,7 +89,7 @@ def _work(geometry: Geometry, loops: Loops) -> Work:
         length,
         first.dtype.itemsize,
         computed_size=max(dtypes.compute_type(first.dtype).itemsize, job.compute.itemsize, 4),
-        input_size=sum(x.stored.itemsize for x in whole),
+        input_size=sum(x.stored.itemsize for x in whole if x.along is not Spacing.NONE),
         keeps_exponentials=job.keeps_exponentials,
         width=1 if is_strided else width,
         can_be_covered=_out_of_phase(geometry, vector) is not None,
