@@ -1,9 +1,11 @@
 """Gradients through views, products, masks and other library steps, against finite differences."""
 
 import functools
+import gc
 import math
 import pickle
 import tracemalloc
+import weakref
 from textwrap import indent
 from types import SimpleNamespace
 
@@ -39,6 +41,7 @@ FOLLOWED = [
     "a, b = np.split(x * v, 2, axis=1); y = a * np.flip(b) + np.tril(x)[:, 1:3]",
     # Integer arrays and masks
     "y = v[i] ** 2 + x[i % 3, i] * np.take(v, i) + x[[0, 0, 2]].sum(axis=0)[i]",
+    "y = x[(i % 3 - 2).reshape(2, 3)] ** 2",
     "y = v[np.argsort(v)] * TABLE + x.ravel()[x.argmax()]",
     "y = np.log(x[x > 0]).sum() + (x[c > 0] @ x[c > 0]) + x[c[:, 0] > -9].mean(axis=0)",
     "y = x * v; y[x < 0] = np.exp(x[x < 0]); y[c > 1] = k",
@@ -68,6 +71,7 @@ REFUSED = [
     "y = c\nc[0] = v",
     "y = np.zeros(4)\nnp.add.at(y, i, v[i])",
     "y = x @ c.T\nc *= 2",
+    "y = x * c\nc *= 2",
     "y = (x * c).T\nnp.copyto(c, 1)",
     "y = x * 2\nnp.cumsum(y, 0, None, y)",
     "y = v[i]\ni[0] = 3 - i[0]",
@@ -234,6 +238,22 @@ def test_a_gradient_within_a_function_that_asks_about_its_value():
         np.testing.assert_allclose(w, expected)
 
 
+def test_there_is_no_second_derivative_through_a_step():
+    slope = act.bwd(lambda x: (x[::-1] ** 2).sum())
+    with pytest.raises(TypeError, match="gradient of getitem has no gradient"):
+        act.bwd(slope, 1)(1, 1, np.ones(3))
+
+
+def test_no_argument_is_kept():
+    gradient = act.value_and_grad(lambda v, c, i: np.tile((c @ v)[i % 3], 2).sum())
+    _, v, _, c, i = map(np.array, drawn(0))
+    gradient(v, c, i)
+    references = [weakref.ref(array) for array in (v, c, i)]
+    del v, c, i
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 3
+
+
 def test_pytorch_differentiates_the_steps_on_tensors():
     def formula(x, w):
         y = torch.cumsum(x.T[1:] * 2, 0) @ x
@@ -244,6 +264,8 @@ def test_pytorch_differentiates_the_steps_on_tensors():
         x, w = (torch.tensor(array) for array in drawn(seed)[:2])
         expected = torch.func.grad(formula, (0, 1))(x, w)
         torch.testing.assert_close(act.value_and_grad(formula, (0, 1))(x, w)[1], expected)
+    with torch.inference_mode():
+        torch.testing.assert_close(act.value_and_grad(formula, (0, 1))(x * 1, w)[1], expected)
 
     def held_constant(x):
         with torch.no_grad():

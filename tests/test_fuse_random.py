@@ -81,7 +81,8 @@ def drawn(seed, patterns, dtypes, results):
 
 
 def defined(source, known, xp=np, special=special):
-    exec(source, namespace := {"xp": xp, "special": special, **known})
+    namespace = {"xp": xp, "special": special, **known}
+    exec(compile(source, "<drawn>", "exec"), namespace)
     return namespace["formula"]
 
 

@@ -126,6 +126,8 @@ class BackwardPass:
 
     def _apply(self, name: str, pullback: Pullback) -> None:
         workspace, (targets, function, operands, is_view) = self._recorder.workspace, pullback
+        if any(map(workspace.moves, operands)):  # of a gradient around this one
+            self._recorder.refuse(f"the gradient of {name} has no gradient")
         workspace.compute(operands)
         result = function(*[operand.real for operand in operands])
         slots = tuple([workspace.script.new_slot() for _ in targets])

@@ -121,7 +121,6 @@ class Gradient(Fused):
         recorder.workspace.histories.append(history)
         try:
             results, dys = self._results(recorder, super().body(recorder, given), seeds)
-            recorder.workspace.finish_writes()
         finally:
             recorder.workspace.histories.pop()
         history.close()
@@ -144,6 +143,7 @@ class Gradient(Fused):
             recorder.refuse(f"dy must be a tuple with one array for each of {len(results)} results")
         pairs = [pair for pair in zip(results, seeds or [1], strict=True) if pair[1] is not None]
         recorder.realise([x for pair in pairs for x in pair if type(x) is Symbol and x.mask_])
+        recorder.workspace.finish_writes()  # while stand-ins show that the results are in use
         return [recorder.value(y) for y, _ in pairs], [recorder.value(dy) for _, dy in pairs]
 
 
@@ -155,7 +155,7 @@ def _variables(recorder: Recorder, history: History, argument: Any) -> Any:
             recorder.realise([given])
         source = recorder.value(given)
         is_real = not (recorder.is_one_tape or source.is_pending)
-        if is_real and _is_of_floats(source.real):
+        if is_real and _is_of_floats(source.real) and not recorder.workspace.moves(source):
             value = Value(source.real, source.slot)  # the same memory, told from its other uses
         else:
             value = recorder.derived("variable", source, mark=recorder.count)

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .. import dtypes
 from ..arrays.kinds import is_sparse
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_tensor, needs_grad
 from . import trees
 from .history import Call, values_in
 from .libraries import has_own_rules
@@ -76,7 +77,7 @@ def is_indexing(call: Call) -> bool:
 
 def scattered(array: Value, parts: Sequence[tuple[Any, Value]]) -> Pullback:
     """Adds up the gradients of all the parts of an array, each an index with its dy."""
-    shape, dtype = array.real.shape, array.real.dtype.newbyteorder("=")
+    shape, dtype = array.real.shape, dtypes.native(array.real.dtype)
     indices = [index for index, _ in parts]
     changing, blank = values_in(indices), _without_values(indices)
     may_repeat = [_may_repeat(_with_reals(index)) for index in indices]
@@ -86,13 +87,22 @@ def scattered(array: Value, parts: Sequence[tuple[Any, Value]]) -> Pullback:
         filled = _filled(blank, operands[len(may_repeat) :]) if len(operands) > count else blank
         for index, dy, repeats in zip(filled, operands, may_repeat, strict=False):
             if repeats:
-                np.add.at(total, index, dy)
+                _add_at(total, index, dy)
             else:
                 total[index] += dy
         return total
 
     count = len(parts)
     return Pullback([array], scatter, [*(dy for _, dy in parts), *changing])
+
+
+def _add_at(total: np.ndarray, index: Any, dy: Any) -> None:
+    """NumPy is many times as fast with flat arrays, which an index of whole rows allows."""
+    if total.ndim > 1 and type(index) is np.ndarray:
+        width = prod(total.shape[1:])
+        index = (index.astype(np.intp)[..., None] * width + np.arange(width)).ravel()
+        total, dy = total.ravel(), dy.ravel()
+    np.add.at(total, index, dy)
 
 
 def _order_of(call: Call) -> str:
@@ -240,8 +250,11 @@ def _by_autograd(
         results = trees.leaves(function(*arguments, **keywords))
         return tuple(results[i] for i in dys)
 
-    inputs = tuple(reals[place[0]] for place in places)
-    return [*torch.autograd.functional.vjp(repeat, inputs, (*dys.values(),))[1]]
+    is_followed = any(map(needs_grad, [*reals, *dys.values()]))
+    with torch.inference_mode(False):  # in which autograd would give zeros
+        reals = [x.clone() if is_tensor(x) and x.is_inference() else x for x in reals]
+        inputs = tuple(reals[place[0]] for place in places)
+        return [*torch.autograd.functional.vjp(repeat, inputs, (*dys.values(),), is_followed)[1]]
 
 
 def _by_labels(
