@@ -1,6 +1,8 @@
 """A PyTorch function gives, decorated, what it gives undecorated, and so do its gradients."""
 
 import json
+import math
+from contextlib import contextmanager, nullcontext
 from textwrap import indent
 
 import numpy as np
@@ -9,6 +11,7 @@ import pytest
 import actkern as act
 from actkern.fusion import stored, trees
 from actkern.fusion.playback import play
+from tests.gpu_libraries import PyTorch
 from tests.harness import normal
 
 torch = pytest.importorskip("torch")
@@ -40,6 +43,12 @@ FUSED = [
 WITH_STEPS = [
     "a, b = (x * 2).chunk(2, dim=-1); x = F.silu(a) * b",
     "x = torch.cat((x * 2, -x, x), dim=-1) + 1, torch.stack([x + y, x * y], 1)",
+    "x = x * y.cos() + torch.cat((-x[..., 3:], x[..., :3]), dim=-1) * y.sin().unsqueeze(0)",
+    "a, b = x.chunk(2, -1); z = torch.cat([a * b, a - y[:3]], 1) * k; x = z - z.mean(), z",
+    "z = torch.cat([x * 2, x - x.amax()], -1); x = torch.cat([z, z.exp()], -1).tanh() + y[0]",
+    "z = x.clone(); z[1:] = torch.cat((x[1:, 3:], x[1:, :3]), -1) * y; x = z",
+    "x = torch.cat((x[:, :1], x[:, 1:2] > 0), 1), torch.cat((x[:, 1:2], x[:, :1]), 1) * x[:, :2]",
+    "z = torch.cat((x.detach()[:, 3:], x[:, :3]), -1); z += x; x = z[None] * z.sum(0)",
     "x = torch.tanh(x @ x.T + 1) @ torch.sort(x * k, dim=0).values",
     "x = x.max(dim=1).values * 2, x.max(1)[1] + 1, (x * 2).min(axis=0).indices",
     "x = torch.exp((x * 3).long()) + (x > 0).float().cumsum(1)",
@@ -61,8 +70,8 @@ WITH_STEPS = [
 ]
 
 
-def function_of(line):
-    namespace = {"torch": torch, "F": F, "np": np, "__name__": __name__}
+def function_of(line, **names):
+    namespace = {"torch": torch, "F": F, "np": np, "__name__": __name__, **names}
     exec(f"def f(x, y, k):\n{indent(line, '    ')}\n    return x", namespace)
     return namespace["f"]
 
@@ -113,3 +122,117 @@ def test_a_stored_tape_plays_back(line):
     data = json.dumps(stored.to_data(stored.version_of(recording.tape, recording.numbers)))
     formula = stored.from_data(json.loads(data)).formula
     assert_alike(play(formula.tape, formula.numbers, arguments), plain(*arguments))
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize("line", [FUSED[0], FUSED[4], *WITH_STEPS[:4], WITH_STEPS[12]])
+def test_decorating_changes_nothing_on_a_gpu(gpu, monkeypatch, line):
+    library, plain = PyTorch(gpu, monkeypatch), function_of(line)
+    fused = act.fuse(plain)
+    # On the emulator, PyTorch's own backward passes leave their results on the host.
+    has_gradient = gpu is None or line in (*FUSED, WITH_STEPS[2])
+    for seed, requires_grad in enumerate([False, has_gradient, has_gradient]):
+        expected = outcome(plain, tensors(seed, requires_grad))
+        assert_alike(outcome(fused, tensors(seed, requires_grad, library.put)), expected)
+
+
+class Norm(torch.nn.Module):
+    def __init__(self, weight):
+        super().__init__()
+        self.weight, self.epsilon = torch.nn.Parameter(weight), 1e-6
+
+    def forward(self, states):
+        own_type = states.dtype
+        states = states.to(torch.float32)
+        states = states * torch.rsqrt(states.pow(2).mean(-1, keepdim=True) + self.epsilon)
+        return self.weight * states.to(own_type)
+
+
+class Gelu(torch.nn.Module):
+    def forward(self, x):
+        inner = math.sqrt(2.0 / math.pi) * (x + 0.044715 * torch.pow(x, 3.0))
+        return 0.5 * x * (1.0 + torch.tanh(inner))
+
+
+def turned(x):
+    first, second = x[..., : x.shape[-1] // 2], x[..., x.shape[-1] // 2 :]
+    return torch.cat((-second, first), dim=-1)
+
+
+def rotary(q, k, cos, sin, unsqueeze_dim=1):
+    cos, sin = cos.unsqueeze(unsqueeze_dim), sin.unsqueeze(unsqueeze_dim)
+    return q * cos + turned(q) * sin, k * cos + turned(k) * sin
+
+
+def layer(name, put):
+    """Gives a layer of a language model with its arguments."""
+    x = put(normal((2, 5, 4, 16))).transpose(1, 2).requires_grad_()
+    if name == "rotary":
+        keys = put(normal((2, 5, 2, 16), seed=1)).transpose(1, 2).requires_grad_()
+        return rotary, (x, keys, put(normal((2, 5, 16), seed=2)), put(normal((2, 5, 16), seed=3)))
+    module = Gelu() if name == "gelu" else Norm(put(normal(16, seed=1)))
+    return module.requires_grad_(name != "frozen norm"), (x,)
+
+
+@contextmanager
+def counted(gpu, launches):
+    """Expects so many of our kernels, and no operator of PyTorch's that touches an element."""
+    profiler = torch.autograd.profiler.profile()
+    with profiler, gpu.recording() if gpu else nullcontext() as log:
+        yield
+    free = (
+        "empty",
+        "view",
+        "slice",
+        "as_strided",
+        "unsqueeze",
+        "detach",
+        "alias",
+        "resolve",
+        "lift",
+    )
+    names = [event.name for event in profiler.function_events if event.name.startswith("aten::")]
+    assert [name for name in names if not any(word in name for word in free)] == []
+    assert gpu is None or len(log.launches) == launches
+
+
+@pytest.mark.cuda
+@pytest.mark.parametrize(
+    ("name", "forward", "backward"),
+    [("gelu", 1, 1), ("frozen norm", 1, 1), ("norm", 1, 2), ("rotary", 2, 2)],
+)
+def test_a_layer_as_written_is_one_kernel_each_way(gpu, monkeypatch, name, forward, backward):
+    """A rotation has one for q and one for k, and a norm's weight has one for its own gradient."""
+    library = PyTorch(gpu, monkeypatch)
+    plain, own = layer(name, torch.from_numpy)
+    function, arguments = layer(name, library.put)
+    fused, expected = act.fuse(function), trees.leaves(plain(*own))
+    seeds = [normal(y.shape, seed=4) for y in expected]
+    slopes = torch.autograd.grad(expected, own[: len(seeds)], [*map(torch.from_numpy, seeds)])
+    seeds = [*map(library.put, seeds)]
+    for _ in range(2):
+        with counted(gpu, forward):
+            found = trees.leaves(fused(*arguments))
+        with counted(gpu, backward):
+            found_slopes = torch.autograd.grad(found, arguments[: len(seeds)], seeds)
+        assert_alike((found, found_slopes), (expected, slopes))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("name", ["gelu", "norm", "rotary"])
+def test_a_layer_keeps_its_types_and_strides(name, dtype):
+    function, arguments = layer(name, lambda x: torch.from_numpy(x).to(getattr(torch, dtype)))
+    with torch.autocast("cpu"):
+        found, expected = act.fuse(function)(*arguments), function(*arguments)
+    for y, want in zip(trees.leaves(found), trees.leaves(expected), strict=True):
+        assert y.stride() == want.stride()
+        torch.testing.assert_close(y, want, rtol=0.02, atol=0.1 if dtype == "bfloat16" else 1e-5)
+
+
+@pytest.mark.parametrize("line", [FUSED[0], FUSED[15], FUSED[18], WITH_STEPS[2]])
+def test_a_compiled_function_agrees(line):
+    plain = function_of(line)
+    fused = act.fuse(plain)
+    torch.compiler.reset()
+    compiled = torch.compile(lambda *x: fused(*x), backend="aot_eager", fullgraph=line in FUSED)
+    assert_alike(outcome(compiled, tensors(0, True)), outcome(plain, tensors(0, True)))

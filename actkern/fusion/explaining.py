@@ -58,6 +58,8 @@ def _copied(value: Any) -> Any:
 
 
 def _kernels(segment: Segment) -> int:
+    if segment.joined:
+        return 1
     return len(schedule(version_of(segment.tape, segment.numbers).formula.graph(segment.samples)))
 
 

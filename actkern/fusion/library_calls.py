@@ -11,11 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..arrays.kinds import is_scalar
+from ..arrays.tensors import is_tensor, needs_grad
 from ..containers.bound import Arguments, Options
-from . import library_steps, trees
+from . import host_steps, library_steps, trees
 from .history import Call, may_move
 from .libraries import has_own_rules
-from .library_steps import Conduct, conduct_of, is_constant, name_of
+from .library_steps import Conduct, conduct_of, is_constant, module_of, name_of
+from .routes import CANNOT_TAKE
 from .script import Check, Kind, Step
 from .substitutes import original
 from .surroundings import cannot_change, is_array
@@ -31,6 +33,7 @@ class LibraryCall:
         self, recorder: Recorder, function: Any, arguments: Arguments, keywords: Options
     ) -> None:
         self.recorder, self.function, self.given = recorder, function, (arguments, keywords)
+        self.runner = function  # or what makes the call in its library's place
         self.name, self.line = name_of(function), recorder.line()
         # As a replay is to make it, with a stand-in for each value that changes.
         self.arguments, self.keywords = trees.mapped(self._kept, self.given)
@@ -57,16 +60,17 @@ class LibraryCall:
         read = (
             trees.mapped(self._as_read, (self.arguments, self.keywords)) if self._moves() else None
         )
-        recorder.is_open = False
         try:
-            result = function(*arguments, **keywords)
+            result = self._result(conduct, arrays, arguments, keywords)
         except BaseException:
             recorder.script.give_up(f"{self.name} raises an error at line {self.line}")
             recorder.script.is_empty = False
             raise
-        finally:
-            recorder.is_open = True
         wrapped = self._recorded(conduct, arrays, result)
+        if conduct.is_view and len(self.symbols) == 1 and is_tensor(self.symbols[0].value_.real):
+            for view in trees.leaves(wrapped):
+                if type(view) is Symbol and view is not self.symbols[0]:
+                    view.value_.whole = self.symbols[0].value_
         if read and not any(wrapped is symbol for symbol in self.symbols):
             self._note_history(read, wrapped, result)
         return wrapped
@@ -95,6 +99,54 @@ class LibraryCall:
             self.recorder.keep_in_sight(self.symbols, self.name)
         for history in self.recorder.workspace.histories:
             history.note_call(Call(self.function, arguments, keywords, values, self.line), made)
+
+    def _result(
+        self, conduct: Conduct, arrays: list[Any], arguments: Arguments, keywords: Options
+    ) -> Any:
+        """If the arrays' library cannot make the call, it is made with NumPy's meaning."""
+        recorder, function, workspace = self.recorder, self.function, self.recorder.workspace
+        foreign = [*filter(host_steps.is_foreign, arrays)]
+        if not (foreign and host_steps.is_numpys(function) and conduct.is_repeatable):
+            return self._called(arguments, keywords)
+        has_tensors = any(map(is_tensor, foreign))
+        is_ambiguous = has_tensors and host_steps.is_ambiguous(function)
+        is_of_numpy = module_of(function).startswith(("numpy", "scipy"))
+        is_for_host = workspace.as_numpy and (is_ambiguous or is_of_numpy)
+        error: Exception | None = None
+        if not (is_for_host or any(map(host_steps.has_no_library, foreign))):
+            try:
+                result = self._called(arguments, keywords)
+            except (*CANNOT_TAKE, ValueError) as refusal:
+                if recorder.subject.surroundings.catches and not is_of_numpy:
+                    raise
+                error = refusal
+            else:
+                workspace.has_ambiguous_step |= is_ambiguous
+                return result
+        must_turn = has_tensors and not workspace.as_numpy
+        if must_turn and workspace.has_followed_pytorch():
+            recorder.start_again_if_able()
+        if any(map(needs_grad, foreign)):
+            if error and not is_of_numpy:
+                raise error
+            recorder.refuse(f"autograd cannot follow NumPy's {self.name}; use PyTorch's own")
+        if error and not host_steps.are_together(foreign):
+            raise error
+        if must_turn:
+            recorder.turn_to_numpy()
+        workspace.finish_writes()  # what is only a view to NumPy may be a copy here
+        self.runner = on_host = host_steps.OnHost(function, conduct)
+        result = self._called(arguments, keywords)
+        if on_host.has_copied_view:
+            recorder.copied_views += [*foreign, *trees.leaves(result)]
+        return result
+
+    def _called(self, arguments: Arguments, keywords: Options) -> Any:
+        self.recorder.is_open = False
+        try:
+            return self.runner(*arguments, **keywords)
+        finally:
+            self.recorder.is_open = True
 
     def _with(self, real_of: Callable[[Symbol], Any]) -> Any:
         arguments, keywords = _with_reals(self.given, real_of)
@@ -129,6 +181,7 @@ class LibraryCall:
         if conduct.writes and (conduct.is_repeatable or self.name.endswith("_")):
             written = self.keywords.get("out") if "out" in self.keywords else self.arguments[:1]
             symbols = [x for x in trees.leaves(written) if type(x) is Symbol]
+            recorder.check_writable([symbol.value_.real for symbol in symbols])
             recorder.workspace.keep_saved([symbol.value_ for symbol in symbols])
         if not conduct.is_repeatable:
             script.give_up(f"it calls {self.name} at line {self.line}")
@@ -164,7 +217,7 @@ class LibraryCall:
         return given[id(result)] if id(result) in given else recorder.wrapped(result, step.results)
 
     def _step(self, conduct: Conduct, result: Any) -> Step:
-        function, operands = _flattened(self.function, self.arguments, self.keywords)
+        function, operands = _flattened(self.runner, self.arguments, self.keywords)
         values = (x.value_ if type(x) is Symbol else Value(x) for x in operands)
         is_fixed = conduct.has_fixed_shape and all(map(_decides_no_shape, self.symbols))
         return Step(

@@ -19,12 +19,12 @@ from ..arrays.kinds import is_instance, is_scalar
 from ..arrays.tensors import needs_grad
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
-from . import library_steps, replay, trees
+from . import host_steps, library_steps, replay, trees
 from .cuts import Cuts
 from .functions import as_axis
 from .graph import ordered
 from .library_calls import LibraryCall
-from .library_steps import VIEW
+from .library_steps import FIXED, VIEW
 from .overlap import may_overlap
 from .playback import performed
 from .script import Kind, Segment
@@ -33,7 +33,7 @@ from .surroundings import Surroundings
 from .symbols import Living, NotFused, Symbol
 from .tape import LONGEST, Operand, Operation, Spelling, Tape
 from .tensors import Held
-from .values import Form, Value, are_equal, form_of, is_data
+from .values import Form, Value, ancestry, are_equal, form_of, is_data
 from .workspace import Workspace
 
 MISTAKES = (TypeError, ValueError, AttributeError, IndexError, OverflowError)
@@ -65,6 +65,10 @@ class Subject(NamedTuple):
     is_strict: bool = False
 
 
+class AgainAsNumPy(BaseException):
+    """The body must be run from its start, with NumPy's meaning. It is not the body's to catch."""
+
+
 class Recorder:
     def __init__(
         self, subject: Subject, values: Sequence[Any] | None, questions: Questions
@@ -82,6 +86,8 @@ class Recorder:
         # With its line, if that is known. It stands even if the formula has caught it.
         self.refusal: tuple[Exception, int | None] | None = None
         self.exposed: list[Any] = []  # arrays that the body can change without a stand-in
+        self.copied_views: list[Any] = []  # with their bases, though they share no memory
+        self.cause_of_turn: Value | None = None  # the operation that tensors could not do
         self.everything: list[Value] = []  # for one tape, where ``+=`` changes an earlier value
         self.blank = Tape(subject.name, subject.code.co_filename, subject.arguments, (), (), False)
         self.workspace = Workspace(
@@ -180,7 +186,9 @@ class Recorder:
         if type(real) is np.ndarray:
             return real.dtype  # in its own byte order
         names = sys._getframe(2).f_code.co_names
-        is_pytorchs = "torch" in names or _NUMPYS_WORDS.isdisjoint(names)
+        is_pytorchs = "torch" in names or (
+            not self.workspace.as_numpy and _NUMPYS_WORDS.isdisjoint(names)
+        )
         if form.held is not Held.BY_NUMPY and is_pytorchs:
             return getattr(sys.modules["torch"], form.sample.dtype.name)
         self.questions.dtypes = True
@@ -223,9 +231,12 @@ class Recorder:
             return self.everything[-1]
         try:
             value = self.workspace.pending(operation, tuple(operands))
-            form_of(value)
+            form = form_of(value, self.workspace.as_numpy)
         except MISTAKES as error:
             raise NotFused(*error.args) from error
+        is_impossible = form.is_impossible or any(map(_is_pair, value.below()))
+        if is_impossible and not self.workspace.as_numpy:
+            self.turn_to_numpy(value)
         return value
 
     def derived(self, rule: str, *operands: Value, **options: Any) -> Value:
@@ -280,6 +291,7 @@ class Recorder:
             return array
         if not library_steps.can_take_kernel_writes(array.value_.real):
             raise NotFused("only its library can change it")
+        self.check_writable([array.value_.real])
         contents = contents_for(self.value(array))
         if form.held is not Held.BY_NUMPY and any(
             map(_needs_grad, ordered([contents], Value.below))
@@ -376,7 +388,8 @@ class Recorder:
         if not self.is_open:
             return question(self.real(symbol))
         self.admit(Kind.QUESTION, f"{question.__name__}() of a value")
-        self.real(symbol)
+        if host_steps.has_no_library(self.real(symbol)) and question is not len:
+            question = host_steps.OnHost(question, FIXED)
         return self.workspace.ask(question, symbol.value_, self.line())
 
     def number(self, operand: Any) -> Any:
@@ -458,6 +471,27 @@ class Recorder:
             self.workspace.histories if self.subject.surroundings.may_change_arrays else ()
         ):
             history.watch(arrays, self.line())
+
+    def turn_to_numpy(self, cause: Value | None = None) -> None:
+        """Gives the whole function NumPy's meaning, since it cannot take its tensors."""
+        workspace = self.workspace
+        if workspace.has_followed_pytorch():
+            self.start_again_if_able()
+            self.refuse("PyTorch cannot do this, but an earlier line has had PyTorch's meaning")
+        workspace.as_numpy, self.cause_of_turn = True, cause
+        held = [*workspace.held_back(), *filter(None, [cause])]
+        for value in ancestry([*held, *(symbol.value_ for symbol in self.symbols.all())]):
+            if value.is_pending:
+                value.form = None
+                form_of(value, as_numpy=True)
+
+    def start_again_if_able(self) -> None:
+        if self.subject.is_pure and not self.script.has_acted:
+            raise AgainAsNumPy
+
+    def check_writable(self, arrays: Sequence[Any]) -> None:
+        if any(may_overlap(x, array) for x in self.copied_views for array in arrays):
+            self.refuse("it writes to an array of which its library could not make a view")
 
     # Refusals
 
@@ -589,6 +623,12 @@ def _in_use(symbols: Living) -> Iterator[Value]:
             yield symbol.value_
         if symbol.mask_ is not None:
             yield symbol.mask_
+
+
+def _is_pair(value: Value) -> bool:
+    """Tells if PyTorch would give values and indices, as for ``x.max(1)``."""
+    is_extreme = value.operation is not None and value.operation.name in ("max", "min")
+    return is_extreme and form_of(value).kind is None and form_of(value).held is not Held.BY_NUMPY
 
 
 def _needs_grad(value: Value) -> bool:

@@ -194,6 +194,15 @@ def _yielded(x: Node, *others: Node) -> Node:
     return cast(x, elementwise.common_type(arrays))
 
 
+def _half(x: Node, member: int) -> Node:
+    """This and `_joined` only give a type. `fusion.halves` takes them off a tape that is run."""
+    return reshaped(x, (*x.shape[:-1], x.shape[-1] // 2), ("half", member))
+
+
+def _joined(first: Node, second: Node) -> Node:
+    return reshaped(first, (*first.shape[:-1], 2 * first.shape[-1]), ("joined", second))
+
+
 def _detached(x: Node) -> Node:
     return reshaped(x, x.shape, reductions.CONSTANT)
 
@@ -243,6 +252,8 @@ TAKE_SCALAR_FOR_VECTOR = {"sum", "max", "min", "any", "all", "logsumexp", "softm
 NOTHING = Operation("nothing", (), (), 0)
 RULES: dict[str, Callable[..., Node]] = ELEMENTWISE | {
     "index": _index,
+    "half": _half,
+    "joined": _joined,
     "sum": reductions.total,
     "mean": reductions.mean,
     "var": reductions.variance,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from operator import methodcaller
 from types import CodeType
@@ -18,19 +18,17 @@ from ..containers.bound import Arguments, Options
 from ..containers.lazy import is_dask
 from ..containers.tables import is_table
 from ..containers.torch import to_numpy
-from ..definition import Argument, Role
 from ..targets.choice import target
 from ..targets.job import Plan, Values
-from . import tensors
+from . import halves, tensors
 from .formula import Version, version_of
 from .libraries import agreement_of, has_own_rules
 from .playback import play
 from .script import Segment
-from .tape import Tape, at_line
+from .tape import IDENTITY, Tape, at_line
 
 MOST_TAPES = 1024  # whose numbers are remembered
 CANNOT_TAKE = (TypeError, AttributeError, RuntimeError)  # as libraries refuse an array
-IDENTITY = Tape("formula", "", (Argument("result", Role.OPERAND),), (), (0,), False)
 
 # The numbers that each tape first read, or None for one that has changed since. They are kept by
 # code and not by function, since a loop may make a new lambda over each new number.
@@ -51,6 +49,7 @@ class Routes:
     # The function on a call's arguments, if it can run once more. Else only its tape can.
     repeat: Callable[[Arguments], Any] | None = None
     has_seen_numpy_types: bool = False
+    as_numpy: bool = False  # the function cannot take its tensors, so it has NumPy's meaning
 
     @classmethod
     def of_segments(cls, code: CodeType, target: str | None, **fields: Any) -> Routes:
@@ -64,7 +63,10 @@ class Routes:
         is_left = any(has_own_rules(x) and not (is_dask(x) or is_sparse(x)) for x in values or ())
         if is_left and self.has_function:  # a later step could see what lies under a mask
             return self.with_keywords(tape.name, partial(play, tape, numbers))
-        return self.planned(tape, numbers, values, is_exact=False)
+        routes = replace(self, as_numpy=True) if segment.as_numpy else self
+        if segment.joined and values:
+            return halves.plan(segment, values, partial(routes.planned, is_exact=False))
+        return routes.planned(tape, numbers, values, is_exact=False)
 
     def planned(
         self, tape: Tape, numbers: list[Any], values: Values | None, is_exact: bool = True
@@ -106,7 +108,7 @@ class Routes:
     def _on_tensors(
         self, tape: Tape, numbers: list[Any], values: Values, exact: Values | None
     ) -> Plan:
-        translation = tensors.translated(tape, numbers, values)
+        translation = tensors.translated(tape, numbers, values, self.as_numpy)
         chosen = translation or tensors.Translation(tape, numbers)
         run = self._of_version(*version_for(self.code, chosen.tape, chosen.numbers), exact)
         if not self.has_function:

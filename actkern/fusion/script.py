@@ -35,6 +35,8 @@ class Segment(NamedTuple):
     numbers: list[Any]
     samples: tuple[Any, ...]
     has_out: bool  # then the step's operands are the tape's arguments and an array for each result
+    as_numpy: bool = False  # it has NumPy's meaning, even on tensors
+    joined: Any = None  # a sample of its result, if that is computed in two halves
 
 
 class Step(NamedTuple):

@@ -41,9 +41,9 @@ def takes_keyword(function: Callable[..., Any], name: str) -> bool:
 def forwarding(function: Callable[..., Any], arguments: tuple[Argument, ...]) -> FunctionType:
     """Makes a function of these arguments that calls the other, and seems to be in its file."""
     passed = (f"{own.name}={own.name}" if own.is_keyword else own.name for own in arguments)
-    forward = with_arguments(
-        arguments, f"return function_({', '.join(passed)})", function_=function
-    )
+    # Its module is not ours, so that the functions that it reaches count as the formula's.
+    body = f"return function_({', '.join(passed)})"
+    forward = with_arguments(arguments, body, function_=function, __name__="__formula__")
     innermost = function
     while isinstance(innermost, partial):
         innermost = innermost.func

@@ -18,7 +18,7 @@ import numpy as np
 from . import bytecode, library_steps, torch_spellings, trees
 from .functions import UNANNOUNCED
 from .script import Kind
-from .surroundings import is_array, is_followed, is_watched_call, unannounced
+from .surroundings import is_array, is_followed, is_watched_call, numpys_twin, unannounced
 from .symbols import Symbol
 
 if TYPE_CHECKING:
@@ -116,7 +116,9 @@ class Substitutes:
             return TYPE_QUESTIONS[id(value)] if is_called or value is np.isscalar else value
         if is_watched_call(value, self._formula):
             is_class = isinstance(value, type) and not issubclass(value, np.generic)
-            if (is_called and not is_class) or (may_replace and unannounced(value)):
+            if (is_called and not is_class) or (
+                may_replace and (unannounced(value) or numpys_twin(value))
+            ):
                 return Watched(value, recorder)
             if (is_called or has_attribute) if is_class else not library_steps.has_no_state(value):
                 recorder.admit(Kind.VIEW, library_steps.name_of(value))
@@ -231,6 +233,14 @@ class Watched:
         symbols = [x for x in trees.leaves((arguments, keywords)) if type(x) is Symbol]
         if not symbols and recorder.is_one_tape and library_steps.has_no_state(real):
             return real(*arguments, **keywords)
+        twin = numpys_twin(real) if symbols and recorder.values is not None else None
+        kinds = [recorder.kind_of(x) for x in symbols] if twin else []
+        if twin and sys.modules["cupy"].ndarray in kinds and np.ndarray not in kinds:
+            return (
+                Watched(twin, recorder)(*arguments, **keywords)
+                if unannounced(twin)
+                else twin(*arguments, **keywords)
+            )
         if symbols and library_steps.announces(real):
             return real(*arguments, **keywords)
         name = unannounced(real) if symbols else None

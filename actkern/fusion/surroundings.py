@@ -9,6 +9,7 @@ import sys
 import warnings
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from types import CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -18,7 +19,7 @@ from ..arrays.kinds import is_instance
 from ..arrays.tensors import is_tensor
 from ..dispatch import Op
 from . import bytecode, library_steps
-from .functions import METHODS, UNANNOUNCED
+from .functions import FUNCTIONS, METHODS, UNANNOUNCED
 
 UNBOUND = object()
 PURE_BUILTINS = (
@@ -48,6 +49,11 @@ READING_METHODS = {*METHODS, *library_steps.VIEWS, *library_steps.RESHAPES}  # o
 READING_METHODS |= {"get", "items", "keys", "values"}  # of dicts
 TABLES = (dict, list, tuple, set, frozenset)
 MOST_ITEMS = 64  # of a dict or a list that is watched
+CUPYS_HOMES = {
+    "cupy": "numpy",
+    "cupy.linalg": "numpy.linalg",
+    "cupyx.scipy.special": "scipy.special",
+}
 KEPT = "_actkern_fused"  # the attribute in which `act.bwd` keeps a plain function's fused form
 
 
@@ -225,6 +231,20 @@ def unannounced(value: Any) -> str | None:
     return None
 
 
+def numpys_twin(value: Any) -> Any:
+    """Gives NumPy's function for one of CuPy's that is fused, and else None."""
+    name: Any = getattr(value, "__name__", None) if callable(value) else None
+    if type(name) is not str or "cupy" not in sys.modules:
+        return None
+    name = name.removeprefix("cupy_").removeprefix("cupyx_scipy_special_")
+    for home, twins_home in CUPYS_HOMES.items():
+        if getattr(sys.modules.get(home), name, None) is value:
+            twin = getattr(import_module(twins_home), name, None)
+            is_fused = isinstance(twin, np.ufunc) or twin in FUNCTIONS or unannounced(twin)
+            return twin if is_fused and twin is not value else None
+    return None
+
+
 def is_followed(value: Any, formula: CodeType | None) -> bool:
     """Tells if it is a function of the user's, which runs on stand-ins as the formula does."""
     if not isinstance(value, FunctionType) or is_ours(value.__globals__):
@@ -237,7 +257,7 @@ def is_followed(value: Any, formula: CodeType | None) -> bool:
 
 def is_watched_call(value: Any, formula: CodeType | None) -> bool:
     """Tells if it is a library's function or class, which has no state of the user's."""
-    if value is print or value is warnings.warn:
+    if value is print or value is warnings.warn or numpys_twin(value):
         return True
     if not callable(value) or isinstance(value, np.ufunc | Op) or is_followed(value, formula):
         return False

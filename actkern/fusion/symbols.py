@@ -234,7 +234,8 @@ class Symbol:
         kind = recorder.kind_of(self)
         if issubclass(kind, np.ndarray | np.generic | int | float | list | tuple):
             self._check_has(name, always=True)
-        if callable(getattr(kind, name, None)):
+        is_foreign = hasattr(kind, "__cuda_array_interface__")  # NumPy may stand in for its library
+        if callable(getattr(kind, name, getattr(np.ndarray, name, None) if is_foreign else None)):
             return partial(recorder.library, Method(name), self)
         return recorder.library(Attribute(name), self)
 

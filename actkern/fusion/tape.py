@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from numpy.exceptions import AxisError
 
-from ..definition import Argument
+from ..definition import Argument, Role
 from .graph import ordered
 
 LONGEST = 2000  # operations
@@ -78,6 +78,9 @@ class Tape(NamedTuple):
         # An operation that works in place changes a value that it is not the source of.
         changes = (slot for slot, operation in self.by_slot() if operation.function == "update")
         return ordered([*results, *changes], below)
+
+
+IDENTITY = Tape("formula", "", (Argument("result", Role.OPERAND),), (), (0,), False)
 
 
 class Rewrite:

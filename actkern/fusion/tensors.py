@@ -53,6 +53,7 @@ class Circumstances(NamedTuple):
     numbers: tuple[tuple[type, Any], ...]  # for each, its type and one that promotes alike
     default_float: np.dtype
     autocast: autocast.Autocast | None
+    as_numpy: bool = False  # another part of the function cannot take the tensors
 
 
 class CannotTakeError(Exception):
@@ -113,17 +114,24 @@ def _is_numpys(operation: Operation) -> bool:
     return type(operation.function) is np.ufunc and not operation.is_operator
 
 
-def translated(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Translation | None:
-    """Gives None if only the undecorated function can give the result."""
+def circumstances_of(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Circumstances:
     arguments, read = values[: len(tape.arguments)], tape.read()
-    circumstances = Circumstances(
+    return Circumstances(
         tuple(_sample(x if i in read else 0) for i, x in enumerate(arguments)),
         tuple(map(held_by, arguments)),
         tuple((type(number), _representative(number)) for number in numbers),
         default_float(),
         next(filter(None, map(autocast.in_force, arguments)), None),
     )
-    found = translation_in(tape, circumstances)
+
+
+def translated(
+    tape: Tape, numbers: Sequence[Any], values: Sequence[Any], as_numpy: bool = False
+) -> Translation | None:
+    """Gives None if only the undecorated function can give the result."""
+    found = translation_in(
+        tape, circumstances_of(tape, numbers, values)._replace(as_numpy=as_numpy)
+    )
     if found is None:
         return None
     return found._replace(numbers=[*numbers, *found.numbers[len(numbers) :]])
@@ -133,11 +141,18 @@ def translated(tape: Tape, numbers: Sequence[Any], values: Sequence[Any]) -> Tra
 def translation_in(tape: Tape, circumstances: Circumstances) -> Translation | None:
     try:
         try:
-            return Translator(tape, circumstances, follows_pytorch=True).run()
+            return Translator(tape, circumstances, not circumstances.as_numpy).run()
         except CannotTakeError:
             return Translator(tape, circumstances, follows_pytorch=False).run()
     except (NotFusedError, TypeError, ValueError, OverflowError):
         return None
+
+
+def is_ambiguous(tape: Tape, circumstances: Circumstances) -> bool:
+    """Tells if a tape means one thing to PyTorch, and another to NumPy."""
+    own = translation_in(tape, circumstances)
+    numpys = translation_in(tape, circumstances._replace(as_numpy=True))
+    return own is None or numpys is None or own.tape != numpys.tape
 
 
 def may_have_constants(tape: Tape, values: Sequence[Any]) -> bool:

@@ -344,9 +344,20 @@ def _join(function: Any, recorder: Recorder, tensors: Any, dim: Any = 0) -> Any:
     parts = [_view_of(recorder, x) for x in tensors]
     if len({(_dtype(recorder, x), attribute(x, "device")) for x in parts}) != 1:
         raise NotFused("the types differ")
+    if function is np.concatenate and _are_halves(recorder, parts, dim):
+        recorder.workspace.has_joins = True
+        return recorder.record("joined", *parts)
     if any(_requires_grad(x.value_) for x in parts):
         raise NotFused("autograd must see the join")
     return fused_join(recorder, function, parts, dim, device_=attribute(parts[0], "device"))
+
+
+def _are_halves(recorder: Recorder, parts: Sequence[Symbol], dim: Any) -> bool:
+    """Tells if there are two of one shape, to be joined along their last axis."""
+    if recorder.is_one_tape or recorder.workspace.histories or len(parts) != 2:
+        return False
+    first, second = (_form(recorder, x).shape for x in parts)
+    return first == second and bool(first) and 0 not in first and dim in (-1, len(first) - 1)
 
 
 # Reductions

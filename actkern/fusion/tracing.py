@@ -15,7 +15,7 @@ from ..arrays.tensors import is_tensor
 from ..calls.jobs import as_tuple
 from . import bytecode, leftovers, trees
 from .overlap import are_apart, may_overlap
-from .recorder import MISTAKES, Questions, Recorder, Subject
+from .recorder import MISTAKES, AgainAsNumPy, Questions, Recorder, Subject
 from .script import Check, Kind, Script, Segment, Slot, Step
 from .substitutes import Globals, original
 from .surroundings import cannot_change, is_array, is_ours
@@ -46,7 +46,18 @@ class StandInsFailed(Exception):
 
 
 def trace(subject: Subject, values: Sequence[Any] | None, questions: Questions) -> Recording:
+    try:
+        return _trace(subject, values, questions, as_numpy=False)
+    except AgainAsNumPy:
+        pass
+    return _trace(subject, values, questions, as_numpy=True)
+
+
+def _trace(
+    subject: Subject, values: Sequence[Any] | None, questions: Questions, as_numpy: bool
+) -> Recording:
     recorder = Recorder(subject, values, questions)
+    recorder.workspace.as_numpy = as_numpy
     try:
         recording = _run(recorder)
     except Exception as error:
@@ -88,6 +99,9 @@ def _run(recorder: Recorder) -> Recording:
     if recorder.refusal:
         raise recorder.refusal[0]
     results = y if type(y) is tuple and y else (y,)
+    if workspace.as_numpy:  # a tape has that meaning only if it holds the cause
+        ends = [result.value_ for result in results if type(result) is Symbol]
+        recorder.script.is_empty &= recorder.cause_of_turn in ancestry(ends)
     if recorder.is_one_tape or all(_ends_a_tape(recorder, result) for result in results):
         values = [*map(recorder.value, results)]
         recorded = recorder.everything if recorder.is_one_tape else ancestry(values)
@@ -173,7 +187,8 @@ def _arrays_within(objects: list[Any]) -> Iterator[Any]:
 
 def _ends_a_tape(recorder: Recorder, result: Any) -> bool:
     """Tells if all that has been done, with this result, is one formula of the arguments."""
-    if not recorder.script.is_empty or recorder.workspace.has_writes:
+    workspace = recorder.workspace
+    if not recorder.script.is_empty or workspace.has_writes or workspace.has_joins:
         return False
     if type(result) is not Symbol or result.recorder_ is not recorder:
         return False

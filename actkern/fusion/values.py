@@ -34,6 +34,7 @@ class Form(NamedTuple):
     kind: Any  # its class, or None if only its own library can tell
     held: Held = Held.BY_NUMPY
     autocast: Autocast | None = None
+    is_impossible: bool = False  # the undecorated function could not compute it from tensors
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -57,6 +58,7 @@ class Value:
         "serial",
         "slot",
         "sources",
+        "whole",
     )
 
     def __init__(self, real: Any = None, slot: int | None = None) -> None:
@@ -67,6 +69,7 @@ class Value:
         self.form: Form | None = None  # until it is asked for
         # The positions of the Python numbers that it comes of, if it comes of nothing else.
         self.sources: frozenset[int] = frozenset()
+        self.whole: Value | None = None  # the tensor of which it is a view, if it is one
         self.serial = next(_serial_numbers)
 
     @classmethod
@@ -121,12 +124,17 @@ def is_data(value: Any) -> bool:
     )
 
 
-def form_of(value: Value) -> Form:
-    """Raises a TypeError or a ValueError if no kernel could compute it."""
+def form_of(value: Value, as_numpy: bool = False) -> Form:
+    """Raises a TypeError or a ValueError if no kernel could compute it.
+
+    If it is not known yet, it is found `as_numpy` would have it, or else as tensors would.
+    """
     if value.form is None:
         for lower in ordered([value], lambda v: () if v.form else v.below()):
             if lower.form is None:
-                lower.form = _of_pending(lower) if lower.operation else _of_real(lower.real)
+                lower.form = (
+                    _of_pending(lower, as_numpy) if lower.operation else _of_real(lower.real)
+                )
     assert value.form is not None
     return value.form
 
@@ -148,16 +156,18 @@ def _of_real(real: Any) -> Form:
     return form
 
 
-def _of_pending(value: Value) -> Form:
+def _of_pending(value: Value, as_numpy: bool) -> Form:
     assert value.operation is not None
     forms = tuple([operand and operand.form for operand in value.operands])
     is_of_tensors = any(form and form.held is not Held.BY_NUMPY for form in forms)
     default_float = tensors.default_float() if is_of_tensors else None
-    return _of_result(value.operation._replace(line=0), forms, default_float)
+    return _of_result(value.operation._replace(line=0), forms, default_float, as_numpy)
 
 
 @lru_cache(maxsize=4096)
-def _of_result(operation: Operation, forms: tuple[Form | None, ...], default_float: Any) -> Form:
+def _of_result(
+    operation: Operation, forms: tuple[Form | None, ...], default_float: Any, as_numpy: bool
+) -> Form:
     """Types a tape of this one operation."""
     present = [form for form in forms if form is not None]
     places = iter(range(len(present)))
@@ -167,15 +177,19 @@ def _of_result(operation: Operation, forms: tuple[Form | None, ...], default_flo
     samples, numbers = tuple(form.sample for form in present), list[Any]()
     held, kind = Held.BY_NUMPY, _kind_of_result(present)
     autocast = next((form.autocast for form in present if form.autocast), None)
+    is_impossible = False
     if default_float is not None:
         holders = tuple(form.held for form in present)
         held = Held.UNREADABLE if Held.UNREADABLE in holders else Held.READABLE
-        circumstances = tensors.Circumstances(samples, holders, (), default_float, autocast)
+        circumstances = tensors.Circumstances(
+            samples, holders, (), default_float, autocast, as_numpy
+        )
         translation = tensors.translation_in(tape, circumstances)
         if translation is None:  # such as the values and indices from ``x.max(1)``
             kind = None
         else:
             tape, numbers = translation.tape, translation.numbers
+            is_impossible = not translation.follows_pytorch
             if translation.as_arrays:
                 held, kind = Held.BY_NUMPY, np.ndarray
             elif kind is not None:
@@ -188,7 +202,7 @@ def _of_result(operation: Operation, forms: tuple[Form | None, ...], default_flo
     elif kind is np.ndarray and not y.shape:
         copies_array = operation.name == "astype" and present[0].kind is np.ndarray
         kind = kind if operation.name in KEEP_ARRAYS or copies_array else y.dtype.type
-    return Form(Sample(y.dtype, y.shape, y.is_weak), kind, held, autocast)
+    return Form(Sample(y.dtype, y.shape, y.is_weak), kind, held, autocast, is_impossible)
 
 
 def _kind_of_result(operands: list[Form]) -> Any:

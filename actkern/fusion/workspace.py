@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from .. import dtypes
-from ..arrays.tensors import needs_grad
+from ..arrays.kinds import is_on_gpu
+from ..arrays.tensors import is_tensor, needs_grad
 from ..calls.jobs import as_tuple
 from ..definition import Argument, Role
-from . import tensors, trees
+from . import halves, host_steps, tensors, trees
 from .graph import ordered
 from .history import History
 from .library_steps import FIXED, Conduct
 from .overlap import may_overlap
-from .playback import function_for, performed
+from .playback import function_for
 from .script import Check, Kind, Script, Segment, Step
 from .tape import Operation, Tape
 from .tensors import Held
@@ -44,6 +45,10 @@ class Workspace:
         self.saved_elements = 0  # of the temporaries that kernels have done without
         self.histories: list[History] = []  # of the gradients whose bodies are running
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
+        self.as_numpy = False  # the function cannot take its tensors, so it has NumPy's meaning
+        self.has_joins = False  # a `cat` has been held back
+        self.has_ambiguous_step = False  # PyTorch has done what NumPy does otherwise
+        self._on_tensors: set[tuple[Tape, tensors.Circumstances]] = set()  # the kernels so far
         self._blank, self._plan, self._in_use = blank, plan, in_use
         self._writes: dict[Value, Value] = {}  # for a real array, what it is to hold
         self._followed: list[Value] = []  # autograd's node for each kernel that it follows
@@ -63,6 +68,13 @@ class Workspace:
     def moves(self, value: Value) -> bool:
         """Tells if it comes of the variable of a gradient."""
         return any(value in history.moving for history in self.histories)
+
+    def held_back(self) -> list[Value]:
+        return [*self._writes.values()]
+
+    def has_followed_pytorch(self) -> bool:
+        """Tells if any work so far would have come out otherwise with NumPy's meaning."""
+        return self.has_ambiguous_step or any(tensors.is_ambiguous(*x) for x in self._on_tensors)
 
     def current(self, value: Value) -> Value:
         """Gives what reading a value now would find."""
@@ -137,9 +149,16 @@ class Workspace:
         """Has the library do an operation, as it was written. Its operands must be real."""
         operation, operands = value.operation, [v or Value() for v in value.operands]
         assert operation is not None
-        real = performed(operation, *[operand.real for operand in operands])
+        reals, function = [operand.real for operand in operands], function_for(operation)
+        is_unreadable = is_on_gpu(reals[0]) or (self.as_numpy and is_tensor(reals[0]))
+        if is_unreadable and operation.name == "asarray":
+            function = function_for(operation._replace(function="result", spelling=None))
+        elif host_steps.has_no_library(reals[0]):
+            function = host_steps.OnHost(function, conduct)
+        real = function(*reals)
         slot, is_tree = self.script.new_slot(), trees.items_of(real) is not None
-        function, slots = function_for(operation), self.slots(operands)
+        slots = self.slots(operands)
+        self.has_ambiguous_step |= is_tree
         kind = Kind.LIBRARY if is_tree and not conduct.is_view else Kind.VIEW
         self.add(Step(kind, operation.name, operation.line, function, slots, (slot,)))
         for history in self.histories:
@@ -221,12 +240,46 @@ class Workspace:
             return form.kind is None
         if form.shape or form.kind is None or (self.histories and not form.sample.is_weak):
             return False
+        if hasattr(form.kind, "__cuda_array_interface__"):
+            return False
         return form.kind is np.ndarray or not any(form_of(x).shape for x in value.below())
 
+    def _together(self, leaves: list[Value], outs: Sequence[Value]) -> list[Value]:
+        """Moves arrays so that a kernel can take those of a GPU with those that NumPy has made."""
+        model = next((x for x in [*outs, *leaves] if is_on_gpu(x.real)), None)
+        on_host = [x for x in [*outs, *leaves] if type(x.real) is np.ndarray and x.real.ndim]
+        if (
+            model is None
+            or not on_host
+            or any(x.slot in range(self.script.arguments) for x in on_host)
+        ):
+            return leaves
+
+        def moved(function: Any, *operands: Value) -> Value:
+            value = Value(function(*[x.real for x in operands]), self.script.new_slot())
+            slots = self.slots(operands), self.slots([value])
+            self.add(Step(Kind.LIBRARY, function.__name__, 0, function, *slots))
+            return value
+
+        if any(out in on_host for out in outs):
+            return [moved(host_steps.download, x) if is_on_gpu(x.real) else x for x in leaves]
+        return [moved(host_steps.upload, model, x) if x in on_host else x for x in leaves]
+
     def _launch(self, results: list[Value], outs: Sequence[Value] = ()) -> None:
+        while self.has_joins and (joined := halves.next_joined(results)):
+            pending = [value for value in ancestry([joined]) if value.is_pending]
+            self.compute([value for value in pending if not halves.is_pointwise(value)])
+            halves.read_wholes(joined)
+            self._run([joined], (), form_of(joined).sample)
+            results = results if outs else [value for value in results if value.is_pending]
+        if results:
+            self._run(results, outs)
+
+    def _run(self, results: list[Value], outs: Sequence[Value], joined: Any = None) -> None:
         values = ancestry(results)
         leaves = [v for v in values if not v.is_pending and not self._is_number(v)]
         operations, result_slots, numbers = self.tape(values, results, leaves)
+        leaves = self._together(leaves, outs)
         tape = self._blank._replace(
             arguments=tuple([Argument(f"value{i}", Role.OPERAND) for i in range(len(leaves))]),
             operations=operations,
@@ -235,8 +288,13 @@ class Workspace:
         )
         self.count_work(values, results)
         samples = tuple([form_of(leaf).sample for leaf in leaves])
-        segment, written = Segment(tape, numbers, samples, bool(outs)), [out.real for out in outs]
+        segment, written = (
+            Segment(tape, numbers, samples, bool(outs), self.as_numpy, joined),
+            [out.real for out in outs],
+        )
         given = (*[leaf.real for leaf in leaves], True, tuple(written) or None)
+        if not (self.as_numpy or joined) and any(map(is_tensor, given)):
+            self._on_tensors.add((tape, tensors.circumstances_of(tape, numbers, given)))
         run = self._plan(segment, given)
         made = as_tuple(run(given))
         slots = self.slots(outs) or tuple([self.script.new_slot() for _ in results])

@@ -6,7 +6,7 @@ They follow those libraries' documented behaviour, but are no proof of it: only 
 import ctypes
 import sys
 import threading
-from functools import partial
+from functools import partial, wraps
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
@@ -99,10 +99,19 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             raise TypeError("a CuPy array is never converted implicitly")
 
         def __getitem__(self, index) -> "ndarray":
-            return self._view(self._host[index])
+            if type(index) is ndarray:
+                return asarray(self._host[index._host])
+            parts = index if type(index) is tuple else (index,)
+            return self._view(self._host[parts if any(x is ... for x in parts) else (*parts, ...)])
 
-        def reshape(self, shape) -> "ndarray":
-            return self._view(self._host.reshape(shape, copy=False))
+        def reshape(self, *shape) -> "ndarray":
+            return self._view(self._host.reshape(*shape, copy=False))
+
+        def __bool__(self) -> bool:
+            return bool(self.get())
+
+        def __float__(self) -> float:
+            return float(self.get())
 
         def __len__(self) -> int:
             return len(self._host)
@@ -136,6 +145,14 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     def arange(start: int, stop: int) -> ndarray:
         return asarray(np.arange(start, stop))
 
+    def like_numpys(name: str):
+        def function(*operands, **keywords) -> ndarray:
+            plain = [x._host if type(x) is ndarray else x for x in operands]
+            return asarray(np.asarray(getattr(np, name)(*plain, **keywords)))
+
+        function.__name__, function.__module__ = name, "cupy"
+        return function
+
     class spmatrix:
         ndim, dtype = 2, property(lambda self: self.data.dtype)
 
@@ -162,6 +179,7 @@ def install_cupy(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     )
     vars(cupy).update(ndarray=ndarray, empty=empty, asarray=asarray, cuda=cuda)
     vars(cupy).update(argsort=argsort, cumsum=cumsum, searchsorted=searchsorted, arange=arange)
+    vars(cupy).update({name: like_numpys(name) for name in ("exp", "sum", "where")})
     vars(sparse).update(
         csr_matrix=csr_matrix, coo_matrix=coo_matrix, issparse=lambda a: isinstance(a, spmatrix)
     )
@@ -232,7 +250,7 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
 
         def on_same_device(tensor, *arguments, **options):
             result = method(tensor, *arguments, **options)
-            if not tensor.is_cuda:
+            if not (isinstance(result, Tensor) and tensor.is_cuda):
                 return result
             move = partial(to, device=tensor.device, is_upload=False)
             if result.layout == torch.strided:
@@ -282,6 +300,24 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     }
     for name in ("argsort", "nonzero_static", "t", "to_sparse_coo", "new_zeros", "new_empty"):
         members[name] = staying(getattr(Tensor, name))
+    for name in ("__matmul__", "__getitem__", "cumsum", "flip"):
+        members[name] = staying(getattr(Tensor, name))
+
+    def on_its_device(make):
+        """The function makes an array where `device` says, or else where its model is."""
+
+        @wraps(make)
+        def made(model, *others, device=None, **options):
+            place = device or getattr(model, "device", None)
+            if getattr(place, "type", None) != "cuda":
+                return make(model, *others, device=device, **options)
+            blank = make(model, *others, **options)
+            return allocate(blank.shape, blank.stride(), blank.dtype, place)
+
+        return made
+
+    for name in ("empty", "empty_like"):
+        patch.setattr(torch, name, on_its_device(getattr(torch, name)))
     resizable = torch.UntypedStorage.resizable
     patch.setattr(
         torch.UntypedStorage,
