@@ -3,6 +3,7 @@
 import json
 import math
 from contextlib import contextmanager, nullcontext
+from copy import deepcopy
 from textwrap import indent
 
 import numpy as np
@@ -39,6 +40,9 @@ FUSED = [
     "z = x * 2; z.mul_(y).add_(x, alpha=k).clamp_(max=1); F.relu(z, inplace=True); x = z + 1",
     "z = x * 2; x = z.to(z.device) * z.size(-1) * z.dim() * z.numel() + z.requires_grad",
     "x = torch.atan2(x, y) + x.abs().log1p() + torch.logaddexp(x, y) + x.isfinite()",
+    "x = F.hardtanh(x) + F.hardsigmoid(x * 3) + F.hardswish(x * 3) + F.celu(x) + x.clip(0, 1)",
+    "z = x.masked_fill(x > 1, torch.nan); x = z.nansum(1) + torch.nanmean(z, dim=1)",
+    "x = F.cross_entropy(x * y, (x > 0).sum(1) % 6, ignore_index=2, label_smoothing=0.1)",
 ]
 WITH_STEPS = [
     "a, b = (x * 2).chunk(2, dim=-1); x = F.silu(a) * b",
@@ -49,6 +53,8 @@ WITH_STEPS = [
     "z = x.clone(); z[1:] = torch.cat((x[1:, 3:], x[1:, :3]), -1) * y; x = z",
     "x = torch.cat((x[:, :1], x[:, 1:2] > 0), 1), torch.cat((x[:, 1:2], x[:, :1]), 1) * x[:, :2]",
     "z = torch.cat((x.detach()[:, 3:], x[:, :3]), -1); z += x; x = z[None] * z.sum(0)",
+    "a = -x[:, 3:]; c = torch.cat((a, x[:, :3]), -1); x = c * y, (c * 2).long().float(), a.sum(0)",
+    "x = torch.from_numpy(np.where(x.detach() > 0, 1, 2)) + x.var()",
     "x = torch.tanh(x @ x.T + 1) @ torch.sort(x * k, dim=0).values",
     "x = x.max(dim=1).values * 2, x.max(1)[1] + 1, (x * 2).min(axis=0).indices",
     "x = torch.exp((x * 3).long()) + (x > 0).float().cumsum(1)",
@@ -125,7 +131,7 @@ def test_a_stored_tape_plays_back(line):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("line", [FUSED[0], FUSED[4], *WITH_STEPS[:4], WITH_STEPS[12]])
+@pytest.mark.parametrize("line", [FUSED[0], FUSED[4], *WITH_STEPS[:4], WITH_STEPS[14]])
 def test_decorating_changes_nothing_on_a_gpu(gpu, monkeypatch, line):
     library, plain = PyTorch(gpu, monkeypatch), function_of(line)
     fused = act.fuse(plain)
@@ -166,10 +172,15 @@ def rotary(q, k, cos, sin, unsqueeze_dim=1):
 
 def layer(name, put):
     """Gives a layer of a language model with its arguments."""
-    x = put(normal((2, 5, 4, 16))).transpose(1, 2).requires_grad_()
+    x = put(normal((2, 5, 4, 16))).requires_grad_()
     if name == "rotary":
         keys = put(normal((2, 5, 2, 16), seed=1)).transpose(1, 2).requires_grad_()
-        return rotary, (x, keys, put(normal((2, 5, 16), seed=2)), put(normal((2, 5, 16), seed=3)))
+        return rotary, (
+            x.transpose(1, 2),
+            keys,
+            put(normal((2, 5, 16), seed=2)),
+            put(normal((2, 5, 16), seed=3)),
+        )
     module = Gelu() if name == "gelu" else Norm(put(normal(16, seed=1)))
     return module.requires_grad_(name != "frozen norm"), (x,)
 
@@ -236,3 +247,48 @@ def test_a_compiled_function_agrees(line):
     torch.compiler.reset()
     compiled = torch.compile(lambda *x: fused(*x), backend="aot_eager", fullgraph=line in FUSED)
     assert_alike(outcome(compiled, tensors(0, True)), outcome(plain, tensors(0, True)))
+
+
+class Tracker(torch.nn.Module):
+    """It changes its own tensors after it has used them."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm = torch.nn.Linear(6, 6), torch.nn.BatchNorm1d(6)
+        self.activation = torch.nn.ReLU(inplace=True)
+        self.register_buffer("level", torch.ones(6))
+
+    def advance(self):
+        self.level.add_(1)
+
+    def forward(self, x, y, k):
+        before = x + self.level + self.norm.running_mean
+        self.advance()
+        hidden = self.activation(self.norm(self.linear(x * y)))
+        return before + hidden * k - self.level + self.norm.running_mean
+
+
+@pytest.mark.parametrize("pick", [lambda module: module, lambda module: module.forward])
+def test_a_module_keeps_its_state_and_its_gradients(pick):
+    plain = Tracker()
+    other = deepcopy(plain)
+    fused = act.fuse(pick(other))
+    for seed in range(2):
+        assert_alike(outcome(fused, tensors(seed, True)), outcome(plain, tensors(seed, True)))
+        assert_alike(
+            [*other.buffers(), other.linear.weight.grad],
+            [*plain.buffers(), plain.linear.weight.grad],
+        )
+
+
+@pytest.mark.parametrize("line", [FUSED[18], WITH_STEPS[2], WITH_STEPS[10]])
+def test_a_replay_obeys_the_modes_around_it(line):
+    plain = function_of(line)
+    fused = act.fuse(plain)
+    modes = nullcontext, torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")
+    for mode in (*modes, nullcontext):
+        arguments = (*tensors(0, True), 0.5)
+        with mode():
+            found, expected = fused(*arguments), plain(*arguments)
+        assert found.requires_grad == expected.requires_grad
+        torch.testing.assert_close(found, expected, rtol=0.02, atol=0.05)

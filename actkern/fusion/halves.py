@@ -7,7 +7,8 @@ halves of each gradient. So neither the slices nor the `cat` cost autograd anyth
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..targets.job import Plan, Values
 from . import replay
 from .script import Segment
 from .tape import Operation, Tape
+from .tensors import constant_results
 from .values import Value, ancestry, form_of
 
 Planner = Callable[[Tape, list[Any], Values], Plan]
@@ -49,12 +51,18 @@ def is_pointwise(value: Value) -> bool:
     return is_join(value) or replay.is_elementwise(value.operation)
 
 
-def read_wholes(result: Value) -> None:
-    """Has each `cat` read the tensors of which its operands are halves, and not those views."""
-    values = ancestry([result])
+@contextmanager
+def reading_wholes(result: Value) -> Iterator[None]:
+    """Meanwhile, its work reads each view that is half of a tensor by way of that tensor."""
+    before = {value: value.operands for value in ancestry([result])}
     width = form_of(result).shape[-1]
-    for value in values:
-        value.operands = tuple([x and _through_whole(x, width) for x in value.operands])
+    for value, operands in before.items():
+        value.operands = tuple([x and _through_whole(x, width) for x in operands])
+    try:
+        yield
+    finally:
+        for value, operands in before.items():
+            value.operands = operands if value.is_pending else ()
 
 
 def plan(segment: Segment, values: Values, planned: Planner) -> Plan:
@@ -90,9 +98,9 @@ def plan(segment: Segment, values: Values, planned: Planner) -> Plan:
         launch(arrays, [half for i in wanted for half in halves(slopes[i], are_wide[i])], dy)
         return [*map(slopes.get, range(count))]
 
-    if wanted:
+    if wanted and not constant_results(tape, {*wanted}):
         return lambda values: _function().apply(forward, backward, *values[:count])
-    return lambda values: forward(values[:count])
+    return lambda values: forward([x.detach() if needs_grad(x) else x for x in values[:count]])
 
 
 def _through_whole(view: Value, width: int) -> Value:

@@ -16,10 +16,10 @@ import numpy as np
 
 from .. import dtypes
 from ..arrays.kinds import is_instance, is_scalar
-from ..arrays.tensors import needs_grad
+from ..arrays.tensors import is_tensor, needs_grad
 from ..containers.bound import Arguments, Options
 from ..definition import Argument
-from . import host_steps, library_steps, replay, trees
+from . import host_steps, library_steps, parameters, replay, trees
 from .cuts import Cuts
 from .functions import as_axis
 from .graph import ordered
@@ -559,6 +559,10 @@ class Recorder:
         if self.workspace.moves(value):  # its history watches it
             return value
         self.script.is_empty = False
+        is_counted = is_tensor(real) and not real.is_inference()  # PyTorch counts its changes
+        if is_counted and not parameters.is_writer_running(sys._getframe(), self._root):
+            self.workspace.trust(value)
+            return value
         self.workspace.saved_elements -= 2 * prod(np.shape(real))
         return Value(library_steps.copied(real), self.script.new_slot())
 

@@ -5,9 +5,10 @@ function could not take the tensors at all, the tape keeps NumPy's meaning.
 """
 
 import sys
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from enum import Enum, auto
 from functools import lru_cache, reduce
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,6 +28,8 @@ WRAPPED = {"numpy.clip", "numpy.round", "numpy.around"}  # they give a tensor, a
 NUMPY_ONLY = {
     *("astype", "copy", "sum", "mean", "max", "min", "amax", "amin", "var", "std", "any", "all"),
 }
+WITHOUT_GRAD = {*COMPARISONS, "detach", "isnan", "isinf", "isfinite", "any", "all"}
+WITHOUT_GRAD |= {"logical_and", "logical_or", "logical_xor", "logical_not"}
 NUMPY_KEYWORDS = {"a_min", "a_max", "ddof", "dtype", "out", "where"}
 
 
@@ -35,7 +38,8 @@ class Held(Enum):
 
     BY_NUMPY = auto()  # or by Python
     READABLE = auto()  # a tensor that NumPy's functions can read
-    UNREADABLE = auto()  # one that is on a GPU, sparse or bfloat16, or that requires grad
+    FOLLOWED = auto()  # one that they could read if it did not require grad
+    UNREADABLE = auto()  # one that is on a GPU, sparse or bfloat16
 
 
 class Translation(NamedTuple):
@@ -163,7 +167,11 @@ def constant_results(tape: Tape, with_grad: Set[int]) -> list[int]:
     """Lists the results that do not require grad, though the arguments at these positions do."""
     moving = {*with_grad}
     for slot, operation in tape.by_slot():
-        is_cut = operation.name == "detach" or operation.name in COMPARISONS
+        dtype = dict(operation.options).get("dtype")
+        is_integral = (
+            operation.name == "astype" and dtype is not None and not dtypes.is_float(dtype)
+        )
+        is_cut = is_integral or operation.name in WITHOUT_GRAD
         if not is_cut and moving.intersection(operation.slots):
             moving.add(slot)
     return [i for i, slot in enumerate(tape.results) if moving and slot not in moving]
@@ -215,7 +223,14 @@ def held_by(value: Any) -> Held:
     if not is_tensor(value):
         return Held.BY_NUMPY
     is_plain = value.is_cpu and value.layout == sys.modules["torch"].strided
-    return Held.READABLE if is_plain and not needs_grad(value) else Held.UNREADABLE
+    if not is_plain:
+        return Held.UNREADABLE
+    return Held.FOLLOWED if needs_grad(value) else Held.READABLE
+
+
+def held_after(operation: Operation, operands: Iterable[Held]) -> Held:
+    held = max(operands, key=attrgetter("value"))
+    return Held.READABLE if held is Held.FOLLOWED and operation.name == "detach" else held
 
 
 class Translator:
@@ -330,7 +345,9 @@ class Translator:
         """One of NumPy's or SciPy's functions reads the tensors as arrays."""
         name = operation.spelling.name if operation.spelling else ""
         for slot in filter(self._tensors.__contains__, operation.slots):
-            if self._tensors[slot] is Held.UNREADABLE or dtypes.is_bfloat16(self._node(slot).dtype):
+            if self._tensors[slot] is not Held.READABLE or dtypes.is_bfloat16(
+                self._node(slot).dtype
+            ):
                 raise CannotTakeError
         if name != "numpy.copy" and name.removeprefix("numpy.") in NUMPY_ONLY:
             raise CannotTakeError
@@ -388,7 +405,7 @@ class Translator:
         self._replay.catch_up(self._rewrite.operations, self._numbers)
         held = {self._tensors[x] for x in operation.slots if x in self._tensors}
         if held:
-            self._tensors[slot] = Held.UNREADABLE if Held.UNREADABLE in held else Held.READABLE
+            self._tensors[slot] = held_after(operation, held)
         return slot
 
     def _node(self, slot: int) -> Node:

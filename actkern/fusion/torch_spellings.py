@@ -81,6 +81,10 @@ def is_pytorchs_call(
     has_own_words = not PYTORCHS_KEYWORDS.isdisjoint(keywords) or any(
         type(x) in (bool, list) or is_instance(x, "torch", "dtype") for x in arguments
     )
+    if name == "clip" and is_tensors(symbol):  # only its slope at a bound differs
+        bounds = [x for x in (*arguments, *keywords.values()) if x is not None]
+        is_plain = keywords.keys() <= {"min", "max"} and all(map(_is_number, bounds))
+        return is_plain and dtypes.is_float(form_of(symbol.value_).sample.dtype)
     has_own_type = is_instance(keywords.get("dtype"), "torch", "dtype")
     is_pairwise = name in ("max", "min") and any(
         is_tensor(x) or (type(x) is Symbol and is_tensors(x)) for x in arguments
@@ -272,6 +276,12 @@ def _with_alpha(name: str, recorder: Recorder, x: Any, alpha: Any) -> Any:
     return REGISTRY[name](_floats(recorder, x), alpha=float(alpha))
 
 
+def _hardtanh(recorder: Recorder, x: Any, min_val: Any = -1.0, max_val: Any = 1.0) -> Any:
+    if float(min_val) > float(max_val):
+        raise NotFused("the bounds are out of order")
+    return REGISTRY["hardtanh"](_floats(recorder, x), float(min_val), float(max_val))
+
+
 def _softplus(recorder: Recorder, x: Any, beta: Any = 1, threshold: Any = 20) -> Any:
     scaled = _floats(recorder, x) * beta
     return _where(recorder, scaled > threshold, x, REGISTRY["softplus"](scaled) / beta)
@@ -388,6 +398,14 @@ def _total(
     return _reduction(name, recorder, _floats(recorder, x) if name == "mean" else x, dim, keepdim)
 
 
+def _without_nan(
+    name: str, recorder: Recorder, x: Any, dim: Any = None, keepdim: bool = False
+) -> Any:
+    is_nan = _ufunc("isnan", recorder, x)
+    total = _reduction("sum", recorder, _where(recorder, is_nan, 0, x), dim, keepdim)
+    return total if name == "sum" else total / _reduction("sum", recorder, ~is_nan, dim, keepdim)
+
+
 def _spread(
     name: str,
     recorder: Recorder,
@@ -487,6 +505,17 @@ def _normalised(
     return REGISTRY[name](x, *factors, eps=eps)
 
 
+def _cross_entropy(
+    recorder: Recorder, x: Any, target: Any, weight: Any = None, **settings: Any
+) -> Any:
+    deprecated = settings.pop("size_average", None), settings.pop("reduce", None)
+    logits, *_ = _alike(recorder, x, *([] if weight is None else [weight]))
+    if deprecated != (None, None) or logits.ndim != 2 or _dtype(recorder, target) != np.int64:
+        raise NotFused("only rows of logits with their classes are fused")
+    settings = {"reduction": "mean"} | settings
+    return REGISTRY["cross_entropy"](logits, _tensor(recorder, target), weight=weight, **settings)
+
+
 def _layer_norm(
     recorder: Recorder,
     x: Any,
@@ -521,7 +550,19 @@ BINARY = {
     "eq": np.equal,
     "ne": np.not_equal,
 }
-ACTIVATIONS = ("relu", "relu6", "sigmoid", "silu", "mish", "selu", "softsign", "erf", "erfc")
+ACTIVATIONS = (
+    "hardsigmoid",
+    "hardswish",
+    "relu",
+    "relu6",
+    "sigmoid",
+    "silu",
+    "mish",
+    "selu",
+    "softsign",
+    "erf",
+    "erfc",
+)
 # These have a twin that works in place.
 IN_PLACE: dict[str, Handler] = {
     **{name: partial(_ufunc, name) for name in TORCH_UFUNCS},
@@ -564,7 +605,12 @@ FUSED: dict[str, Handler] = IN_PLACE | {
     "logsigmoid": partial(_activation, "log_sigmoid"),
     "leaky_relu": lambda r, x, negative_slope=0.01: _with_alpha("leaky_relu", r, x, negative_slope),
     "elu": lambda recorder, x, alpha=1.0: _with_alpha("elu", recorder, x, alpha),
+    "celu": lambda recorder, x, alpha=1.0: _with_alpha("celu", recorder, x, alpha),
+    "hardtanh": _hardtanh,
     "softplus": _softplus,
+    "cross_entropy": _cross_entropy,
+    "nansum": partial(_without_nan, "sum"),
+    "nanmean": partial(_without_nan, "mean"),
     "where": _where,
     ".where": lambda recorder, x, condition, other: _where(recorder, condition, x, other),
     "full_like": _full_like,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from ..arrays.kinds import is_scalar
 from ..arrays.tensors import is_tensor
 from ..calls.jobs import as_tuple
-from . import bytecode, leftovers, trees
+from . import bytecode, leftovers, parameters, trees
 from .overlap import are_apart, may_overlap
 from .recorder import MISTAKES, AgainAsNumPy, Questions, Recorder, Subject
 from .script import Check, Kind, Script, Segment, Slot, Step
@@ -254,7 +254,12 @@ def _watching_calls(recorder: Recorder) -> Iterator[None]:
 
     def on_call(frame: FrameType, event: str, argument: Any) -> None:
         code, namespace = frame.f_code, frame.f_globals
-        if code.co_filename.startswith(OURS) or type(namespace) is Globals:
+        if code.co_filename.startswith(OURS):
+            return
+        is_risky = recorder.workspace.trusted and _is_called_by_formula(frame)
+        if is_risky and parameters.may_write(frame):
+            recorder.workspace.finish_trusted()
+        if type(namespace) is Globals:
             return
         module = namespace.get("__name__", "")
         if module in ("weakref", "_weakrefset", "abc") or not _is_called_by_formula(frame):

@@ -180,7 +180,7 @@ def _of_result(
     is_impossible = False
     if default_float is not None:
         holders = tuple(form.held for form in present)
-        held = Held.UNREADABLE if Held.UNREADABLE in holders else Held.READABLE
+        held = tensors.held_after(operation, holders)
         circumstances = tensors.Circumstances(
             samples, holders, (), default_float, autocast, as_numpy
         )

@@ -46,6 +46,7 @@ class Workspace:
         self.histories: list[History] = []  # of the gradients whose bodies are running
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
         self.as_numpy = False  # the function cannot take its tensors, so it has NumPy's meaning
+        self.trusted: dict[Value, int] = {}  # with PyTorch's count of the changes to each
         self.has_joins = False  # a `cat` has been held back
         self.has_ambiguous_step = False  # PyTorch has done what NumPy does otherwise
         self._on_tensors: set[tuple[Tape, tensors.Circumstances]] = set()  # the kernels so far
@@ -68,6 +69,17 @@ class Workspace:
     def moves(self, value: Value) -> bool:
         """Tells if it comes of the variable of a gradient."""
         return any(value in history.moving for history in self.histories)
+
+    def trust(self, tensor: Value) -> None:
+        """Notes that pending work reads a tensor that only `finish_trusted` guards."""
+        if tensor in self.trusted and self.trusted[tensor] != tensor.real._version:
+            self.finish_readers([tensor.real])  # which raises, if any has missed the change
+        self.trusted[tensor] = tensor.real._version
+
+    def finish_trusted(self) -> None:
+        """Computes that work, since code that might write to those tensors is about to run."""
+        self.finish_readers([tensor.real for tensor in self.trusted])
+        self.trusted.clear()
 
     def held_back(self) -> list[Value]:
         return [*self._writes.values()]
@@ -269,8 +281,8 @@ class Workspace:
         while self.has_joins and (joined := halves.next_joined(results)):
             pending = [value for value in ancestry([joined]) if value.is_pending]
             self.compute([value for value in pending if not halves.is_pointwise(value)])
-            halves.read_wholes(joined)
-            self._run([joined], (), form_of(joined).sample)
+            with halves.reading_wholes(joined):
+                self._run([joined], (), form_of(joined).sample)
             results = results if outs else [value for value in results if value.is_pending]
         if results:
             self._run(results, outs)
@@ -279,6 +291,10 @@ class Workspace:
         values = ancestry(results)
         leaves = [v for v in values if not v.is_pending and not self._is_number(v)]
         operations, result_slots, numbers = self.tape(values, results, leaves)
+        if any(x in self.trusted and self.trusted[x] != x.real._version for x in leaves):
+            raise RuntimeError(
+                f"{self._blank.name}: a tensor was changed by code that cannot be seen"
+            )
         leaves = self._together(leaves, outs)
         tape = self._blank._replace(
             arguments=tuple([Argument(f"value{i}", Role.OPERAND) for i in range(len(leaves))]),
