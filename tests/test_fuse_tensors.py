@@ -265,7 +265,9 @@ class Tracker(torch.nn.Module):
         before = x + self.level + self.norm.running_mean
         self.advance()
         hidden = self.activation(self.norm(self.linear(x * y)))
-        return before + hidden * k - self.level + self.norm.running_mean
+        with torch.no_grad():
+            scale = hidden + k
+        return before + hidden * scale - self.level + self.norm.running_mean
 
 
 @pytest.mark.parametrize("pick", [lambda module: module, lambda module: module.forward])
