@@ -92,7 +92,8 @@ def _may_read_a_pending_write(fused: Fused) -> bool:
     # What is left are lists and dicts.
     others = [value for value in effects.id_to_variable.values() if value not in written]
     is_changed = any(value.source and effects.is_modified(value) for value in others)
-    return is_changed and not (fused.surroundings.sees_all and not fused.takes_self)
+    reads_items = any(isinstance(x, dict | list) for x in fused.surroundings.objects())
+    return is_changed and (reads_items or fused.takes_self or not fused.surroundings.sees_all)
 
 
 @torch.compiler.disable
