@@ -42,8 +42,8 @@ def forwarding(function: Callable[..., Any], arguments: tuple[Argument, ...]) ->
     """Makes a function of these arguments that calls the other, and seems to be in its file."""
     passed = (f"{own.name}={own.name}" if own.is_keyword else own.name for own in arguments)
     # Its module is not ours, so that the functions that it reaches count as the formula's.
-    body = f"return function_({', '.join(passed)})"
-    forward = with_arguments(arguments, body, function_=function, __name__="__formula__")
+    body = f"return _function({', '.join(passed)})"
+    forward = with_arguments(arguments, body, _function=function, __name__="__formula__")
     innermost = function
     while isinstance(innermost, partial):
         innermost = innermost.func
