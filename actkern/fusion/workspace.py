@@ -79,6 +79,7 @@ class Workspace:
     def finish_trusted(self) -> None:
         """Computes that work, since code that might write to those tensors is about to run."""
         self.finish_readers([tensor.real for tensor in self.trusted])
+        self.keep_saved([*self.trusted])
         self.trusted.clear()
 
     def held_back(self) -> list[Value]:
