@@ -54,6 +54,7 @@ WITH_STEPS = [
     "x = torch.cat((x[:, :1], x[:, 1:2] > 0), 1), torch.cat((x[:, 1:2], x[:, :1]), 1) * x[:, :2]",
     "z = torch.cat((x.detach()[:, 3:], x[:, :3]), -1); z += x; x = z[None] * z.sum(0)",
     "a = -x[:, 3:]; c = torch.cat((a, x[:, :3]), -1); x = c * y, (c * 2).long().float(), a.sum(0)",
+    "c = torch.cat((x[:, 3:], x[:, :3]), -1) * (k + 1); x = np.where(c.detach() > 0, 1, 2), c * y",
     "x = torch.from_numpy(np.where(x.detach() > 0, 1, 2)) + x.var()",
     "x = torch.tanh(x @ x.T + 1) @ torch.sort(x * k, dim=0).values",
     "x = x.max(dim=1).values * 2, x.max(1)[1] + 1, (x * 2).min(axis=0).indices",
@@ -131,7 +132,7 @@ def test_a_stored_tape_plays_back(line):
 
 
 @pytest.mark.cuda
-@pytest.mark.parametrize("line", [FUSED[0], FUSED[4], *WITH_STEPS[:4], WITH_STEPS[14]])
+@pytest.mark.parametrize("line", [FUSED[0], FUSED[4], *WITH_STEPS[:4], WITH_STEPS[15]])
 def test_decorating_changes_nothing_on_a_gpu(gpu, monkeypatch, line):
     library, plain = PyTorch(gpu, monkeypatch), function_of(line)
     fused = act.fuse(plain)
@@ -283,7 +284,7 @@ def test_a_module_keeps_its_state_and_its_gradients(pick):
         )
 
 
-@pytest.mark.parametrize("line", [FUSED[18], WITH_STEPS[2], WITH_STEPS[10]])
+@pytest.mark.parametrize("line", [FUSED[18], WITH_STEPS[2], WITH_STEPS[11]])
 def test_a_replay_obeys_the_modes_around_it(line):
     plain = function_of(line)
     fused = act.fuse(plain)

@@ -18,7 +18,7 @@ from ..targets.job import Plan, Values
 from . import replay
 from .script import Segment
 from .tape import Operation, Tape
-from .tensors import constant_results
+from .tensors import Held, constant_results
 from .values import Value, ancestry, form_of
 
 Planner = Callable[[Tape, list[Any], Values], Plan]
@@ -46,6 +46,8 @@ def is_join(value: Value) -> bool:
 def is_pointwise(value: Value) -> bool:
     """Tells if it is made of its operands' elements at the same place along the last axis."""
     assert value.operation is not None
+    if form_of(value).held is Held.BY_NUMPY:  # only a tensor is made in halves
+        return False
     if value.operation.function == "index":
         return form_of(value).shape[-1:] == form_of(value.below()[0]).shape[-1:]
     return is_join(value) or replay.is_elementwise(value.operation)

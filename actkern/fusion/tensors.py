@@ -241,7 +241,7 @@ class Translator:
         self._follows_pytorch = follows_pytorch
         self._rewrite, self._replay = Rewrite(tape), Replay(circumstances.samples)
         self._numbers = [number for _, number in circumstances.numbers]
-        self._tensors = {
+        self._tensors: dict[int, Held] = {
             slot: held for slot, held in enumerate(circumstances.held) if held is not Held.BY_NUMPY
         }
         self._pairs: set[int] = set()  # of values and indices, as from `x.max(axis)`
