@@ -339,3 +339,19 @@ def test_explain_shows_each_step_and_changes_nothing():
     assert lines[1] == "kernel, in place" and lines[2].endswith("x *= x")
     assert lines[3] == "library step: sort" and "it reads Judge" in lines[-1]
     assert_alike(x, TABLE)
+
+
+@pytest.mark.parametrize("join", [np.concatenate, np.stack])
+@pytest.mark.parametrize("axes", [(0, 1, 2), (2, 1, 0), (1, 0, 2)], ids=str)
+def test_a_join_is_laid_out_as_numpy_lays_it_out(join, axes):
+    """The layout decides whether a later reshape is a view, and so what a write to that changes."""
+
+    def formula(x):
+        joined = join([x + 1, x * 2])
+        joined.reshape(-1)[0] = -7
+        return joined
+
+    x = np.arange(24.0).reshape(2, 3, 4).transpose(axes)
+    y, expected = act.fuse(formula)(x), formula(x)
+    assert y.strides == expected.strides
+    np.testing.assert_array_equal(y, expected)

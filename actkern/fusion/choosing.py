@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 MOST_VERSIONS = 256  # that one plan keeps
 MOST_PATHS = 4  # through the body, that are kept for calls that differ only in their values
 # Recording a step takes as long as NumPy does over so many elements.
-WORTH_RECORDING = 30_000
+WORTH_RECORDING = 100_000
 
 
 class Entry(Op):

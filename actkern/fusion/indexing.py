@@ -14,14 +14,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from .. import dtypes
-from ..arrays.tensors import torch_type
+from ..arrays.tensors import is_tensor, torch_type
 from ..calls import checks
 from . import trees
 from .functions import METHODS
 from .library_steps import is_basic
 from .overlap import is_same_view
 from .symbols import NotFused, Symbol
-from .values import Form, Value, are_equal, form_of
+from .values import Form, Value, ancestry, are_equal, form_of
 
 if TYPE_CHECKING:
     from .recorder import Recorder
@@ -128,6 +128,9 @@ def fused_join(
         raise NotFused("only NumPy's arrays and tensors are joined by a kernel")
     if not any(array.value_.is_pending for array in arrays):
         raise NotFused("there is nothing to compute")
+    sources = ancestry(array.value_ for array in arrays)
+    if not all(_joins_in_c_order(value.real) for value in sources if not value.is_pending):
+        raise NotFused("only the library knows how it lays out the result")
     shapes, is_stack = [form.shape for form in forms], function is np.stack
     axis = normalize_axis_index(operator.index(axis), len(shapes[0]) + (1 if is_stack else 0))
     if is_stack:
@@ -145,6 +148,18 @@ def fused_join(
     for array, start, stop in zip(arrays, ends, ends[1:], strict=False):
         joined[(*[slice(None)] * axis, start if is_stack else slice(start, stop))] = array
     return joined
+
+
+def _joins_in_c_order(array: Any) -> bool:
+    """NumPy's joins follow any order of the axes, and PyTorch's follow channels that are last."""
+    if is_tensor(array):
+        return array.ndim < 4 or array.shape[1] == 1 or array.stride(1) != 1
+    if not isinstance(array, np.ndarray):
+        return True
+    steps = [
+        abs(stride) for stride, size in zip(array.strides, array.shape, strict=True) if size > 1
+    ]
+    return steps == sorted(steps, reverse=True)
 
 
 def _view(array: Symbol, parts: tuple[Any, ...]) -> Any:
