@@ -181,6 +181,22 @@ def versions() -> str:
     return "\n".join(starmap(line, INSTRUCTION_SETS.items()))
 
 
+def gpu_times(group: str, clock: str) -> str:
+    """Lists the "large", "small" or "sparse" calls, by their "gpu" time or their "wall" time."""
+
+    def group_of(name: str) -> str:
+        first_word = name.split()[0]
+        return first_word if first_word in ("small", "sparse") else "large"
+
+    rows = []
+    for name, case in load("h100", "calls")["cases"].items():
+        if group_of(name) == group:
+            ours, peer = case["actkern"][clock], min(case["eager"][clock], case["compiled"][clock])
+            times = [f"{time:,.0f}" for time in (case["copy"], ours, peer)]
+            rows.append([f"`{name}`", *times, f"{peer / ours:.2f}"])
+    return markdown(["Case", "A copy", "actkern", "PyTorch", "Lead"], rows)
+
+
 TABLES = {
     "activations": activations,
     "other_names": lambda: _others(are_elementwise=True),
@@ -191,4 +207,7 @@ TABLES = {
     "speed_summary": speed_summary,
     "speed_by_op": speed_by_op,
     "versions": versions,
+    "gpu_large": lambda: gpu_times("large", "gpu"),
+    "gpu_small": lambda: gpu_times("small", "wall"),
+    "gpu_sparse": lambda: gpu_times("sparse", "wall"),
 }

@@ -1,4 +1,4 @@
-"""The stored results of `benchmarks.peers` and `tools.accuracy`."""
+"""The stored results of `benchmarks.peers`, `benchmarks.gpu` and `tools.accuracy`."""
 
 import json
 from functools import cache
@@ -14,8 +14,8 @@ ENGINES = ("actkern", "NumPy/SciPy", "PyTorch", "oneDNN", "ONNX Runtime", "XLA",
 
 
 @cache
-def load(instructions: str, kind: str) -> dict[str, Any]:
-    return json.loads((ROOT / f"benchmarks/results/{instructions}-{kind}.json").read_text())
+def load(hardware: str, kind: str) -> dict[str, Any]:
+    return json.loads((ROOT / f"benchmarks/results/{hardware}-{kind}.json").read_text("utf-8"))
 
 
 def errors(instructions: str) -> dict[str, dict[str, Any]]:
