@@ -224,7 +224,7 @@ def test_a_number_that_keeps_changing_compiles_once_more():
         def step(self, p, g):
             return p * (1 - self.lr * 0.0123) - self.lr * g
 
-    descent, _, X = Descent(), act.relu(1.0), np.ones((4000, len(ROW)))
+    descent, _, X = Descent(), act.relu(1.0), np.ones((40_000, len(ROW)))
     before = len(compiler._loaded)
     for count in range(1, 30):
         descent.lr = 1 / (count + 2)

@@ -179,3 +179,10 @@ def test_a_huge_shape_is_ordinary(format):
 def test_errors(call, error, message):
     with pytest.raises(error, match=rf"^sparse.(masked_)?matmul: .*{message}"):
         call(sp.csr_array(DENSE))
+
+
+@pytest.mark.parametrize("form", ["coo", "csr", "csc"])
+def test_a_dense_operand_may_have_one_element(form):
+    A, x, y = sp.coo_array([[2.0]]).asformat(form), np.array([[3.0]]), np.array([[5.0]])
+    assert act.sparse.matmul(A, x).tolist() == [[6]]
+    assert act.sparse.masked_matmul(x, y, A).toarray().tolist() == [[15]]

@@ -72,7 +72,9 @@ class Team(Row):
 
     def prefetch(self, key: Key, shift: Lanes) -> None:
         assert self._share is not None
-        prefetch(self._share.places[0].within(self.inputs[key].shifted(shift)).address)
+        array = self.inputs[key]
+        if not array.is_number:  # which came with the launch, and has no address
+            prefetch(self._share.places[0].within(array.shifted(shift)).address)
 
     def any(self, mask: Mask) -> Mask:
         return self.seat.pool.thread.any_in_block(mask) if self.division.spacing > 1 else mask
