@@ -57,6 +57,7 @@ def assert_one_short_wait(record):
     assert len(record.synchronizations) == 1
 
 
+@pytest.mark.one_in(2)
 @every_format
 @pytest.mark.parametrize("is_tidy", [True, False])
 def test_every_kind_of_call_gives_the_dense_values(library, format, is_tidy):

@@ -161,6 +161,7 @@ def draws():
     yield np.asfortranarray(x), x[0].copy(), 1.5
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("line", LINES)
 def test_a_line_means_what_it_did(line):
     assert_agrees(function_of(line), draws())

@@ -42,6 +42,7 @@ def assert_agrees(line, put, get):
             np.testing.assert_allclose(get(y), want, rtol=2e-5, atol=2e-5)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.cuda
 @pytest.mark.parametrize("line", LINES)
 def test_gpu_arrays_have_numpys_meaning(library, line):

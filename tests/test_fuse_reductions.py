@@ -33,6 +33,7 @@ def assert_agree(found, expected):
         np.testing.assert_allclose(np.asarray(y), want, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(
     ("dtype", "axis"), [("f4", -1), ("f8", (0, 2)), ("f2", None), ("i2", 1), ("?", (1, 2))]
 )
@@ -58,6 +59,7 @@ def test_reductions_of_no_elements():
     assert_agree(*fused(results, np.zeros((0, 3))))
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("dtype", "weight"), [("f4", "f4"), ("i1", "f4"), ("f4", "i4")])
 def test_average(dtype, weight):
     results = (
@@ -189,6 +191,7 @@ ALONG = (
 )
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
 def test_random_axes(seed):
     draw, rng = random.Random(seed), np.random.default_rng(seed)

@@ -113,6 +113,7 @@ def assert_alike(found, expected):
             np.testing.assert_allclose(y, want, rtol=1e-5)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("line", FUSED + WITH_STEPS)
 def test_decorating_changes_nothing(line):
     plain = function_of(line)

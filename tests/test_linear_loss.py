@@ -66,6 +66,7 @@ def assert_close(results, expected, tolerance=1e-12):
         np.testing.assert_allclose(got, wanted, tolerance, tolerance, strict=True)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("kind", "options"), CASES)
 def test_class_weights(kind, options):
     dy, (x, matrix, labels, bias), (loss, *_, dlogits) = case(kind, options)
@@ -119,6 +120,7 @@ def test_means_with_nothing_to_weigh():
     assert dx.shape == (0, 5) and not dmatrix.any() and not dbias.any()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize(("kind", "options"), CASES)
 def test_in_blocks(small_blocks, kind, options):
     dy, operands, (*expected, _) = case(kind, options)

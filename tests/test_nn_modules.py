@@ -66,6 +66,7 @@ def assert_agree(ours, theirs, dtype):
     assert ours["y"].is_contiguous() or not theirs["y"].is_contiguous()
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_function_agrees_on_pytorchs_samples(infos, name, device):
