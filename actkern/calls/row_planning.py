@@ -77,7 +77,7 @@ class Rows:
     def __init__(self, variant: Variant, values: Values, settings: Given, steps: Any) -> None:
         definition = variant.definition
         self.name, self.steps, self.target = definition.name, steps, settings.get("target")
-        self.limits = self.keeps_exponentials = False  # as a job has them
+        self.limits = self.is_light = self.keeps_exponentials = False  # as a job has them
         self._variant, self._out = variant, values[-1]
         self._given = definition.settings | dict(settings)
         self._given |= zip(variant.operands, values, strict=False)
@@ -138,7 +138,7 @@ class Rows:
                 position = None if self._out is None else len(self._variant.operands)
                 outputs[name] = Output(dtype, None if span is Span.WHOLE else axes, position)
         fields = {"target": self.target, "row": self.axes, "limits": self.limits}
-        fields["keeps_exponentials"] = self.keeps_exponentials
+        fields |= {"is_light": self.is_light, "keeps_exponentials": self.keeps_exponentials}
         return Job.named(program, self.compute, self.inputs, outputs, sums, **fields)
 
     def _input(self, name: str) -> Input:

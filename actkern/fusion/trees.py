@@ -63,6 +63,6 @@ def description(value: Any) -> Any:
         return kind, tuple(value) if kind is dict else (), *map(description, items)
     if is_on_gpu(value):
         return kind, value.dtype, value.shape, getattr(value, "strides", None)
-    if isinstance(value, bool | str | complex | type | np.dtype | None):
+    if isinstance(value, bool | str | complex | range | tuple | type | np.dtype | None):
         return kind, repr(value)
     return kind, id(value)

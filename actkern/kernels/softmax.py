@@ -176,8 +176,8 @@ class Backward:
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         raise NotImplementedError
 
-    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-        """Gives two terms that set the dominant element apart, and then the usual `term`."""
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+        """Gives two terms that set the dominant element apart."""
         raise NotImplementedError
 
     def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
@@ -203,17 +203,22 @@ class Backward:
         total, largest = row.reduce(terms, SUM, MAXIMUM)
         is_odd = ~(abs(total) < LIFT)
 
-        def masked_total() -> list[Lanes]:
-            return [row.sum(lambda: self.term(self.dy(), self.y()))]
+        def masked_terms() -> tuple[Lanes, Lanes]:
+            dy, y = self.dy(), self.y()
+            return self.term(dy, y), self.term(dy * (1 / LIFT), y)
 
-        is_huge = ~(abs(amended(row, is_odd, masked_total, [total])[0]) < LIFT)
+        masked, shrunk = amended(
+            row, is_odd, lambda: row.reduce(masked_terms, SUM, SUM), (total, total)
+        )
+        is_huge = ~(abs(masked) < LIFT)
         shrink, grow = where(is_huge, 1 / LIFT, 1), where(is_huge, LIFT, 1)
 
         def careful_sums() -> list[Lanes]:
-            return row.reduce(lambda: self.careful_terms(self.dy() * shrink, self.y()), *[SUM] * 3)
+            return row.reduce(lambda: self.careful_terms(self.dy() * shrink, self.y()), SUM, SUM)
 
         needs_care, zero = is_odd | (largest > self.dominant), total.like(0)
-        sums = amended(row, needs_care, careful_sums, (zero, zero, total))
+        apart = amended(row, needs_care, careful_sums, (zero, zero))
+        sums = [*apart, where(is_huge, shrunk, masked)]
 
         def finish(is_careful: bool) -> None:
             if is_careful:
@@ -253,16 +258,17 @@ class SoftmaxBackward(Backward):
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         return fma(y, dy - total, 0)  # the 0 gives a masked element +0
 
-    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
-        product = self.term(dy, y)
-        return where(y > DOMINANT, 0, y), where(y > DOMINANT, 0, product), product
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
+        others = where(y > DOMINANT, 0, y)
+        return others, self.term(dy, others)
 
     def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
         """With the others' share and their part of the mean, a dominant element needs no 1 - y."""
         (share, part, mean), source = sums, self.row.inputs["y"]
         rounding = max(epsilon(source.stored), epsilon(source.dtype))
         is_whole = abs(share + largest - 1) <= 4 * rounding
-        return fma(y, where((y > DOMINANT) & is_whole, fma(dy, share, -part), dy - mean), 0)
+        is_apart = y > where(is_whole, share.like(DOMINANT), inf)
+        return fma(y, where(is_apart, fma(dy, share, -part), dy - mean), 0)
 
 
 class LogSoftmaxBackward(Backward):
@@ -274,9 +280,9 @@ class LogSoftmaxBackward(Backward):
     def usual(self, dy: Lanes, y: Lanes, total: Lanes) -> Lanes:
         return fma(-exp(y), total, dy)
 
-    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes, Lanes]:
+    def careful_terms(self, dy: Lanes, y: Lanes) -> tuple[Lanes, Lanes]:
         dy = self.term(dy, y)
-        return where(y > self.dominant, 0, dy), where(y > self.dominant, dy, 0), dy
+        return where(y > self.dominant, 0, dy), where(y > self.dominant, dy, 0)
 
     def careful(self, dy: Lanes, y: Lanes, sums: list[Lanes], largest: Lanes) -> Lanes:
         """With the others' dy apart, the dominant element needs no 1 - e^y."""

@@ -61,6 +61,7 @@ def softmax_bwd(
 ) -> Program:
     """The gradient of `softmax`, from its output: ``scale * y * (dy - sum(dy * y))``."""
     _leave_out_a_scale_of_one(rows, scale)
+    rows.is_light = True
     return Program(programs.softmax_bwd)
 
 

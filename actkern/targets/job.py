@@ -81,6 +81,7 @@ class Job:
     joins: bool = False  # the program calls `Row.join`, which only a GPU has
     is_separable: bool = False  # all that it makes of a row is sums, so a row may be cut up
     weight: int = 1  # roughly how many activations' worth of code an element takes; 0 for a copy
+    is_light: bool = False  # its passes compute so little that the caches set their pace
     keeps_exponentials: bool = False  # from pass to pass, which takes time and registers
     # For a program that indexes its arrays: it takes one row at a time, of this length. If it
     # `limits` them, that is only a usual length.

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-from ...lanes import Lanes, minimum
-from ...lanes.control import counting, either, load, on_stack, store, when
+from ...lanes import Lanes, Mask, minimum
+from ...lanes.control import Variable, counting, either, load, on_stack, store, when
 from ...lanes.row import BLOCK, SUM, Accumulator, Reduction, Value, carried
 from ...lanes.values import INDEX, joined
 from ..walk import Spacing
@@ -29,24 +29,26 @@ class Across(VectorRow):
     def reduce(self, terms: Callable[[], Sequence[Lanes]], *reductions: Reduction) -> list[Lanes]:
         """Takes in turn the elements that each lane of `Along` would, and keeps its sums apart."""
         width, builder = self.layout.width, self.builder
-        tables: list[Table] = []
+        lanes, start = minimum(self.length, width), builder.block
+        states: list[Table | Accumulator] = []
         with self.passing(), counting(0, self.length, BLOCK * width) as block:
             stop = minimum(block + BLOCK * width, self.length)
             with counting(0, minimum(stop - block, width)) as lane:
                 before = builder.block
                 with counting(block + lane, stop, width) as self.offset:
                     values = [self.filled(term) for term in terms()]
-                    with builder.goto_block(before):
-                        accumulators = [*map(Accumulator, reductions, values)]
-                    for each, value in zip(accumulators, values, strict=True):
-                        each.add(value)
-                tables += map(Table, reductions, values)
-                with either(block == 0) as (first, later):
-                    for branch, join in ((first, Table.begin), (later, Table.extend)):
-                        with branch:
-                            for table, each in zip(tables, accumulators, strict=True):
-                                join(table, lane, each.block.get())
-        return [table.pooled(minimum(self.length, width)) for table in tables]
+                    for reduction, value in zip(reductions, values, strict=True):
+                        if reduction is SUM:
+                            with builder.goto_block(before):
+                                states.append(Table(value, lanes, self.layout.is_one_block))
+                        else:  # any order will do
+                            with builder.goto_block(start):
+                                states.append(Accumulator(reduction, value))
+                        states[-1].add(value)
+                for state in states:
+                    if isinstance(state, Table):
+                        state.settle(lane, is_first=block == 0)
+        return [state.get() for state in states]
 
     def fetch(self, array: Array) -> Lanes:
         return self._fetch_at(array, self.offset)
@@ -84,40 +86,42 @@ class Across(VectorRow):
 
 
 class Table:
-    """On the stack, the state of a reduction for each of the lanes that `Along` would have."""
+    """A sum under way. The stack has a total for each of the lanes that `Along` would have."""
 
-    def __init__(self, reduction: Reduction, model: Lanes) -> None:
-        self.reduction, self.model = reduction, model
+    def __init__(self, model: Lanes, lanes: Lanes, is_one_block: bool) -> None:
+        self.model, self.lanes = model, lanes
         self.size = model.width * len(model.parts) * model.dtype.itemsize
-        self.values, self.errors = (
-            on_stack(model.builder, model.width * self.size) for _ in range(2)
-        )
+        self.block = Variable(SUM.start(model).spread(model.width, len(model.parts)))
+        self.values = on_stack(model.builder, model.width * self.size)
+        self.errors = None if is_one_block else on_stack(model.builder, model.width * self.size)
 
-    def begin(self, lane: Lanes, block: Lanes) -> None:
-        self._put(self.values, lane, block)
-        if self.reduction is SUM:
-            self._put(self.errors, lane, block.like(0))
+    def add(self, term: Lanes) -> None:
+        self.block.add(term)
 
-    def extend(self, lane: Lanes, block: Lanes) -> None:
-        if self.reduction is not SUM:
-            self._put(
-                self.values, lane, self.reduction.combine(self._get(self.values, lane), block)
-            )
+    def settle(self, lane: Lanes, is_first: Mask) -> None:
+        """Adds the block of terms that has just ended to that lane's total."""
+        block = self.block.get()
+        if self.errors is None:
+            self._put(self.values, lane, block)
             return
-        total, error = carried((self._get(t, lane) for t in (self.values, self.errors)), block)
-        self._put(self.values, lane, total)
-        self._put(self.errors, lane, error)
+        with either(is_first) as (first, later):
+            with first:
+                self._put(self.values, lane, block)
+                self._put(self.errors, lane, block.like(0))
+            with later:
+                so_far = self._get(self.values, lane), self._get(self.errors, lane)
+                total, error = carried(so_far, block)
+                self._put(self.values, lane, total)
+                self._put(self.errors, lane, error)
 
-    def pooled(self, lanes: Lanes) -> Lanes:
-        with when(lanes == 0, likely=False):
-            self._put(self.values, 0, self.reduction.start(self.model))
-        for level in range(self.model.width.bit_length() - 1):
-            with counting(1 << level, lanes, 2 << level) as second:
-                first = second - (1 << level)
-                pair = (self._get(self.values, lane) for lane in (first, second))
-                self._put(self.values, first, self.reduction.combine(*pair))
-        result = self._get(self.values, 0)
-        return result + 0 if self.reduction is SUM else result
+    def get(self) -> Lanes:
+        width = self.model.width
+        with counting(self.lanes, self.lanes.like(width)) as unused:
+            self._put(self.values, unused, self.model.like(0))
+        totals = [self._get(self.values, lane) for lane in range(width)]
+        while len(totals) > 1:
+            totals = [*map(SUM.combine, totals[::2], totals[1::2])]
+        return totals[0] + 0
 
     def _get(self, table: Lanes, lane: Lanes | int) -> Lanes:
         model = self.model

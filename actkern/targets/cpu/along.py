@@ -17,6 +17,7 @@ from .memory import Run, first_lanes, packed, prefetch
 from .rows import PART, Array, VectorRow, only, pooled
 
 STAGED = 8  # steps
+LEAST_AHEAD = 6144  # bytes; the very next short rows would come from memory too late
 ALIGN_FROM = 1024  # elements; below it, an extra vector costs more than split cache lines do
 
 
@@ -299,6 +300,8 @@ class Along(VectorRow):
                 continue
             # While a later pass computes, it fetches its own output and the next rows' inputs.
             ahead = array.row_stride * (self.layout.rows * (array in self.inputs))
+            if self.layout.rows > 1 and not moves_on:
+                ahead = maximum(ahead, LEAST_AHEAD)
             if self.is_in_part:
                 ahead = array.stride * PART
             if is_flat:

@@ -16,6 +16,7 @@ from .rows import Layout, define_kernel
 
 LONG_ROW = 512  # elements; from here on one row at a time is quicker than several
 LONG_RUN = 128  # the same for an elementwise program, which has nothing to wait for
+LIGHT_ROW = 64  # the same for a light program
 MANY_ROWS = 64  # to pay for a copy of one
 LARGEST_STASH = 1 << 20  # bytes, for all that a program keeps
 IN_PARTS = 1 << 18  # elements; a row this long outgrows the second cache, and nothing is kept
@@ -40,9 +41,14 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
         if _suits_two_groups(walk):
             return Layout(Short, width, 2 * width, 2, length)
         return Layout(Short, width, width, max(chains, 2), length, is_elementwise=is_elementwise)
+    is_short = not is_elementwise and job.longest is None and length < BLOCK * width
     if has_lanes and not is_elementwise and _lie_side_by_side(walk, kernel):
-        vectors = max(1, min(chains, rows // width))
-        layout = Layout(Across, width, width * vectors, vectors)
+        is_wide = job.is_light and not is_short and tuning.registers >= 32
+        vectors = max(1, min(2 * chains if is_wide else chains, rows // width))
+        layout = Layout(Across, width, width * vectors, vectors, is_one_block=is_short)
+    elif job.is_light and length >= LIGHT_ROW:
+        # The processor's own prefetcher follows a single row best.
+        layout = Layout(Along, width, 1, 2, is_one_block=is_short, looks_ahead=False)
     elif is_elementwise and _is_light_stencil(job, kernel) and 4 * width <= length < LONG_RUN:
         layout = Layout(Along, width, 1, 1)
     elif tuning.registers < 32 and has_lanes and _is_light_column_sum(job, kernel, length):
@@ -54,9 +60,8 @@ def layout_for(walk: Walk, kernel: Kernel) -> Layout:
     ):
         together = min(1 << (chains.bit_length() - 1), width // 2)
         layout = Layout(Along, width, together, 1, drafts_sums=rows >= 16 and _sums_rows(kernel))
-        is_short = not is_elementwise and job.longest is None and length < BLOCK * width
         layout = layout._replace(is_one_block=is_short)
-    elif job.is_separable and 2 <= job.weight <= 4 and length >= LONG_ROW:
+    elif job.is_separable and 2 <= job.weight <= 4 and length >= LONG_ROW and _shares_sums(kernel):
         layout = Layout(Along, width, 1, tuning.chains)  # it is much like an elementwise program
     else:
         layout = Layout(Along, width, 1, chains, past_cache=_is_past_cache(walk, kernel))
@@ -153,12 +158,18 @@ def _are_packed(kernel: Kernel) -> bool:
 
 
 def _lie_side_by_side(walk: Walk, kernel: Kernel) -> bool:
-    if kernel.sums:  # the layout shows in their bits, so strides may have no say
+    if _shares_sums(kernel):  # the layout shows in their bits, so strides may have no say
         return bool(walk.loops[-1]) and walk.loops[-2][-1] > walk.loops[-1][-1]
     steps = [(each.across, each.along) for each in kernel.operands if not each.is_virtual]
-    return (Spacing.ADJACENT, Spacing.ANY) in steps and not any(
-        along is Spacing.ADJACENT and across is not Spacing.NONE for across, along in steps[:1]
-    )
+    side_by_side = steps.count((Spacing.ADJACENT, Spacing.ANY))
+    in_rows = [along is Spacing.ADJACENT and across is not Spacing.NONE for across, along in steps]
+    return side_by_side >= max(sum(in_rows), 1) and not in_rows[0]
+
+
+def _shares_sums(kernel: Kernel) -> bool:
+    """Tells if the rows that go together add to the same elements of some sum."""
+    sums = kernel.sorted([*kernel.operands])[2]
+    return any(total.across is Spacing.NONE for total, _ in sums)
 
 
 def _sums_rows(kernel: Kernel) -> bool:
