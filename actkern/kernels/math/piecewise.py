@@ -9,10 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...lanes import Lanes, between, clamp, fma, maximum, polynomial, rarely, where
+from ...lanes import Lanes, between, clamp, fma, if_any, maximum, polynomial, rarely, where
 from ...lanes.avx512 import ROWS, after, look_up
 from ...lanes.features import features
 from ...lanes.operations import literal
+from ...lanes.values import aligned, joined
 from .exact import integer_rounder, no_low_part
 
 Formula = Callable[..., Lanes]
@@ -56,7 +57,16 @@ def tabulated(
             if t.precision != 32 or t.is_on_gpu or not features().has_avx512:
                 return formula(t, *low)
             core = complete(t, _evaluate(table, scale, t, *low or [no_low_part(t)]))
-            return rarely(between(t, *table.tail), lambda: formula(t, *low), core)
+
+            def mended(core: Lanes, t: Lanes, *low: Lanes) -> Lanes:
+                return rarely(between(t, *table.tail), lambda: formula(t, *low), core)
+
+            def in_pairs() -> Lanes:
+                """One stray element then costs the formula for two vectors, and not for all."""
+                pairs = (operand.split(2) for operand in aligned(core, t, *low))
+                return joined([*map(mended, *pairs)])
+
+            return if_any(between(t, *table.tail), in_pairs, core)
 
         return curve
 
