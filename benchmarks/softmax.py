@@ -50,6 +50,9 @@ PROBLEMS = (
     Problem((64, 50257), name="log_softmax"),
     Problem((100_000, 10), name="log_softmax"),
     Problem((3072, 256), name="softmax_bwd"),
+    Problem((3000, 100), name="softmax_bwd"),
+    Problem((700, 400), name="softmax_bwd"),
+    Problem((4, 19, 48, 48), name="softmax_bwd", axis=1),
     Problem((3072, 256), name="log_softmax_bwd"),
 )
 
@@ -88,21 +91,21 @@ def _forward(problem: Problem, x: Array, out: Array) -> tuple[Engines, Array]:
 
 
 def _backward(problem: Problem, dy: Array, out: Array) -> tuple[Engines, Array]:
-    forward = problem.name.removesuffix("_bwd")
-    y = page_aligned(getattr(special, forward)(dy[::-1], axis=-1))
+    forward, axis = problem.name.removesuffix("_bwd"), problem.axis
+    y = page_aligned(getattr(special, forward)(dy[::-1], axis=axis))
 
     def formula(dy: Array, y: Array, exp: Callable[[Array], Array] = np.exp) -> Array:
         if forward == "softmax":
-            return y * (dy - (dy * y).sum(-1, keepdims=True))
-        return dy - exp(y) * dy.sum(-1, keepdims=True)
+            return y * (dy - (dy * y).sum(axis, keepdims=True))
+        return dy - exp(y) * dy.sum(axis, keepdims=True)
 
     native = getattr(torch, f"_{forward}_backward_data")
     output = {"grad_input" if forward == "softmax" else "out": torch.from_numpy(out)}
     tensors = map(torch.from_numpy, (dy, y))
     return {
-        "actkern": [Way("", partial(getattr(act, problem.name), dy, y, out=out))],
+        "actkern": [Way("", partial(getattr(act, problem.name), dy, y, axis, out=out))],
         "SciPy": [_returning("", partial(formula, dy, y))],
-        "PyTorch": [Way("", partial(native, *tensors, -1, torch.float32, **output))],
+        "PyTorch": [Way("", partial(native, *tensors, axis, torch.float32, **output))],
         "XLA": xla_ways(partial(formula, exp=jnp.exp), [dy, y], out),
     }, formula(dy.astype(float), y.astype(float))
 

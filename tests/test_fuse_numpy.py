@@ -202,6 +202,19 @@ def test_a_sum_is_accurate_and_its_bits_depend_on_no_stride_or_thread(request):
 
 
 @pytest.mark.cpu_only
+@pytest.mark.parametrize("shape", [(3, 70, 5, 7), (2, 130, 24, 25), (40, 19, 9, 16)])
+def test_sums_by_channel_have_the_same_bits_with_the_channels_last(shape, request):
+    x = normal(shape) + 1
+    last = np.moveaxis(np.moveaxis(x, 1, -1).copy(), -1, 1)
+    fused = act.fuse(lambda x: (x.sum((0, 2, 3)), (np.tanh(x) * np.exp(-x * x)).sum((0, 2, 3))))
+    expected, wide = fused(x), x.astype(float)
+    np.testing.assert_allclose(expected, fused.__wrapped__(wide), 1e-6, 1e-5)
+    assert_same_sums(np.array(fused(last)), np.array(expected))
+    request.getfixturevalue("eager_threads")
+    assert_same_sums(np.array(fused(last)), np.array(expected))
+
+
+@pytest.mark.cpu_only
 def test_no_temporary_has_the_size_of_a_broadcast():
     def loss(x, mean):
         return logsumexp(-((x[:, None] - mean) ** 2), axis=1).mean()

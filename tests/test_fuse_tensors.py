@@ -285,6 +285,19 @@ def test_a_module_keeps_its_state_and_its_gradients(pick):
         )
 
 
+def test_a_body_that_passes_on_a_shape_or_a_memory_format_is_replayed():
+    def plain(x):
+        groups = x.reshape(len(x), 2, -1)
+        centred = (groups - groups.mean(-1, keepdim=True)).reshape(x.shape)
+        return centred.contiguous(memory_format=torch.channels_last).tanh()
+
+    fused = act.fuse(plain)
+    for shape in [(2, 4, 3, 5), (2, 4, 3, 5), (2, 4, 5, 3)]:
+        x = torch.from_numpy(normal(shape))
+        torch.testing.assert_close(fused(x), plain(x), check_stride=True)
+        assert "runs again" not in str(act.explain(fused, x))
+
+
 @pytest.mark.parametrize("line", [FUSED[18], WITH_STEPS[2], WITH_STEPS[11]])
 def test_a_replay_obeys_the_modes_around_it(line):
     plain = function_of(line)

@@ -7,3 +7,4 @@ for page in PAGES:
     page.write_text(filled(page.read_text()))
 pictures.draw_activations()
 pictures.draw_speed_against_error()
+pictures.draw_gpu_bandwidth()

@@ -194,7 +194,7 @@ def gpu_times(group: str, clock: str) -> str:
             ours, peer = case["actkern"][clock], min(case["eager"][clock], case["compiled"][clock])
             times = [f"{time:,.0f}" for time in (case["copy"], ours, peer)]
             rows.append([f"`{name}`", *times, f"{peer / ours:.2f}"])
-    return markdown(["Case", "A copy", "actkern", "PyTorch", "Lead"], rows)
+    return markdown(["Case", "A copy", "actkern", "PyTorch", "Speed-up"], rows)
 
 
 TABLES = {

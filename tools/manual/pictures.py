@@ -1,4 +1,4 @@
-"""The manual's two pictures."""
+"""The manual's pictures."""
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -61,3 +61,29 @@ def draw_speed_against_error() -> None:
     size = load("avx2", "float32")["size"]
     figure.suptitle(f"Eleven transcendental ops and their gradients; {size:,} elements, one thread")
     save(figure, "speed_against_error")
+
+
+def draw_gpu_bandwidth() -> None:
+    """Plots the bytes that a call must move over its time, for the ops that have many lengths."""
+    run = load("h100", "calls")
+    copy_rate = run["bytes copied in a µs"] / 1e6  # TB/s
+    titles = {
+        "softmax bf16": "softmax",
+        "rms_norm train bf16": "rms_norm, both passes",
+        "cross_entropy train bf16": "cross_entropy, both passes",
+    }
+    engines = {"actkern": "actkern", "eager": "eager PyTorch", "compiled": "torch.compile"}
+    figure, panels = plt.subplots(1, 3, figsize=(9, 3.2), sharey=True, layout="constrained")
+    for axes, (prefix, title) in zip(panels, titles.items(), strict=True):
+        names = [name for name in run["cases"] if name.startswith(prefix)]
+        lengths, cases = [int(name.split()[-1]) for name in names], map(run["cases"].get, names)
+        rates = [[copy_rate * case["copy"] / case[e]["gpu"] for e in engines] for case in cases]
+        axes.set_prop_cycle(color=[COLOURS[0], *COLOURS[2:4]])
+        axes.plot(lengths, rates, "o-", markersize=4, label=[*engines.values()])
+        axes.axhline(copy_rate, color=COLOURS[1], linestyle="--", label="a copy")
+        axes.set(xscale="log", ylim=(0, 3.3), title=title, xlabel="row length")
+        axes.grid(alpha=0.3)
+    panels[0].set_ylabel("bandwidth (TB/s)")
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.suptitle(f"{run['device']}, bfloat16, at commit {run['commit']}")
+    save(figure, "gpu_bandwidth")
