@@ -298,6 +298,19 @@ def test_a_body_that_passes_on_a_shape_or_a_memory_format_is_replayed():
         assert "runs again" not in str(act.explain(fused, x))
 
 
+def test_a_size_as_an_argument_or_a_result_is_right_in_each_call():
+    def plain(x, shape):
+        y = x.tanh().reshape(shape)
+        return y, y[y > 0].size()
+
+    fused = act.fuse(plain)
+    for seed, shape in enumerate([(2, 6), (2, 6), (3, 4), (2, 6)]):
+        x = torch.from_numpy(np.random.default_rng(seed).normal(size=12))
+        (y, size), (expected, expected_size) = (f(x, torch.Size(shape)) for f in (fused, plain))
+        torch.testing.assert_close(y, expected)
+        assert size == expected_size
+
+
 @pytest.mark.parametrize("line", [FUSED[18], WITH_STEPS[2], WITH_STEPS[11]])
 def test_a_replay_obeys_the_modes_around_it(line):
     plain = function_of(line)

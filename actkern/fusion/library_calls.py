@@ -5,12 +5,12 @@ from __future__ import annotations
 import operator
 from collections.abc import Callable, Sequence
 from functools import partial
-from types import EllipsisType, ModuleType
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..arrays.kinds import is_instance, is_scalar
+from ..arrays.kinds import is_scalar
 from ..arrays.tensors import is_tensor, needs_grad
 from ..containers.bound import Arguments, Options
 from . import host_steps, library_steps, trees
@@ -239,9 +239,7 @@ def _is_array(value: Any, real_of: Callable[[Symbol], Any] | None = None) -> boo
 
 
 def _is_fixed(value: Any) -> bool:
-    if isinstance(value, complex | range | ModuleType | EllipsisType):
-        return True
-    return cannot_change(value) or is_instance(value, "torch", "Size", "memory_format")
+    return value is ... or isinstance(value, complex | range | ModuleType) or cannot_change(value)
 
 
 def _decides_no_shape(symbol: Symbol) -> bool:

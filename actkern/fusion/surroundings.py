@@ -47,6 +47,7 @@ PURE = {
 PLAIN_MODULES = ("builtins", "numbers", "collections", "collections.abc", "itertools", "contextlib")
 READING_METHODS = {*METHODS, *library_steps.VIEWS, *library_steps.RESHAPES}  # of stand-ins
 READING_METHODS |= {"get", "items", "keys", "values"}  # of dicts
+TORCH_CONSTANTS = ("dtype", "device", "layout", "memory_format", "Size")  # its immutable classes
 TABLES = (dict, list, tuple, set, frozenset)
 MOST_ITEMS = 64  # of a dict or a list that is watched
 CUPYS_HOMES = {
@@ -280,7 +281,7 @@ def cannot_change(value: Any) -> bool:
             issubclass(value, np.generic | BaseException) or value.__module__ in PLAIN_MODULES
         )
         return is_plain or id(value) in PURE
-    is_torch_constant = is_instance(value, "torch", "dtype", "device", "layout")
+    is_torch_constant = is_instance(value, "torch", *TORCH_CONSTANTS)
     return (
         isinstance(value, kinds)
         or id(value) in PURE
