@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,36 @@ import numpy as np
 from ..arrays import tensors
 from ..dtypes import is_bfloat16
 from ..targets.cpu import runtime
-from ..targets.cpu.capsules import define_viewer
+from ..targets.cpu.views import Lender, define_viewer, describer
 from ..targets.job import Plan, Values, spread_out
 
 
+Viewer = Callable[[Values], Values | None]
+
+
 @cache
-def _viewer() -> Callable[[Any, np.dtype], np.ndarray | None]:
-    return runtime.method(define_viewer)(None)
+def viewer(*expected: str) -> Viewer:
+    """Gives what puts a view in place of each tensor among a call's values, or else gives None.
+
+    The tensors must have memory on the host, and be all that is `expected`: "plain", which is
+    neither lazily negated nor complex and so perhaps conjugated; "strided"; or "constant".
+    """
+    torch = sys.modules["torch"]
+    tensors.check_version(torch)
+    expectations = {
+        "plain": (torch.Tensor.is_neg, False),
+        "strided": (attrgetter("layout"), torch.strided),
+        "constant": (attrgetter("requires_grad"), False),
+    }
+    dtypes = {
+        own: dtype
+        for own in vars(torch).values()
+        if type(own) is torch.dtype and (dtype := tensors.known_type(own)) is not None
+        if dtype.kind != "c" or "plain" not in expected
+    }
+    chosen = tuple(expectations[name] for name in expected)
+    lender = Lender(torch.Tensor, describer(torch.Tensor), attrgetter("dtype"), dtypes, chosen)
+    return runtime.method(define_viewer)(lender)
 
 
 def to_numpy(op: str, value: Any) -> Any:
@@ -34,9 +58,9 @@ def view_of(op: str, tensor: Any) -> np.ndarray:
     dtype = tensors.numpy_type(op, tensor.dtype)
     if not tensor.numel():
         return np.empty(tensor.shape, dtype)
-    if (array := _viewer()(sys.modules["torch"]._C._to_dlpack(tensor), dtype)) is None:
+    if (views := viewer()((tensor,))) is None:
         raise TypeError(f"{op}: the tensor has no memory of its own")
-    return array
+    return views[0]
 
 
 def from_numpy(result: Any) -> Any:
@@ -64,11 +88,17 @@ def on_views(op: str, run: Plan, values: Values) -> Any:
         tuple(views[id(output)] for output in outputs) if type(out) is tuple else views[id(out)]
     )
     result = run((*[views[id(value)] for value in arguments], written))
-    if all(output is None for output in outputs):
-        return from_numpy(result)
+    return _written(out, result)
+
+
+def _written(out: Any, result: Any) -> Any:
+    """Gives what a call on tensors returns, once its plan has run on their views."""
+    outputs = out if type(out) is tuple else (out,)
     for output in outputs:
-        tensors.note_written(output)
-    return out if len(outputs) > 1 else outputs[0]
+        if output is not None:
+            tensors.note_written(*outputs)
+            return out if len(outputs) > 1 else output
+    return from_numpy(result)
 
 
 def plan_for_ordinary(
@@ -83,51 +113,35 @@ def plan_for_ordinary(
     On the CPU it does what `on_views` does with `run`. `on_gpu` gives the plan for a GPU,
     `following` gives that for autograd, and `general` takes whatever is unusual.
     """
-    torch, view, is_watched = sys.modules["torch"], _viewer(), tensors.watcher()
-    capsule, wrap, needs_grad = torch._C._to_dlpack, torch.from_numpy, torch.is_grad_enabled
-    known_types, first, ndarray = dict[Any, np.dtype](), positions[0], np.ndarray
-    has_met_others = False  # PyTorch takes 40 microseconds to refuse one, so from then on we ask
+    torch, is_watched = sys.modules["torch"], tensors.watcher()
+    wrap, is_grad_on = torch.from_numpy, torch.is_grad_enabled
+    view_any, view_constants = viewer("plain"), viewer("constant", "plain")
+    first, ndarray = positions[0], np.ndarray
 
-    def with_grad(values: Values) -> Any:
-        return following()(values) if values[-1] is None else general(values)
-
-    def elsewhere(values: Values) -> Any:
-        if needs_grad():
+    def elsewhere(values: Values, usual: Callable[[], Plan]) -> Any:
+        if is_grad_on():
             flat = spread_out(values)
             for position in positions:
                 if flat[position].requires_grad:
-                    return with_grad(values)
-        return general(values) if is_watched() else on_gpu()(values)
+                    return following()(values) if values[-1] is None else general(values)
+        return general(values) if is_watched() else usual()(values)
+
+    def unusual() -> Plan:
+        """PyTorch takes 40 microseconds to refuse a sparse tensor, so from now on we ask first."""
+        nonlocal view_any, view_constants
+        view_any = viewer("strided", "plain")
+        view_constants = viewer("constant", "strided", "plain")
+        return general
 
     def plan(values: Values) -> Any:
-        nonlocal has_met_others
         if values[first].is_cuda:
-            return elsewhere(values)
-        out, views = values[-1], [*values]
-        if type(out) is tuple:
-            return general(values)
-        for position in positions:
-            tensor = values[position]
-            if tensor.requires_grad and needs_grad():
-                return with_grad(values)
-            if tensor.is_neg() or (has_met_others and tensor.layout is not torch.strided):
-                return general(values)
-            try:
-                views[position] = array = view(capsule(tensor), known_types[tensor.dtype])
-            except KeyError:
-                array, dtype = None, tensors.known_type(tensor.dtype)
-                if dtype is not None and dtype.kind != "c":
-                    known_types[tensor.dtype] = dtype
-            except (RuntimeError, BufferError):  # it is sparse, or wrapped by a transform
-                array, has_met_others = None, True
-            if array is None:
-                return general(values)
-        if is_watched():
-            return general(values)
-        result = run(tuple(views))
-        if out is not None:
-            tensors.note_written(out)
-            return out
+            return elsewhere(values, on_gpu)
+        views = view_constants(values) if is_grad_on() else view_any(values)
+        if views is None or is_watched():
+            return elsewhere(values, unusual)
+        result = run(views)
+        if values[-1] is not None:
+            return _written(values[-1], result)
         # The type is asked first, since an exception from PyTorch would take 40 microseconds.
         is_usual = type(result) is ndarray and result.dtype.kind != "V"
         return wrap(result) if is_usual else from_numpy(result)

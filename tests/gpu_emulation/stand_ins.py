@@ -6,21 +6,22 @@ They follow those libraries' documented behaviour, but are no proof of it: only 
 import ctypes
 import sys
 import threading
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
 
 from actkern.calls import plans
+from actkern.containers import torch as host_tensors
+from actkern.targets.cpu.views import describer
 from actkern.targets.cuda.runtime import numba_cuda
 
 from .gpu import GPU, Copy, Synchronization
 
 DLPACK_CUDA = 2
-capsule_contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
+Describer = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.POINTER(ctypes.c_int32))
+_describers: list[object] = []  # a plan may hold the address of one for as long as it lives
 
 
 class Setting(threading.local):
@@ -195,7 +196,8 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     import torch
 
     numba_cuda().current_context()  # CUDA's runtime leaves a context current
-    Tensor, empty_strided, capsule_of = torch.Tensor, torch.empty_strided, torch._C._to_dlpack
+    Tensor, empty_strided = torch.Tensor, torch.empty_strided
+    describe_on_cpu = Describer(describer(Tensor))
     on_cpu = {name: getattr(Tensor, name) for name in ("to", "numpy", "clone")}
 
     guards, TensorGuards = torch._C._dynamo.guards, torch._C._dynamo.guards.TensorGuards
@@ -267,12 +269,15 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
             raise TypeError("a CUDA tensor is never converted implicitly")
         return on_cpu["numpy"](tensor)
 
-    def to_dlpack(tensor):
-        capsule, device = capsule_of(tensor), device_of(tensor)
-        if device.type == "cuda":  # a DLTensor's device follows its data pointer
-            place = capsule_contents(capsule, b"dltensor") + 8
-            (ctypes.c_int32 * 2).from_address(place)[:] = DLPACK_CUDA, device.index
-        return capsule
+    @Describer
+    def describe(tensor, fields):
+        try:
+            describe_on_cpu(tensor, fields)
+        except (RuntimeError, BufferError):
+            return -1
+        if tensor.is_cuda:  # a DLTensor's device follows its data pointer
+            fields[2], fields[3] = DLPACK_CUDA, tensor.device.index
+        return 0
 
     def widening(product):
         """Only a GPU's products take an `out_dtype`, and only to widen 16 bits."""
@@ -336,8 +341,10 @@ def install_torch(gpu: GPU, patch: pytest.MonkeyPatch) -> ModuleType:
     patch.setattr(torch.cuda, "Stream", Stream)
     patch.setattr(torch.cuda, "stream", lambda stream: stream)
     patch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda _: Stream.setting.now, False)
-    patch.setattr(torch._C, "_to_dlpack", to_dlpack)
-    plans.PLANS.clear()  # those for tensors hold on to the real `_to_dlpack`
+    _describers.append(describe)
+    patch.setattr(host_tensors, "describer", lambda _: ctypes.cast(describe, ctypes.c_void_p).value)
+    patch.setattr(host_tensors, "viewer", cache(host_tensors.viewer.__wrapped__))
+    plans.PLANS.clear()  # those for tensors hold on to the real `describer`
     return torch
 
 

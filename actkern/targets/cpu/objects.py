@@ -18,10 +18,10 @@ HEADER = object.__basicsize__  # it ends with the type, and a number's value fol
 FASTCALL = 0x80
 GHOST = "ghost"
 
-_pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
+pointer_in = ctypes.PYFUNCTYPE(ctypes.POINTER(ctypes.c_void_p), ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
-ARRAY_API, UFUNC_API = _pointer_in(_ARRAY_API, None), _pointer_in(_UFUNC_API, None)
+ARRAY_API, UFUNC_API = pointer_in(_ARRAY_API, None), pointer_in(_UFUNC_API, None)
 KNOWN = {"None": None, "ghost": GHOST} | {
     kind.__name__: kind for kind in (bool, int, float, tuple, np.ndarray, DeviceArray, Default)
 }
