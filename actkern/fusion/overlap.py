@@ -1,6 +1,7 @@
 """Tells if a write to one of a formula's arrays could change another, of whatever library."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from ..arrays.device_array import DeviceArray
 from ..arrays.kinds import is_container, is_on_gpu, is_scalar, is_sparse
 from ..arrays.overlap import is_same
 from ..arrays.tensors import is_tensor
+from ..calls import plans
+from ..containers import torch
 
 
 def may_overlap(one: Any, other: Any) -> bool:
@@ -35,6 +38,29 @@ def are_apart(written: Sequence[int], *arrays: Any) -> bool:
             if other != position and may_overlap(arrays[position], array):
                 return False
     return True
+
+
+def still_apart(written: Sequence[int], *samples: Any) -> Callable[..., bool]:
+    """Gives `are_apart` for later arrays of the same classes as these, which are apart.
+
+    A fingerprint holds every overlap of a call's outputs, and is far quicker to take.
+    """
+    exactly = partial(are_apart, written)
+    if not all(type(x) is np.ndarray or _is_dense_on_host(x) for x in samples):
+        return exactly
+    view = torch.viewer() if any(map(is_tensor, samples)) else tuple
+
+    def fingerprint(arrays: tuple[Any, ...]) -> bytes | None:
+        outputs = view((arrays,))
+        return plans.fingerprint(outputs, ()) if outputs else None
+
+    if (expected := fingerprint(samples)) is None:
+        return exactly
+    return lambda *arrays: fingerprint(arrays) == expected or exactly(*arrays)
+
+
+def _is_dense_on_host(value: Any) -> bool:
+    return is_tensor(value) and value.is_cpu and not is_sparse(value)
 
 
 def _holds_arrays(value: Any) -> bool:

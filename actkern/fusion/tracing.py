@@ -14,7 +14,7 @@ from ..arrays.kinds import is_scalar
 from ..arrays.tensors import is_tensor
 from ..calls.jobs import as_tuple
 from . import bytecode, leftovers, parameters, trees
-from .overlap import are_apart, may_overlap
+from .overlap import are_apart, may_overlap, still_apart
 from .recorder import MISTAKES, AgainAsNumPy, Questions, Recorder, Subject
 from .script import Check, Kind, Script, Segment, Slot, Step
 from .substitutes import Globals, original
@@ -240,10 +240,8 @@ def _expect_no_aliases(recorder: Recorder) -> None:
     if not are_apart(written, *outside.values()):
         script.give_up("it writes to arrays that share their memory")
     elif len(outside) > 1:
-        check = Check(bool, True)
-        step = Step(
-            Kind.VIEW, "apart", 0, lambda *x: are_apart(written, *x), (*outside,), check=check
-        )
+        ask = still_apart(written, *outside.values())
+        step = Step(Kind.VIEW, "apart", 0, ask, (*outside,), check=Check(bool, True))
         script.steps.insert(sum(step.name == "unpack" for step in script.steps), step)
 
 
