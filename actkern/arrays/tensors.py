@@ -98,11 +98,10 @@ def check_writable(op: str, out: Any) -> None:
         )
 
 
-def note_written(*outs: Any) -> None:
-    """So that autograd notices, if it had saved a tensor among these for a backward pass."""
-    torch = sys.modules.get("torch")
-    if torch is not None and (written := [out for out in outs if isinstance(out, torch.Tensor)]):
-        torch.autograd.graph.increment_version(written)
+def note_written(out: Any) -> None:
+    """So that autograd notices, if it had saved this tensor for a backward pass."""
+    if is_tensor(out):
+        sys.modules["torch"].autograd.graph.increment_version(out)
 
 
 def numpy_type(op: str, dtype: Any) -> Any:

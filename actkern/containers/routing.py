@@ -45,7 +45,7 @@ def plan_detour(op: Any, values: Values, settings: Settings) -> Plan | None:
         return repeated()
     if foreign[0] < len(values) - 1 and all(type(flat[i]) in ordinary for i in foreign):
         on_gpu = cache(repeated) if can_repeat else lambda: general
-        quick = torch.plan_for_ordinary(foreign, run, general, following, on_gpu)
+        quick = torch.plan_for_ordinary(foreign, values[-1], run, general, following, on_gpu)
         return autocast.obeying(op, values, settings, quick)
     return autocast.obeying(op, values, settings, general)
 

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import compress
 from operator import attrgetter
 from typing import Any
 
@@ -88,27 +89,34 @@ def on_views(op: str, run: Plan, values: Values) -> Any:
         tuple(views[id(output)] for output in outputs) if type(out) is tuple else views[id(out)]
     )
     result = run((*[views[id(value)] for value in arguments], written))
-    return _written(out, result)
+    return _finisher(out)(result, out)
 
 
-def _written(out: Any, result: Any) -> Any:
-    """Gives what a call on tensors returns, once its plan has run on their views."""
-    outputs = out if type(out) is tuple else (out,)
-    for output in outputs:
-        if output is not None:
-            tensors.note_written(*outputs)
-            return out if len(outputs) > 1 else output
-    return from_numpy(result)
+def _finisher(sample: Any) -> Callable[[Any, Any], Any]:
+    """For an `out` like this one, gives ``finish(result, out)``, which ends a call on views."""
+    outputs = sample if type(sample) is tuple else (sample,)
+    if all(output is None for output in outputs):
+        return lambda result, out: from_numpy(result)
+    are_tensors = [*map(tensors.is_tensor, outputs)]
+    note_written = sys.modules["torch"]._C._increment_version  # so that autograd notices
+
+    def finish(result: Any, out: Any) -> Any:
+        outputs = out if type(out) is tuple else (out,)
+        note_written(compress(outputs, are_tensors))
+        return out if len(outputs) > 1 else outputs[0]
+
+    return finish
 
 
 def plan_for_ordinary(
     positions: Sequence[int],
+    out: Any,
     run: Plan,
     general: Plan,
     following: Callable[[], Plan],
     on_gpu: Callable[[], Plan],
 ) -> Plan:
-    """Plans a call with tensors at these positions, asking the fewest questions.
+    """Plans a call with tensors at these positions and such an `out`, asking the fewest questions.
 
     On the CPU it does what `on_views` does with `run`. `on_gpu` gives the plan for a GPU,
     `following` gives that for autograd, and `general` takes whatever is unusual.
@@ -116,7 +124,7 @@ def plan_for_ordinary(
     torch, is_watched = sys.modules["torch"], tensors.watcher()
     wrap, is_grad_on = torch.from_numpy, torch.is_grad_enabled
     view_any, view_constants = viewer("plain"), viewer("constant", "plain")
-    first, ndarray = positions[0], np.ndarray
+    first, finish = positions[0], _finisher(out)
 
     def elsewhere(values: Values, usual: Callable[[], Plan]) -> Any:
         if is_grad_on():
@@ -134,6 +142,7 @@ def plan_for_ordinary(
         return general
 
     def plan(values: Values) -> Any:
+        nonlocal wrap
         if values[first].is_cuda:
             return elsewhere(values, on_gpu)
         views = view_constants(values) if is_grad_on() else view_any(values)
@@ -141,9 +150,11 @@ def plan_for_ordinary(
             return elsewhere(values, unusual)
         result = run(views)
         if values[-1] is not None:
-            return _written(values[-1], result)
-        # The type is asked first, since an exception from PyTorch would take 40 microseconds.
-        is_usual = type(result) is ndarray and result.dtype.kind != "V"
-        return wrap(result) if is_usual else from_numpy(result)
+            return finish(result, values[-1])
+        try:
+            return wrap(result)
+        except TypeError:  # it is a tuple, a scalar or bfloat16, and such a refusal is slow too
+            wrap = from_numpy
+        return from_numpy(result)
 
     return plan

@@ -96,7 +96,8 @@ class Chooser:
         self._tensors = tensors.Describer(tensor_places) if tensor_places else None
         self._varying: list[int] = []  # the positions of the settings that each call looks at
         self._typed: list[int] = []  # of the arguments whose types it does
-        self._laid_out: list[int] = []  # and of those whose very layouts it does
+        # And of those whose very layouts it does, each with the function that describes it.
+        self._laid_out: dict[int, Callable[[Any], Any]] = {}
         self._minds_modes = self._minds_identities = False
         self._ask: Callable[[Values], tuple[Any, ...]] = self._answers
         self._epoch = -1  # of the surroundings in which the runs hold
@@ -136,8 +137,8 @@ class Chooser:
         answers: list[Any] = [self._tensors.facts(values)] if self._tensors else []
         for position in self._varying:
             answers.append(repr(values[position]))
-        for position in self._laid_out:
-            answers.append(trees.description(values[position]))
+        for position, describe in self._laid_out.items():
+            answers.append(describe(values[position]))
         for position in self._typed:
             sample = Sample.of(values[position])
             answers += sample.dtype, sample.shape if self._questions.sizes else len(sample.shape)
@@ -154,7 +155,11 @@ class Chooser:
         compiled_in, fused = self._questions.values, self._fused
         if recording.tape is None:
             data = (i for i, x in enumerate(arguments) if i not in compiled_in or type(x) is dict)
-            self._laid_out = [i for i in data if not is_scalar(arguments[i])]
+            self._laid_out = {
+                i: trees.tensor_description if is_tensor(arguments[i]) else trees.description
+                for i in data
+                if not is_scalar(arguments[i])
+            }
             self._minds_modes |= "torch" in sys.modules and not recording.script.is_on_host
         elif self._tensors:
             self._tensors.note(recording.tape, arguments)

@@ -200,9 +200,11 @@ def default_float() -> np.dtype:
 def modes() -> tuple[Any, ...]:
     """Gives the settings of PyTorch's that can change what a formula does with any tensor."""
     torch = sys.modules["torch"]
-    devices = autocast.IN_FLOAT32 if torch._C._is_any_autocast_enabled() else ()
-    narrow = [torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in devices]
-    return torch.get_default_dtype(), torch.is_grad_enabled(), *narrow
+    found = torch.get_default_dtype(), torch.is_grad_enabled()
+    if not torch._C._is_any_autocast_enabled():
+        return found
+    devices = autocast.IN_FLOAT32
+    return *found, *[torch.is_autocast_enabled(d) and torch.get_autocast_dtype(d) for d in devices]
 
 
 def _sample(value: Any) -> Sample:

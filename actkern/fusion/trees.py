@@ -1,5 +1,6 @@
 """Values within tuples, lists, dicts and slices, as arguments and results often are."""
 
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -56,8 +57,7 @@ def description(value: Any) -> Any:
     if kind is float or kind is int or isinstance(value, np.number | np.bool_):
         return kind
     if is_tensor(value):
-        strides = value.stride() if str(value.layout) == "torch.strided" else value.layout
-        return kind, value.dtype, value.shape, strides, value.device, value.requires_grad
+        return kind, tensor_description(value)
     items = items_of(value)
     if items is not None:
         return kind, tuple(value) if kind is dict else (), *map(description, items)
@@ -66,3 +66,10 @@ def description(value: Any) -> Any:
     if isinstance(value, bool | str | complex | range | tuple | type | np.dtype | None):
         return kind, repr(value)
     return kind, id(value)
+
+
+def tensor_description(tensor: Any) -> tuple[Any, ...]:
+    """Gives a tensor's `description`, less its class."""
+    layout = tensor.layout
+    strides = tensor.stride() if layout is sys.modules["torch"].strided else layout
+    return tensor.dtype, tensor.shape, strides, tensor.device, tensor.requires_grad
