@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from math import prod
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -101,7 +103,8 @@ def trace(
     x_slot, offset_slot, total = range(3)
     steps = Steps((x, offset, out))
     if offset == 0 and is_array(x) and steps.values[x_slot].flags.forc:
-        terms = steps.view(lambda x: diagonal(x, 0), x_slot)
+        main = methodcaller("diagonal", 0, *axes)  # with no frame of Python's, for a small call
+        terms = steps.view(main if type(x) is np.ndarray else partial(view, rearrange=main), x_slot)
         return _add_up(steps, terms, total, dtype, target)
     wanted = _checked_type(diagonal(x, offset), out, dtype)
     if out is None:
