@@ -1,5 +1,7 @@
 """PyTorch's tensors give tensors, and are left as they were."""
 
+import sys
+
 import numpy as np
 import pytest
 
@@ -58,6 +60,60 @@ def test_a_tensor_is_left_as_it_was():
     act.relu(x), act.softmax(x), act.square(x, x), act.relu(A)
     assert x.resize_(9)[:3].tolist() == [4, 0, 9]
     assert A._values().resize_(9).shape == A._indices().resize_(9).shape
+
+
+sum_and_product = act.fuse(lambda x, y: (x + y, x * y))
+
+
+@pytest.mark.parametrize("second", [torch.tensor, np.copy])
+def test_several_outputs_are_written_returned_and_counted(second):
+    x, y, product = torch.nn.Parameter(torch.tensor(X)), torch.tensor(X + 1), second(X)
+    with torch.no_grad():
+        results = sum_and_product(x, y, out=(x, product))
+    assert results[0] is x and results[1] is product
+    assert (x.tolist(), product.tolist()) == ((2 * X + 1).tolist(), (X * (X + 1)).tolist())
+    assert (x._version, y._version, getattr(product, "_version", 1)) == (1, 0, 1)
+
+
+def test_each_of_several_outputs_is_checked_in_every_call():
+    x, y, memory = torch.tensor(X), torch.tensor(X), torch.arange(4.0)
+    sum_and_product(x, x, out=(y, x.clone()))
+    sum_and_product(memory[:3], x, out=(y, memory[1:]))
+    assert memory.tolist() == [0, *(np.arange(3) * X)]
+    (emptied := x.clone()).untyped_storage().resize_(0)
+    for out, message in [
+        (x.clone().requires_grad_(), "requires grad"),
+        (x.clone()._neg_view(), "negated"),
+        (emptied, "no memory"),
+        (y, "overlap|share"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=message):
+            sum_and_product(x, x, out=(y, out))
+
+
+@pytest.mark.parametrize("last", [torch.clone, torch._neg_view, torch.Tensor.to_sparse])
+def test_a_call_keeps_no_reference_to_a_tensor(last):
+    x, y = torch.tensor(X), last(torch.tensor(X))
+    act.exp_bwd_use_dst(x, y)
+    counts = sys.getrefcount(x), sys.getrefcount(y)
+    for _ in range(3):
+        assert act.exp_bwd_use_dst(x, y).to_dense().tolist() == (x * y).to_dense().tolist()
+        act.exp_bwd_use_dst(x, x)
+    assert (sys.getrefcount(x), sys.getrefcount(y)) == counts
+
+
+@pytest.mark.parametrize("convert", [np.asarray, torch.from_numpy])
+def test_a_formula_that_writes_notices_when_its_arguments_come_to_overlap(convert):
+    def update(x, y):
+        x *= 2
+        x += y
+
+    fused = act.fuse(update)
+    for start in (4, 5, 0, 4):
+        ours, expected = np.arange(9.0), np.arange(9.0)
+        fused(convert(ours[:4]), convert(ours[start:][:4]))
+        update(expected[:4], expected[start:][:4])
+        assert ours.tolist() == expected.tolist()
 
 
 def test_a_parameter_under_no_grad_is_a_plain_tensor():

@@ -15,7 +15,6 @@ from ..targets.cpu import runtime
 from ..targets.cpu.views import Lender, define_viewer, describer
 from ..targets.job import Plan, Values, spread_out
 
-
 Viewer = Callable[[Values], Values | None]
 
 
@@ -23,8 +22,9 @@ Viewer = Callable[[Values], Values | None]
 def viewer(*expected: str) -> Viewer:
     """Gives what puts a view in place of each tensor among a call's values, or else gives None.
 
-    The tensors must have memory on the host, and be all that is `expected`: "plain", which is
-    neither lazily negated nor complex and so perhaps conjugated; "strided"; or "constant".
+    Each tensor must have memory on the host, and be all that is `expected`. A "constant" one does
+    not require grad, and a "strided" one is dense. A "plain" one has its values in its memory: it
+    is not lazily negated, and not complex, since it might then be lazily conjugated.
     """
     torch = sys.modules["torch"]
     tensors.check_version(torch)
@@ -35,7 +35,7 @@ def viewer(*expected: str) -> Viewer:
     }
     dtypes = {
         own: dtype
-        for own in vars(torch).values()
+        for own in [*vars(torch).values()]
         if type(own) is torch.dtype and (dtype := tensors.known_type(own)) is not None
         if dtype.kind != "c" or "plain" not in expected
     }
@@ -126,13 +126,13 @@ def plan_for_ordinary(
     view_any, view_constants = viewer("plain"), viewer("constant", "plain")
     first, finish = positions[0], _finisher(out)
 
-    def elsewhere(values: Values, usual: Callable[[], Plan]) -> Any:
+    def without_views(values: Values, otherwise: Callable[[], Plan]) -> Any:
         if is_grad_on():
             flat = spread_out(values)
             for position in positions:
                 if flat[position].requires_grad:
                     return following()(values) if values[-1] is None else general(values)
-        return general(values) if is_watched() else usual()(values)
+        return general(values) if is_watched() else otherwise()(values)
 
     def unusual() -> Plan:
         """PyTorch takes 40 microseconds to refuse a sparse tensor, so from now on we ask first."""
@@ -144,16 +144,16 @@ def plan_for_ordinary(
     def plan(values: Values) -> Any:
         nonlocal wrap
         if values[first].is_cuda:
-            return elsewhere(values, on_gpu)
+            return without_views(values, on_gpu)
         views = view_constants(values) if is_grad_on() else view_any(values)
         if views is None or is_watched():
-            return elsewhere(values, unusual)
+            return without_views(values, unusual)
         result = run(views)
         if values[-1] is not None:
             return finish(result, values[-1])
         try:
             return wrap(result)
-        except TypeError:  # it is a tuple, a scalar or bfloat16, and such a refusal is slow too
+        except TypeError:  # a tuple, a scalar or bfloat16; this refusal is too slow to repeat
             wrap = from_numpy
         return from_numpy(result)
 
