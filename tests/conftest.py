@@ -93,6 +93,12 @@ def target(request):
 
 
 @pytest.fixture
+def always_recorded(monkeypatch):
+    """Otherwise a small call whose body must run again would be left to its arrays' library."""
+    monkeypatch.setattr("actkern.fusion.choosing.WORTH_RECORDING", 0)
+
+
+@pytest.fixture
 def eager_threads(monkeypatch):
     """Four threads, which share even a small call."""
     monkeypatch.setattr(runtime, "picoseconds", lambda *_: 10**6)

@@ -148,10 +148,7 @@ def assert_agrees(function, draws):
         assert_alike(outcome(fused, arguments), outcome(function, arguments))
 
 
-@pytest.fixture(autouse=True)
-def always_recorded(monkeypatch):
-    """Otherwise a small call whose body must run again would be left to NumPy."""
-    monkeypatch.setattr(choosing, "WORTH_RECORDING", 0)
+pytestmark = pytest.mark.usefixtures("always_recorded")
 
 
 def draws():

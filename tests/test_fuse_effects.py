@@ -235,3 +235,19 @@ def test_a_new_lambda_over_a_new_number_is_not_compiled_again():
     before = len(compiler._loaded)
     call(0.3), call(0.4)
     assert len(compiler._loaded) == before
+
+
+@pytest.mark.parametrize("outer", [tuple, list, lambda parts: dict(enumerate(parts))])
+def test_a_change_to_a_list_or_a_dict_within_an_argument_lasts(outer):
+    @act.fuse
+    def step(x, state):
+        state[1][0] = x * state[0]
+        state[2]["next"] = [state[1], x + 1]
+        return x - 1
+
+    for scale in (2.0, 3.0):
+        held, named = [np.zeros(2)], {"first": np.ones(2)}
+        state = outer([np.full(2, scale), held, named])
+        np.testing.assert_array_equal(step(np.ones(2), state), [0, 0])
+        assert state[1] is held and state[2] is named and named["next"][0] is held
+        np.testing.assert_array_equal([held[0], named["next"][1]], [[scale, scale], [2, 2]])

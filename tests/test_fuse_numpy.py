@@ -230,18 +230,15 @@ def test_no_temporary_has_the_size_of_a_broadcast():
 
 @pytest.mark.cpu_only
 def test_a_number_that_keeps_changing_compiles_once_more():
-    class Descent:
-        lr = 1.0
+    @act.fuse
+    def step(p, g, descent):
+        return p * (1 - descent.lr * 0.0123) - descent.lr * g
 
-        @act.fuse
-        def step(self, p, g):
-            return p * (1 - self.lr * 0.0123) - self.lr * g
-
-    descent, _, X = Descent(), act.relu(1.0), np.ones((40_000, len(ROW)))
+    descent, _, X = SimpleNamespace(), act.relu(1.0), np.ones((40_000, len(ROW)))
     before = len(compiler._loaded)
     for count in range(1, 30):
         descent.lr = 1 / (count + 2)
-        assert_same_bits(descent.step(ROW, X), ROW * (1 - descent.lr * 0.0123) - descent.lr * X)
+        assert_same_bits(step(ROW, X, descent), ROW * (1 - descent.lr * 0.0123) - descent.lr * X)
     assert len(compiler._loaded) - before == 2
 
 

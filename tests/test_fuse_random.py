@@ -12,7 +12,6 @@ import pytest
 from scipy import special
 
 import actkern as act
-from actkern.fusion import choosing
 from tests import random_programs as programs
 from tests.harness import assert_same_bits
 from tests.optional import torch
@@ -223,9 +222,8 @@ def surroundings(size, convert=np.asarray):
 
 
 @pytest.mark.parametrize("seed", SEEDS[: COUNT // 2])
-def test_programs(seed, monkeypatch):
+def test_programs(seed, always_recorded):
     """Their results, what they write, and which results share memory with an argument."""
-    monkeypatch.setattr(choosing, "WORTH_RECORDING", 0)
     draw = random.Random(seed)
     kinds = (*programs.SHARED, programs.OF_NUMPY, programs.OF_NUMPY)
     source, size = programs.source_of(draw, kinds, draw.randint(3, 10)), draw.choice((3, 4, 19))

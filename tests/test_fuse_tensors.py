@@ -17,6 +17,7 @@ from tests.harness import normal
 
 torch = pytest.importorskip("torch")
 F = torch.nn.functional
+pytestmark = pytest.mark.usefixtures("always_recorded")
 
 # Each is one kernel, or a row's worth of them, with no step of PyTorch's.
 FUSED = [

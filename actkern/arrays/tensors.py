@@ -23,6 +23,11 @@ def is_tensor(value: Any) -> bool:
     return torch is not None and isinstance(value, torch.Tensor)
 
 
+def is_fake(value: Any) -> bool:
+    """Tells if it stands for a tensor in an export, and has no memory."""
+    return is_tensor(value) and isinstance(value, sys.modules["torch"]._subclasses.FakeTensor)
+
+
 @cache
 def watcher() -> Callable[[], Any]:
     """It asks if PyTorch is recording or transforming operations, other than by autograd."""

@@ -6,8 +6,7 @@ import sys
 from functools import partial
 from typing import Any
 
-from ..arrays.kinds import is_instance
-from ..arrays.tensors import watcher
+from ..arrays.tensors import is_fake, watcher
 from ..calls.entry import CALLABLES
 from ..calls.plans import Settings
 from ..targets.job import Plan, Values
@@ -42,7 +41,7 @@ def is_exporting() -> bool:
 
 def formula_plan(entry: Any, values: Values, settings: Settings, eager: Plan) -> Plan:
     """Wraps the `eager` plan of a formula, if its tensors are those of an export."""
-    if not any(is_instance(x, "torch._subclasses", "FakeTensor") for x in values):
+    if not any(map(is_fake, values)):
         return eager
     from ..graphs import public_op, stored  # here, since it registers the custom ops
 

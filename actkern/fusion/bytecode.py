@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 # Without substitutes, these would answer for a stand-in and not for its array.
 INSPECTING = {"dir", "getattr", "hasattr", "id", "isinstance", "type", "vars"}
+INDIRECT = {"eval", "exec", "locals", "super", "vars"}  # they reach variables with no mention
 COMPARISONS = ("IS_OP", "COMPARE_OP", "CONTAINS_OP")
 LONGEST_COMPARISON = 4  # instructions, from an operand to its comparison
 CONSTANT_LOADS = ("LOAD_CONST", "LOAD_COMMON_CONSTANT")
@@ -151,13 +152,30 @@ def _is_operand(step: dis.Instruction, steps: list[dis.Instruction]) -> bool:
 @lru_cache(maxsize=256)
 def unread(code: CodeType) -> frozenset[str]:
     """Gives the function's variables that it never mentions."""
-    if not {"locals", "super", "eval", "vars"}.isdisjoint(code.co_names):
+    if not INDIRECT.isdisjoint(code.co_names):
         return frozenset()
     mentioned = {*code.co_cellvars}
     for step in dis.get_instructions(code):
         if "FAST" in step.opname:
             mentioned.update(step.argval if type(step.argval) is tuple else [step.argval])
     return frozenset(code.co_varnames) - mentioned
+
+
+def attributes_read(code: CodeType, variable: str) -> list[str]:
+    """Lists the attributes that it reads of a variable, or none if it has another use for that."""
+    if variable in code.co_cellvars or not INDIRECT.isdisjoint(code.co_names):
+        return []
+    names = []
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for step, following in pairwise(steps):
+        mentioned = step.argval if type(step.argval) is tuple else (step.argval,)
+        if "FAST" not in step.opname or variable not in mentioned:
+            continue
+        is_loaded = "LOAD" in step.opname and variable not in mentioned[:-1]
+        if not is_loaded or following.opname not in ATTRIBUTE_LOADS:
+            return []
+        names.append(following.argval)
+    return [*dict.fromkeys(names)]
 
 
 def last_line(code: CodeType) -> int:

@@ -19,6 +19,7 @@ from ..containers.lazy import is_dask
 from ..dispatch import Op, Rules
 from ..targets.job import Plan, Values
 from . import tensors, trees
+from .attributes import are_plain
 from .formula import signature_of
 from .libraries import has_own_rules
 from .playback import play
@@ -231,8 +232,8 @@ class Chooser:
         routes.has_seen_numpy_types = self._questions.dtypes
         if not self._fused.is_repeatable(values[: self._count]):
             routes.repeat = None  # the run has shown that it calls code which may act
-        if recording.script.runs_again and self._is_left_to_numpy(recording, values):
-            self._keep(recording._replace(tape=None), self._by_numpy(), values)
+        if recording.script.runs_again and self._is_left_to_library(recording, values):
+            self._keep(recording._replace(tape=None), self._by_library(), values)
             if not any(operation.name == "variable" for operation in recording.tape.operations):
                 function = _quietly(partial(play, recording.tape, recording.numbers))
                 return routes.with_keywords(self._fused.__name__, function)(values)
@@ -252,8 +253,8 @@ class Chooser:
         fused, script, paths = self._fused, recording.script, paths or []
         target = self._settings[-1]
         if script.runs_again or len(paths) == MOST_PATHS:
-            if self._is_left_to_numpy(recording, values):
-                self._keep(recording, self._by_numpy(), values)
+            if self._is_left_to_library(recording, values):
+                self._keep(recording, self._by_library(), values)
             return
         # On a GPU a kernel's other results can change the order of its sums.
         can_trim = script.is_on_host and target != "cuda"
@@ -275,14 +276,15 @@ class Chooser:
             run = routes.with_keywords(fused.__name__, replayed, again, Missed)
             self._keep(recording, run, values)
 
-    def _is_left_to_numpy(self, recording: Recording, values: Values) -> bool:
+    def _is_left_to_library(self, recording: Recording, values: Values) -> bool:
         """Tells if a body that must run in each call has too little work to repay recording it."""
         fused, (arguments, out, options) = self._fused, self._spelled_out(values)
         is_small = recording.elements_for_each_step < WORTH_RECORDING
-        is_plain = out is None and not options and all(map(fused.is_for_numpy, arguments))
+        others = (x for x in arguments if not (is_tensor(x) and are_plain([x])))
+        is_plain = out is None and not options and all(map(fused.is_for_numpy, others))
         return is_small and is_plain and fused.has_function and not fused.is_strict
 
-    def _by_numpy(self) -> Plan:
+    def _by_library(self) -> Plan:
         fused, count = self._fused, self._count
         function = _quietly(lambda arguments: fused.undecorated(arguments))
         return lambda values: function(values[:count])

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from functools import partial, reduce, update_wrapper
-from types import FunctionType, MethodType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, overload
 from uuid import uuid4
 
@@ -20,6 +20,7 @@ from ..definition import Argument
 from ..dispatch import Op
 from . import bytecode, signatures, trees
 from .arguments import is_setting
+from .attributes import Attributes, are_plain
 from .choosing import Chooser, Entry
 from .formula import Version, version_of
 from .playback import function_of
@@ -115,6 +116,8 @@ class Fused:
     def __call__(self, /, *arguments: Any, **keywords: Any) -> Array:
         if not self.surroundings.are_unchanged():
             self._look_around()
+        if self._attributes:
+            arguments = self._with_attributes(arguments, keywords)
         return self._entry(*arguments, **keywords)
 
     __call__._torchdynamo_inline = lambda self, /, *a, **k: under_dynamo(self.token, a, k)  # type: ignore[attr-defined]
@@ -215,6 +218,7 @@ class Fused:
     ) -> tuple[Recording, Sequence[Any]]:
         """Records one call, and gives the value of each argument too."""
         entry = self.as_op()
+        arguments = self._with_attributes(arguments, keywords)
         bound = entry.__signature__.bind(*arguments, **keywords)
         bound.apply_defaults()
         given = tuple(bound.arguments[own.name] for own in self.arguments)
@@ -246,6 +250,11 @@ class Fused:
         return self.current()._numba_type_
 
     @property
+    def __code__(self) -> CodeType:
+        """`torch.export` asks a module's `forward` for this."""
+        return self.formula.__code__
+
+    @property
     def takes_self(self) -> bool:
         return bool(self.arguments) and self.arguments[0].name == "self"
 
@@ -273,6 +282,23 @@ class Fused:
         keywords = dict(zip(self._keywords, values[by_position:], strict=True))
         return function(*values[:by_position], **keywords)
 
+    def _with_attributes(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> Any:
+        """Replaces `self` by its attributes, unless another argument could change those."""
+        if not (self._attributes and arguments) or "dtype" in keywords:
+            return arguments
+        instance, *others = arguments
+        if not are_plain((*others, *keywords.values())):
+            return arguments
+        return self._attributes.in_place_of(instance), *others
+
+    def _attributes_read(self) -> Attributes | None:
+        """Gives None unless it is a method that can be replayed but for what it reads of `self`."""
+        is_known = self.surroundings.sees_all and not self.surroundings.writes
+        if not (self.takes_self and self.has_function and is_known) or self.is_strict:
+            return None
+        names = bytecode.attributes_read(self.formula.__code__, "self")
+        return Attributes(names) if names and "_make" not in names else None
+
     def _look_around(self) -> None:
         formula = self.formula
         keyword_defaults = (formula.__kwdefaults__ or {}).values()
@@ -284,6 +310,7 @@ class Fused:
             self._entry = Entry(self)
         # Where a dict or a list keeps changing, recording each call is cheaper than looking again.
         self.surroundings = Surroundings(formula, _opened, watches_items=self.epoch < MOST_LOOKS)
+        self._attributes = self._attributes_read()
         self.epoch += 1
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ..arrays.device_array import DeviceArray
 from ..arrays.kinds import is_container, is_on_gpu, is_scalar, is_sparse
 from ..arrays.overlap import is_same
-from ..arrays.tensors import is_tensor
+from ..arrays.tensors import is_fake, is_tensor
 from ..calls import plans
 from ..containers import torch
 
@@ -17,6 +17,8 @@ from ..containers import torch
 def may_overlap(one: Any, other: Any) -> bool:
     if is_scalar(one) or is_scalar(other):
         return False
+    if is_fake(one) or is_fake(other):  # PyTorch is tracing, and there are no addresses
+        return is_fake(one) and is_fake(other) and one.untyped_storage() is other.untyped_storage()
     first, second = _layout(one), _layout(other)
     if first is None or second is None:  # a container may hold any array
         return one is other or _holds_arrays(one) or _holds_arrays(other)

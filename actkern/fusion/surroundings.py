@@ -154,7 +154,7 @@ class Surroundings:
         for attribute in read.attributes:
             if value is UNBOUND or is_array(value):
                 break
-            if not _is_stored(value, attribute):
+            if not is_stored(value, attribute):
                 self.may_act |= not (cannot_change(value) or attribute in READING_METHODS)
                 break
             is_substituted &= isinstance(value, ModuleType)
@@ -290,7 +290,7 @@ def cannot_change(value: Any) -> bool:
     )
 
 
-def _is_stored(owner: Any, name: str) -> bool:
+def is_stored(owner: Any, name: str) -> bool:
     """Does reading the attribute just fetch an object, with no code run and no method bound?"""
     if isinstance(owner, ModuleType):
         return True

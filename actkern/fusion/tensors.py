@@ -82,7 +82,7 @@ class Describer:
     def note(self, tape: Tape, values: Sequence[Any]) -> None:
         """Makes `facts` cover one more tape."""
         has_arrays = any(not (is_tensor(values[i]) or is_scalar(values[i])) for i in tape.read())
-        self._is_read_by_numpy |= has_arrays or any(map(_is_numpys, tape.operations))
+        self._is_read_by_numpy |= has_arrays or any(map(is_numpys, tape.operations))
         names = {operation.name for operation in tape.operations}
         self._obeys_autocast |= not names.isdisjoint({*autocast.AFFECTED, "power", "sum"})
         self._obeys_autocast |= any(map(_is_pytorchs, tape.operations))
@@ -112,7 +112,7 @@ def _is_pytorchs(operation: Operation) -> bool:
     return operation.spelling is not None and operation.spelling.name.startswith("torch.")
 
 
-def _is_numpys(operation: Operation) -> bool:
+def is_numpys(operation: Operation) -> bool:
     if operation.spelling:
         return not operation.spelling.name.startswith((".", "torch."))
     return type(operation.function) is np.ufunc and not operation.is_operator
@@ -275,7 +275,7 @@ class Translator:
             return self._operator(operation)
         if operation.spelling and operation.spelling.name.startswith("."):
             return self._method(operation)
-        if _is_numpys(operation):
+        if is_numpys(operation):
             return self._of_numpy(operation)
         if ("is_out", True) in operation.options:
             raise CannotTakeError

@@ -64,6 +64,7 @@ def call(
     recorder: Recorder, function: Any, arguments: Sequence[Any], keywords: Mapping[str, Any]
 ) -> Any:
     """Records a call of one of PyTorch's functions or methods, or else has PyTorch make it."""
+    recorder.workspace.is_spelled_for_pytorch = True
     handler = handler_for(name_of(function))
     if handler is None or recorder.values is None:
         return recorder.library(function, *arguments, **keywords)

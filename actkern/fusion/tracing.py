@@ -36,7 +36,7 @@ class Recording(NamedTuple):
     tape: Tape | None
     numbers: list[Any]
     result: Any = None
-    # That kernels save. It is infinite unless NumPy would compute the same, but for rounding.
+    # That kernels save. It is infinite unless the library would give the same, but for rounding.
     elements_for_each_step: float = inf
     has_stored_values: bool = False
 
@@ -89,13 +89,14 @@ def is_tree(value: Any) -> bool:
 def _run(recorder: Recorder) -> Recording:
     subject, workspace = recorder.subject, recorder.workspace
     given = _arguments(recorder)
-    before = [trees.mapped(id, x) if type(x) in (list, dict) else None for x in given]
+    reals = [argument.real for argument in recorder.arguments]
+    copies = [*_copies(reals, given)]
     try:
         with _watching_calls(recorder):
             y = subject.body(recorder, given)
     finally:
         recorder.substitute.close()
-        _write_back(recorder, given, before)
+        _write_back(recorder, copies)
     if recorder.refusal:
         raise recorder.refusal[0]
     results = y if type(y) is tuple and y else (y,)
@@ -157,21 +158,47 @@ def _itself(value: Any) -> Any:
     return value
 
 
-def _write_back(recorder: Recorder, given: Sequence[Any], before: Sequence[Any]) -> None:
+class Copy(NamedTuple):
+    """A tuple, a list or a dict of the caller's, at any depth of an argument."""
+
+    real: Any
+    given: Any  # what the body has in its place
+    before: list[Any]  # the `_contents` of that, when the body began
+
+
+def _contents(tree: Any) -> list[Any]:
+    keys = [*tree] if type(tree) is dict else []
+    return keys + (trees.items_of(tree) or [])
+
+
+def _copies(reals: Sequence[Any], given: Sequence[Any]) -> Iterator[Copy]:
+    for real, copy in zip(reals, given, strict=True):
+        items = trees.items_of(copy)
+        if items is not None and copy is not real:
+            yield Copy(real, copy, _contents(copy))
+            yield from _copies(trees.items_of(real) or [], items)
+
+
+def _write_back(recorder: Recorder, copies: Sequence[Copy]) -> None:
     """If the body has changed the copy of a list or a dict, the caller's is changed too."""
-    for copy, identities, argument in zip(given, before, recorder.arguments, strict=True):
-        if identities is not None and copy is not argument.real:
-            _update(recorder, argument.real, copy, identities)
+    reals = {id(copy.given): copy.real for copy in copies}
 
+    def for_caller(item: Any) -> Any:
+        if type(item) is Symbol:
+            return recorder.expose(item)
+        items = trees.items_of(item)
+        if items is None or id(item) in reals:
+            return reals.get(id(item), item)
+        return trees.rebuilt(item, [*map(for_caller, items)])
 
-def _update(recorder: Recorder, real: Any, copy: Any, identities: Any) -> None:
-    if trees.mapped(id, copy) == identities:
-        return
-    recorder.script.give_up("it changes a list or a dict that it is given")
-    recorder.script.has_acted = True
-    changed = trees.mapped(lambda x: recorder.expose(x) if type(x) is Symbol else x, copy)
-    real.clear()
-    real.update(changed) if type(real) is dict else real.extend(changed)
+    for real, given, before in copies:
+        if [*map(id, _contents(given))] == [*map(id, before)]:
+            continue
+        recorder.script.give_up("it changes a list or a dict that it is given")
+        recorder.script.has_acted = True
+        changed = trees.rebuilt(given, [*map(for_caller, trees.items_of(given) or [])])
+        real.clear()
+        real.update(changed) if type(real) is dict else real.extend(changed)
 
 
 def _arrays_within(objects: list[Any]) -> Iterator[Any]:
@@ -226,11 +253,13 @@ def _finished(recorder: Recorder, y: Any) -> Recording:
 
 
 def _work_for_each_step(recorder: Recorder) -> float:
-    steps, workspace = (
-        max(recorder.count + len(recorder.script.steps) + recorder.substitute.count // 2, 1),
-        recorder.workspace,
-    )
-    return workspace.saved_elements / steps if workspace.is_as_numpy else inf
+    workspace = recorder.workspace
+    steps = recorder.count + len(recorder.script.steps) + recorder.substitute.count // 2
+    is_as_library = workspace.is_as_numpy
+    if any(is_tensor(argument.real) for argument in recorder.arguments):
+        is_for_pytorch = workspace.is_spelled_for_pytorch and not workspace.as_numpy
+        is_as_library = is_for_pytorch and workspace.is_as_pytorch
+    return workspace.saved_elements / max(steps, 1) if is_as_library else inf
 
 
 def _expect_no_aliases(recorder: Recorder) -> None:

@@ -29,6 +29,8 @@ from .tape import Operation, Tape
 from .tensors import Held
 from .values import Value, ancestry, form_of
 
+GPU_PACE = 100  # about how many elements a GPU moves while a core of the host moves one
+
 
 class Workspace:
     def __init__(
@@ -45,6 +47,8 @@ class Workspace:
         self.saved_elements = 0  # of the temporaries that kernels have done without
         self.histories: list[History] = []  # of the gradients whose bodies are running
         self.is_as_numpy = True  # NumPy would give what the kernels do, but for rounding
+        self.is_as_pytorch = True  # the same for PyTorch
+        self.is_spelled_for_pytorch = False  # the body has called a function of PyTorch's own
         self.as_numpy = False  # the function cannot take its tensors, so it has NumPy's meaning
         self.trusted: dict[Value, int] = {}  # with PyTorch's count of the changes to each
         self.has_joins = False  # a `cat` has been held back
@@ -205,8 +209,11 @@ class Workspace:
     def count_work(self, values: Sequence[Value], results: Collection[Value]) -> None:
         for value in values:
             if value.is_pending and value not in results:
-                self.saved_elements += prod(form_of(value).shape)
+                form = form_of(value)
+                pace = GPU_PACE if form.held is Held.UNREADABLE else 1
+                self.saved_elements += prod(form.shape) // pace
             self.is_as_numpy &= _is_as_numpy(value)
+            self.is_as_pytorch &= _is_as_pytorch(value)
 
     def slots(self, values: Iterable[Value]) -> tuple[int, ...]:
         return tuple([self.script.constant(v.real) if v.slot is None else v.slot for v in values])
@@ -329,6 +336,15 @@ class Workspace:
             node, slot = attrgetter("grad_fn"), self.script.new_slot()
             self.add(Step(Kind.VIEW, "grad_fn", line, node, self.slots([followed]), (slot,)))
             self._followed.append(Value(node(followed.real), slot))
+
+
+def _is_as_pytorch(value: Value) -> bool:
+    """PyTorch can overflow in float16 where a kernel does not, and NumPy may refuse a tensor."""
+    form, operation = form_of(value), value.operation
+    if form.is_impossible or (operation is not None and tensors.is_numpys(operation)):
+        return False
+    is_own = form.held is not Held.BY_NUMPY or form.sample.is_weak
+    return is_own and form.sample.dtype != np.float16
 
 
 def _is_as_numpy(value: Value) -> bool:

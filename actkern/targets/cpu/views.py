@@ -45,7 +45,11 @@ class Lender(NamedTuple):
 
 def describer(kind: Any) -> int:
     """Gives a `Lender` its `describe`."""
-    return pointer_in(kind.__dlpack_c_exchange_api__, b"dlpack_exchange_api")[DESCRIBE]
+    interface = pointer_in(kind.__dlpack_c_exchange_api__, b"dlpack_exchange_api")
+    major_version = interface[0] & 0xFFFFFFFF
+    if major_version != 1:
+        raise RuntimeError(f"actkern reads tensors by DLPack 1, but these use {major_version}")
+    return interface[DESCRIBE]
 
 
 def define_viewer(module: ir.Module, name: str) -> None:
