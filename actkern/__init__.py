@@ -11,7 +11,7 @@ from .targets.cpu.threads import get_num_threads, set_num_threads
 # isort: split
 from . import migrations as migrations  # last, since it adds names to the other modules
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["bwd", "explain", "fuse", "sparse", "supports", "target", "value_and_grad"]
 __all__ += ["get_num_threads", "set_num_threads"]
 
