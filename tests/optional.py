@@ -28,10 +28,11 @@ class Missing:
         self._name = name
 
     def __getattr__(self, attribute):
-        if attribute.startswith("_"):  # pytest looks a module's globals over
+        is_running = "PYTEST_CURRENT_TEST" in os.environ
+        if attribute.startswith("_") and not is_running:  # pytest looks a module's globals over
             raise AttributeError(attribute)
         part = Missing(f"{self._name}.{attribute}")
-        return part() if "PYTEST_CURRENT_TEST" in os.environ else part
+        return part() if is_running else part
 
     def __call__(self, *arguments, **keywords):
         pytest.skip(f"it needs {self._name}", allow_module_level=True)
@@ -50,6 +51,7 @@ def __getattr__(name):
 
 
 def skip_unless_importable(code):
-    for name in re.findall(r"(?:import|from) ([\w.]+)", code):
+    statements = re.findall(r"\b(?:import|from) ([\w.]+(?: as \w+)?(?:, [\w.]+)*)", code)
+    for name in re.findall(r"[\w.]+", " ".join(statements)):
         if name in MODULES.values():
             pytest.importorskip(name)

@@ -132,7 +132,7 @@ def test_arrays_stay_arrays():
 
 
 def test_opcheck():
-    from torch.fx.experimental.proxy_tensor import make_fx
+    make_fx = pytest.importorskip("torch.fx.experimental.proxy_tensor").make_fx
 
     from actkern.graphs import stored
 

@@ -199,7 +199,7 @@ def test_out():
 
 
 def test_inductors_disk_cache_serves_no_other_formula():
-    from torch._dynamo.utils import counters
+    counters = pytest.importorskip("torch._dynamo.utils").counters
 
     for function in (act.tanh, act.sin, act.tanh):
         formula = act.fuse(lambda x, function=function: 2 * function(x))

@@ -65,7 +65,7 @@ def test_a_saved_program_opens_in_another_process(tmp_path):
 
 def test_the_calls_that_version_1_stored():
     """The file has the text of each call in `make_model`."""
-    import actkern.nn  # noqa: F401
+    pytest.importorskip("actkern.nn")
 
     def call(text, *tensors, integers=()):
         return torch.ops.actkern.call(tensors, integers, json.dumps(text))

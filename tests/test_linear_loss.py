@@ -186,6 +186,7 @@ def test_only_the_products_and_buffers_that_are_needed(wanted, products):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.cuda)])
 def place(request, monkeypatch):
     """Gives what makes a tensor of an array, on each device in turn."""
+    pytest.importorskip("torch")
     if request.param == "cuda":
         return PyTorch(request.getfixturevalue("gpu"), monkeypatch).put
     return act.containers.torch.from_numpy

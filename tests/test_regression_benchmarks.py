@@ -19,6 +19,7 @@ def restore_the_thread_count():
 
 
 def test_speed_covers_every_op():
+    pytest.importorskip("torch")
     speed = suite.Speed()
     speed.seconds = 0
     times, (cases,) = speed.setup_cache(), speed.params

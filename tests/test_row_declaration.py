@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from tests.harness import ROOT, run_python
 
 CHECKS = """
@@ -46,6 +48,7 @@ print(len(values), len(gradients))
 
 
 def test_the_manuals_row_op_takes_every_route(tmp_path):
+    pytest.importorskip("torch")
     page = (ROOT / "docs" / "architecture.md").read_text(encoding="utf-8")
     (source,) = re.findall(r"```python\n(from __future__.*?)```", page, re.DOTALL)
     (tmp_path / "manual_example.py").write_text(source, encoding="utf-8")
