@@ -251,3 +251,21 @@ def test_a_change_to_a_list_or_a_dict_within_an_argument_lasts(outer):
         np.testing.assert_array_equal(step(np.ones(2), state), [0, 0])
         assert state[1] is held and state[2] is named and named["next"][0] is held
         np.testing.assert_array_equal([held[0], named["next"][1]], [[scale, scale], [2, 2]])
+
+
+@pytest.mark.cpu_only
+def test_an_integer_within_an_argument_may_outgrow_64_bits():
+    def scaled(x, options):
+        return x / options["n"] + x / (options["n"] * options["n"])
+
+    def hashed(x, options):
+        return (x + 1) * options["n"]
+
+    x, keys = np.array([1.0, 3.0]), np.uint64([1, 5])
+    fused, slope, fused_hash = act.fuse(scaled), act.bwd(scaled), act.fuse(hashed)
+    for n in (3, 2**40, 2**63 + 5, 4, 2**64 - 1):
+        np.testing.assert_allclose(fused(x, {"n": n}), scaled(x, {"n": n}), 1e-14)
+        np.testing.assert_allclose(slope(x, x, {"n": n}), scaled(x, {"n": n}), 1e-14)
+        np.testing.assert_array_equal(
+            fused_hash(keys, {"n": n}), hashed(keys, {"n": n}), strict=True
+        )

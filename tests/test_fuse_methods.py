@@ -70,6 +70,22 @@ def test_the_body_runs_once_for_many_objects_and_numbers(monkeypatch):
     assert len(runs) == 1
 
 
+def test_attributes_may_have_the_names_of_an_arrays_or_a_tuples():
+    class Reshaper:
+        shape, ndim, count, index, size = (3, 2), 2, 3, 1, 2**70
+
+        @act.fuse
+        def __call__(self, x):
+            y = np.tanh(x).reshape(self.shape) ** self.ndim
+            for _ in range(self.count):
+                y = y + y[self.index]
+            return y / self.size
+
+    reshaper, x = Reshaper(), normal(6, float)
+    for reshaper.count, reshaper.index in [(3, 1), (3, 1), (2, 1), (2, 0)]:
+        np.testing.assert_allclose(reshaper(x), Reshaper.__call__.__wrapped__(reshaper, x), 1e-12)
+
+
 def test_what_runs_code_or_could_change_the_object_keeps_its_effects():
     class Counter:
         def __init__(self):

@@ -7,6 +7,7 @@ and numbers is data, and so the method is replayed as any function is.
 import sys
 from collections import namedtuple
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -41,6 +42,12 @@ class Attributes:
         except AttributeError:
             return instance
         return tuple.__new__(self._kind, values) if are_plain(values) else instance
+
+
+@lru_cache(maxsize=256)
+def attributes_named(*names: str) -> Attributes:
+    """Gives the same for the same names, since each new class of tuple would need new plans."""
+    return Attributes(names)
 
 
 def are_plain(values: Iterable[Any]) -> bool:

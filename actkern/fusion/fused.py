@@ -20,7 +20,7 @@ from ..definition import Argument
 from ..dispatch import Op
 from . import bytecode, signatures, trees
 from .arguments import is_setting
-from .attributes import Attributes, are_plain
+from .attributes import Attributes, are_plain, attributes_named
 from .choosing import Chooser, Entry
 from .formula import Version, version_of
 from .playback import function_of
@@ -297,7 +297,7 @@ class Fused:
         if not (self.takes_self and self.has_function and is_known) or self.is_strict:
             return None
         names = bytecode.attributes_read(self.formula.__code__, "self")
-        return Attributes(names) if names and "_make" not in names else None
+        return attributes_named(*names) if names and "_make" not in names else None
 
     def _look_around(self) -> None:
         formula = self.formula

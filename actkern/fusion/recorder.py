@@ -583,10 +583,11 @@ class Recorder:
     def _is_of_fetched_scalars(self, value: Value) -> bool:
         """Such work is done at once, or a loop over elements would make a kernel of them all."""
         operands = value.below()
+        are_integers = all(type(x.real) is int for x in operands)  # which a kernel could wrap
         return (
             not any(x.is_pending or not is_scalar(x.real) for x in operands)
             and any((x.slot or 0) >= len(self.arguments) for x in operands)
-            and not self.workspace.histories
+            and (are_integers or not self.workspace.histories)
         )
 
     def _common_mask(self, operation: Operation, operands: Sequence[Any]) -> Value | None:

@@ -65,8 +65,31 @@ class Routes:
             return self.with_keywords(tape.name, partial(play, tape, numbers))
         routes = replace(self, as_numpy=True) if segment.as_numpy else self
         if segment.joined and values:
-            return halves.plan(segment, values, partial(routes.planned, is_exact=False))
-        return routes.planned(tape, numbers, values, is_exact=False)
+            run = halves.plan(segment, values, partial(routes.planned, is_exact=False))
+        else:
+            run = routes.planned(tape, numbers, values, is_exact=False)
+        return self._minding_huge_integers(segment, run)
+
+    def _minding_huge_integers(self, segment: Segment, run: Plan) -> Plan:
+        """A Python integer that is data, such as a dict's item, may outgrow a kernel's 64 bits."""
+        places = [i for i, x in enumerate(segment.samples) if x.is_weak and x.dtype.kind == "i"]
+        if not places:
+            return run
+        function = partial(play, segment.tape, segment.numbers)
+        by_library = self.with_keywords(segment.tape.name, function)
+
+        def checked(values: Values) -> Any:
+            for i in places:
+                if is_huge(values[i]):
+                    return with_huge_integers(values)
+            return run(values)
+
+        def with_huge_integers(values: Values) -> Any:
+            if self.has_function:
+                return by_library(values)
+            return run(tuple(float(x) if is_huge(x) else x for x in values))
+
+        return checked
 
     def planned(
         self, tape: Tape, numbers: list[Any], values: Values | None, is_exact: bool = True
