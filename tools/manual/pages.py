@@ -128,8 +128,6 @@ def _by_engine(show: Any) -> str:
 def _spread(instructions: str, kind: str, names: Sequence[str]) -> str:
     ops = load(instructions, kind)["ops"]
     ratios = {name: ops[name]["speedup"] for name in names if ops.get(name, {}).get("speedup")}
-    if not ratios:
-        return "not measured"
     least = min(ratios, key=ratios.__getitem__)
     return f"{geometric_mean(ratios.values()):.2f}× (least {ratios[least]:.2f}×, `{least}`)"
 
