@@ -224,7 +224,7 @@ class Symbol:
             raise AttributeError(name)
         if torch_spellings.is_tensors(self):
             if name in torch_spellings.ATTRIBUTES:
-                return torch_spellings.attribute(self, name)
+                return torch_spellings.operands.attribute(self, name)
             is_method = hasattr(sys.modules["torch"].Tensor, name)
             if is_method and name not in METHODS and torch_spellings.handler_for(f".{name}"):
                 return partial(self._call_tensors_method, name)
