@@ -49,6 +49,13 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True, scope="module")
+def small_heap():
+    """What earlier tests left would slow every collection, and every search for a stand-in."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_generate_tests(metafunc):
     module = metafunc.module.__name__.rpartition(".test_")[2]
     if module in ON_BOTH_TARGETS and not metafunc.definition.get_closest_marker("cpu_only"):

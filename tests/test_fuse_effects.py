@@ -6,6 +6,7 @@ import pickle
 import random
 import weakref
 from collections import deque
+from contextlib import nullcontext
 from dataclasses import dataclass
 from types import SimpleNamespace
 
@@ -123,6 +124,56 @@ def test_a_gradient_and_a_refusal_leave_real_values_too():
     with pytest.raises(TypeError, match="sort cannot be fused"):
         act.fuse(refused, strict=True)(X)
     assert losses == [5.25, 2]
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("fails", [False, True])
+def test_what_is_stored_in_a_frozen_object_is_a_real_array(fails):
+    kept = []
+
+    @act.fuse
+    def keep(x):
+        kept.extend([x * 2, (x + 1,)])
+        if fails:
+            raise KeyError("after the store")
+        return x - 1
+
+    gc.freeze()
+    with pytest.raises(KeyError) if fails else nullcontext():
+        keep(X)
+    gc.freeze()
+    doubled, (raised,) = kept
+    assert type(doubled) is type(raised) is np.ndarray
+    assert_same_bits([doubled, raised], [X * 2, X + 1])
+
+
+@pytest.mark.cpu_only
+@pytest.mark.parametrize("x", [X, torch.tensor(X)], ids=["array", "tensor"])
+def test_an_effect_before_an_error_happens_once(x):
+    calls, counts = [], {"calls": 0}
+
+    @act.fuse
+    def appending(x):
+        calls.append(1)
+        return x + {}["absent"]
+
+    @act.fuse
+    def counting(x):
+        counts["calls"] += 1
+        return x + {}["absent"]
+
+    for function in appending, counting:
+        with pytest.raises(KeyError, match="absent"):
+            function(x)
+    assert calls == [1] and counts == {"calls": 1}
+
+
+@pytest.mark.cpu_only
+def test_an_error_alone_leaves_the_heap_frozen():
+    gc.freeze()
+    with pytest.raises(ValueError, match="broadcast"):
+        act.fuse(lambda x, y: x * 2 + y)(np.ones(3), np.ones(4))
+    assert gc.get_freeze_count() > 0
 
 
 @pytest.mark.cpu_only

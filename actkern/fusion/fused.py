@@ -208,7 +208,7 @@ class Fused:
         finally:
             self._calls_unseen_code |= not questions.entered <= self.surroundings.known
             questions.entered.clear()
-        if self.surroundings.has_watched_items and not self.surroundings.are_unchanged():
+        if self.surroundings.have_items_changed():
             recording.script.give_up("it changes a list or a dict")
         self._stores_values |= recording.has_stored_values
         return recording

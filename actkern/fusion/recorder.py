@@ -485,8 +485,14 @@ class Recorder:
                 value.form = None
                 form_of(value, as_numpy=True)
 
+    def can_start_again(self) -> bool:
+        """Tells if the body has done nothing yet that a second run would do twice."""
+        if not self.subject.is_pure or self.script.has_acted:
+            return False
+        return not self.subject.surroundings.have_items_changed()
+
     def start_again_if_able(self) -> None:
-        if self.subject.is_pure and not self.script.has_acted:
+        if self.can_start_again():
             raise AgainAsNumPy
 
     def check_writable(self, arrays: Sequence[Any]) -> None:

@@ -96,6 +96,10 @@ class Surroundings:
         except ValueError:  # a variable of a closure has been deleted
             return False
 
+    def have_items_changed(self) -> bool:
+        """After the body has run, tells if it may have changed a dict or a list that is watched."""
+        return self.has_watched_items and not self.are_unchanged()
+
     def objects(self) -> list[Any]:
         """Gives what the watched names were bound to."""
         return [seen for _, seen in self._watched]

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from math import inf
 from pathlib import Path
-from traceback import walk_tb
+from traceback import clear_frames, walk_tb
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -61,12 +61,13 @@ def _trace(
     try:
         recording = _run(recorder)
     except Exception as error:
+        clear_frames(error.__traceback__)  # or their stand-ins would seem to have been stored
         with suppress(*MISTAKES):
             recorder.workspace.finish_writes()
             _replace_stand_ins(recorder)
         if recorder.refusal or recorder.is_one_tape or isinstance(error, NotFused):
             raise _at_its_line(recorder, error) from None
-        if recorder.script.has_acted or not subject.is_pure:
+        if not recorder.can_start_again():
             raise
         raise StandInsFailed from error
     else:
@@ -354,14 +355,22 @@ def _at_its_line(recorder: Recorder, error: Exception) -> Exception:
 
 def _replace_stand_ins(recorder: Recorder) -> bool:
     """Any stand-in that outlives the body has been stored, and gives way to its value."""
-    stale = recorder.symbols.all()
-    if not stale or recorder.values is None or recorder.subject.plan is None:
+    if not recorder.symbols.all() or recorder.values is None or recorder.subject.plan is None:
         return False
+    _replace_in_heap(recorder)
+    if recorder.symbols.all() and gc.get_freeze_count():
+        # A search passes over frozen objects. To freeze again would leak the cycles made since.
+        gc.unfreeze()
+        _replace_in_heap(recorder)
+    return True
+
+
+def _replace_in_heap(recorder: Recorder) -> None:
+    stale = recorder.symbols.all()
     if recorder.is_one_tape:
         _compute_within_tape(recorder, [x.value_ for x in stale if x.value_.is_pending])
     recorder.realise(stale)
     leftovers.replace(stale, {id(symbol): symbol.value_.real for symbol in stale})
-    return True
 
 
 def _compute_within_tape(recorder: Recorder, values: list[Value]) -> None:
