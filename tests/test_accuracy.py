@@ -86,16 +86,23 @@ def test_16_bit_result_is_the_float32_result_rounded_once(name, parameters, dtyp
     assert not differs.any(), f"at {x[differs]}: got {got[differs]}, not {expected[differs]}"
 
 
+def thinning(name, parameters, target):
+    """An op's first parameters on the CPU get every sample, and the others one in so many."""
+    is_first = (target, parameters) == ("cpu", parameter_sets(name)[0])
+    return 1 if sampling.is_exhaustive or is_first else 7
+
+
 @each_case
 def test_float32_sweep_of_bit_patterns(name, parameters, target):
-    is_full = sampling.is_exhaustive or (target, parameters) == ("cpu", parameter_sets(name)[0])
-    patterns = np.arange(0, 2**32, SWEEP_STRIDE * (1 if is_full else 7)).astype(np.uint32)
+    stride = SWEEP_STRIDE * thinning(name, parameters, target)
+    patterns = np.arange(0, 2**32, stride).astype(np.uint32)
     assert_accurate(name, patterns.view(np.float32), parameters)
 
 
 @each_case
 @pytest.mark.parametrize(("dtype", "count"), [(np.float32, 2**18), (np.float64, 2000)])
-def test_dense_samples_and_tails(name, parameters, dtype, count):
+def test_dense_samples_and_tails(name, parameters, dtype, count, target):
+    count //= thinning(name, parameters, target)
     assert_accurate(name, samples(name, dtype, count, **parameters), parameters)
 
 

@@ -17,6 +17,7 @@ def rows(count, columns=4, **options):
     return tensor(count, columns, **options)
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 @pytest.mark.parametrize("part", range(PARTS))
 def test_every_op(part, backend):

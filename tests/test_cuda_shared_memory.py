@@ -11,6 +11,7 @@ from tests.harness import normal, run_python
 pytestmark = [pytest.mark.cuda, pytest.mark.emulated]
 
 
+@pytest.mark.one_in(2)
 @pytest.mark.parametrize("architecture", [75, 86, 90, 120])
 def test_every_kind_links_and_runs_in_both_orders(architecture):
     # In a process of its own, which has such a GPU and has NVIDIA's linker take every kernel.

@@ -9,6 +9,7 @@ from ml_dtypes import bfloat16
 
 import actkern as act
 from tests.matrix_inputs import HUGE, TYPES, any_bits, assert_identical, seeds, stored
+from tests.sampling import examples
 
 every_type = pytest.mark.parametrize("dtype", TYPES, ids=str)
 batches = hnp.array_shapes(min_dims=0, max_dims=2, min_side=0, max_side=3)
@@ -18,7 +19,7 @@ SIDES = {True: (act.tril, np.tril), False: (act.triu, np.triu)}
 
 @pytest.mark.one_in(3)
 @every_type
-@settings(max_examples=40)
+@settings(max_examples=examples(40))
 @given(st.data(), batches, sides, sides, st.booleans(), seeds)
 def test_a_triangle_in_any_layout(dtype, data, batch, rows, columns, lower, seed):
     values = any_bits((*batch, rows, columns), dtype, seed)
@@ -112,7 +113,7 @@ def test_overlap_is_as_if_the_inputs_were_copied(side, shifted):
 
 @pytest.mark.one_in(3)
 @every_type
-@settings(max_examples=30)
+@settings(max_examples=examples(30))
 @given(st.data(), seeds)
 def test_where_with_any_broadcasting(dtype, data, seed):
     shapes, full = data.draw(
