@@ -30,10 +30,15 @@ def test_it_goes_on_after_a_failure_and_a_hang(tmp_path):
     assert results["passes"]["last_lines"] == ["42"]
 
 
-def test_the_tests_are_collected_without_the_other_packages():
+@pytest.mark.parametrize(
+    "also", ["", "sys.modules['torch'] = None\n"], ids=["on a GPU's machine", "on Windows"]
+)
+def test_the_tests_are_collected_without_the_other_packages(also):
     arguments = ["--collect-only", "-qq", "--assert=plain", "--disable-plugin-autoload"]
-    code = f"import pytest; sys.exit(pytest.main({arguments}))"
-    assert "tests/test_cuda_arrays.py" in run_python(WITHOUT_THEM + code)
+    # With that variable, a missing library would take the collection for a running test.
+    code = "import os, pytest; del os.environ['PYTEST_CURRENT_TEST']\n"
+    code += f"sys.exit(pytest.main({arguments}))"
+    assert "tests/test_cuda_arrays.py" in run_python(WITHOUT_THEM + also + code)
 
 
 @pytest.mark.emulated

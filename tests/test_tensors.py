@@ -91,9 +91,9 @@ def test_each_of_several_outputs_is_checked_in_every_call():
             sum_and_product(x, x, out=(y, out))
 
 
-@pytest.mark.parametrize("last", [torch.clone, torch._neg_view, torch.Tensor.to_sparse])
+@pytest.mark.parametrize("last", ["clone", "_neg_view", "to_sparse"])
 def test_a_call_keeps_no_reference_to_a_tensor(last):
-    x, y = torch.tensor(X), last(torch.tensor(X))
+    x, y = torch.tensor(X), getattr(torch.tensor(X), last)()
     act.exp_bwd_use_dst(x, y)
     counts = sys.getrefcount(x), sys.getrefcount(y)
     for _ in range(3):
