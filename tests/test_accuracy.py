@@ -106,6 +106,13 @@ def test_dense_samples_and_tails(name, parameters, dtype, count, target):
     assert_accurate(name, samples(name, dtype, count, **parameters), parameters)
 
 
+def test_exp_just_below_one(target):
+    """Here a float64 reference may round up to 1, where a ULP is twice as large."""
+    x = -np.geomspace(1e-30, 1e-9, 500, dtype=np.float32)
+    error = (OPS["exp"](x).astype(np.float64) - 1) - np.expm1(x.astype(np.float64))
+    assert np.abs(error).max() <= bound("exp") * np.finfo(np.float32).epsneg
+
+
 @each_case
 @pytest.mark.parametrize(("dtype", "reach"), [(np.float32, 512), (np.float64, 4)])
 def test_neighbours_of_kinks_roots_and_range_ends(name, parameters, dtype, reach):

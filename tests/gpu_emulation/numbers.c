@@ -32,7 +32,9 @@ void set_rounding(enum rounding rounding) {
 
 f32 flush(f32 x) { return fabsf(x) < 0x1p-126f ? copysignf(0, x) : x; }
 f32 f32_from_f64(f64 x) { return result_f32(x); }
-f64 exact_ex2(f64 x) { return exp2(x); }
+
+// A result below 1 must not round up to it, since `spoiled` takes the error from its binade.
+f64 exact_ex2(f64 x) { return x < 0 ? fmin(exp2(x), nextafter(1, 0)) : exp2(x); }
 
 f32 spoiled(f64 exact, int ulp, f32 operand) {
     // What each gives for a zero is documented, and exact.
